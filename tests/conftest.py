@@ -1,0 +1,124 @@
+"""Isolation from the user's settings, the choice of tests, and the shared fixtures."""
+
+import os
+import socket
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import servers
+from tests.support.environment import dummy_account, without_cloud_settings
+from tests.support.places import Place, bucket_place
+
+settings.register_profile(
+    "keelfs",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("keelfs")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--heavy", action="store_true", help="add tests on MinIO and large peers")
+    parser.addoption("--soak", action="store_true", help="add tests that run for minutes")
+
+
+def pytest_configure(config):
+    # Bound but not listening: a client that forgot its endpoint is refused at once.
+    dead_end = socket.socket()
+    dead_end.bind(("127.0.0.1", 0))
+    config.add_cleanup(dead_end.close)
+    isolated = without_cloud_settings(os.environ)
+    os.environ.clear()
+    os.environ.update(isolated | dummy_account(f"http://127.0.0.1:{dead_end.getsockname()[1]}"))
+
+
+def _is_heavy_file(path):
+    return path.name.endswith("_heavy.py")
+
+
+def pytest_ignore_collect(collection_path, config):
+    # pytest does not ask about a file that is named on the command line.
+    if _is_heavy_file(collection_path) and not config.getoption("heavy"):
+        return True
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.
+def pytest_collection_modifyitems(config, items):
+    kept, dropped = [], []
+    for item in items:
+        if _is_heavy_file(item.path):
+            item.add_marker(pytest.mark.heavy)
+        (kept if _is_wanted(item, config) else dropped).append(item)
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = kept
+
+
+def _is_wanted(item, config):
+    if item.get_closest_marker("soak"):
+        return config.getoption("soak")
+    if item.get_closest_marker("heavy"):
+        return config.getoption("heavy") or _is_heavy_file(item.path)
+    return True
+
+
+def _fail_skip_in_ci(report):
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"CI allows no skipped test: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_skip_in_ci((yield))
+
+
+@pytest.fixture(scope="session")
+def moto_server(tmp_path_factory):
+    with servers.moto(tmp_path_factory.mktemp("moto")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio_server(tmp_path_factory):
+    with servers.minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def posix_place(tmp_path_factory):
+    return Place("posix", str(tmp_path_factory.mktemp("place")))
+
+
+@pytest.fixture
+def memory_place():
+    place = Place("memory", f"memory://place-{uuid.uuid4().hex[:12]}")
+    place.client.makedirs(place.url)
+    yield place
+    if place.client.exists(place.url):
+        place.client.rmtree(place.url)
+
+
+@pytest.fixture
+def moto_place(moto_server):
+    return bucket_place("moto", moto_server)
+
+
+@pytest.fixture
+def minio_place(minio_server):
+    return bucket_place("minio", minio_server)
+
+
+@pytest.fixture(params=["posix", "memory", "moto", pytest.param("minio", marks=pytest.mark.heavy)])
+def place(request):
+    return request.getfixturevalue(f"{request.param}_place")
