@@ -1,0 +1,1 @@
+"""Times keelfs beside its peers: `python -m benchmarks --help`. Linux only."""

@@ -1,0 +1,20 @@
+"""Every row, by name. These modules import no contender until it runs."""
+
+from benchmarks.rows import (
+    checkpoints,
+    datasets,
+    large_objects,
+    listings,
+    local,
+    models,
+    records,
+    small_objects,
+    start_up,
+    trees,
+)
+
+_MODULES = (
+    *(models, large_objects, small_objects, listings, datasets),
+    *(checkpoints, trees, records, local, start_up),
+)
+ROWS = {row.name: row for module in _MODULES for row in module.ROWS}
