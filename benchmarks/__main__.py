@@ -12,6 +12,8 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+from botocore.exceptions import BotoCoreError, ClientError
+
 from benchmarks import machine, report
 from benchmarks.account import own_server, users_bucket
 from benchmarks.data import GiB
@@ -118,4 +120,9 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (OSError, BotoCoreError, ClientError) as error:
+        sys.exit(f"benchmarks: {error}")

@@ -9,8 +9,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from benchmarks.account import Account
 from benchmarks.data import digest
-from benchmarks.row import Fixture, Row
+from benchmarks.row import Fixture, Job, Row
 from benchmarks.stage import Stage
 from benchmarks.targets import CEILING, FACES, KEELFS, TENTH, FlatMemory, face_targets
 
@@ -84,15 +85,16 @@ def _run_row(
         names = [name for name in scales if name not in errors]
         for name in names[turn:] + names[:turn]:
             label = f"{row.name} {turn + 1}/{plan.rounds} {name}"
-            try:
-                cost = _run_once(stage, row, name, scales[name], digests[scales[name]], plan)
-            except ChildProcessError as error:
-                _say(f"{label} failed:\n{error}")
-                errors[name] = str(error).splitlines()[-1]
-                del runs[name]
-            else:
-                _say(f"{label}: {cost['wall']:.3f} s, {cost['cpu']:.3f} s of CPU")
-                runs[name].append(cost)
+            with stage.job(row.fixture, scales[name]) as job:
+                try:
+                    cost = _run_once(job, row, name, digests[job.scale], stage.account, plan)
+                except ChildProcessError as error:
+                    _say(f"{label} failed:\n{error}")
+                    errors[name] = str(error).splitlines()[-1]
+                    del runs[name]
+                else:
+                    _say(f"{label}: {cost['wall']:.3f} s, {cost['cpu']:.3f} s of CPU")
+                    runs[name].append(cost)
     targets = [*row.targets, *face_targets(row.contenders)]
     return {
         "name": row.name,
@@ -107,38 +109,37 @@ def _run_row(
 
 
 def _run_once(
-    stage: Stage, row: Row, contender: str, scale: float, expected: str, plan: Plan
+    job: Job, row: Row, contender: str, expected: str, account: Account, plan: Plan
 ) -> dict[str, float]:
-    with stage.job(row.fixture, scale) as job:
-        output = Path(job.local_scratch, "cost.json")
-        order = {
-            "row": row.name,
-            "contender": KEELFS if contender == TENTH else contender,
-            "job": asdict(job),
-            "digest": expected,
-            "profile": plan.profile,
-            "output": str(output),
-        }
-        environ = os.environ | WORKER_SETTINGS
-        environ |= {f"KEELFS_{name.upper()}": value for name, value in plan.settings.items()}
-        if stage.account.endpoint:
-            environ["AWS_ENDPOINT_URL"] = environ["S3_ENDPOINT_URL"] = stage.account.endpoint
-        try:
-            worker = subprocess.run(
-                [sys.executable, "-m", "benchmarks.worker", json.dumps(order)],
-                cwd=ROOT,
-                env=environ,
-                stdin=subprocess.DEVNULL,
-                stdout=sys.stderr,
-                stderr=subprocess.PIPE,
-                text=True,
-                timeout=TIMEOUT,
-            )
-        except subprocess.TimeoutExpired:
-            raise ChildProcessError(f"no result within {TIMEOUT} s") from None
-        if worker.returncode:
-            raise ChildProcessError(worker.stderr.strip() or f"exit status {worker.returncode}")
-        return json.loads(output.read_text())
+    output = Path(job.local_scratch, "cost.json")
+    order = {
+        "row": row.name,
+        "contender": KEELFS if contender == TENTH else contender,
+        "job": asdict(job),
+        "digest": expected,
+        "profile": plan.profile,
+        "output": str(output),
+    }
+    environ = os.environ | WORKER_SETTINGS
+    environ |= {f"KEELFS_{name.upper()}": value for name, value in plan.settings.items()}
+    if account.endpoint:
+        environ["AWS_ENDPOINT_URL"] = environ["S3_ENDPOINT_URL"] = account.endpoint
+    try:
+        worker = subprocess.run(
+            [sys.executable, "-m", "benchmarks.worker", json.dumps(order)],
+            cwd=ROOT,
+            env=environ,
+            stdin=subprocess.DEVNULL,
+            stdout=sys.stderr,
+            stderr=subprocess.PIPE,
+            text=True,
+            timeout=TIMEOUT,
+        )
+    except subprocess.TimeoutExpired:
+        raise ChildProcessError(f"no result within {TIMEOUT} s") from None
+    if worker.returncode:
+        raise ChildProcessError(worker.stderr.strip() or f"exit status {worker.returncode}")
+    return json.loads(output.read_text())
 
 
 def _say(message: str) -> None:

@@ -19,6 +19,7 @@ class Stage:
     def __init__(self, account: Account, directory: Path) -> None:
         self.account, self._directory = account, directory
         self._prefix("common").put([("warm-up", b"warm")])
+        self._clear("scratch")  # What an interrupted run left.
 
     def has(self, fixture: Fixture, scale: float) -> bool:
         return self._receipt(fixture, scale).exists()
@@ -47,21 +48,19 @@ class Stage:
     def job(self, fixture: Fixture | None, scale: float) -> Iterator[Job]:
         """A job with empty scratch space."""
         folder = _folder(fixture, scale) if fixture else "common"
-        scratch = f"scratch-{uuid.uuid4().hex[:8]}"
+        scratch = f"scratch/{uuid.uuid4().hex[:8]}"
         (self._directory / scratch).mkdir(parents=True)
         self.account.renew()
-        try:
-            yield Job(
-                scale=scale,
-                remote=f"{self.account.url}/{folder}",
-                local=str(self._directory / folder),
-                remote_scratch=f"{self.account.url}/{scratch}",
-                local_scratch=str(self._directory / scratch),
-                warm_up=f"{self.account.url}/common/warm-up",
-                direct_endpoint=self.account.direct_endpoint,
-            )
-        finally:
-            self._clear(scratch)
+        yield Job(
+            scale=scale,
+            remote=f"{self.account.url}/{folder}",
+            local=str(self._directory / folder),
+            remote_scratch=f"{self.account.url}/{scratch}",
+            local_scratch=str(self._directory / scratch),
+            warm_up=f"{self.account.url}/common/warm-up",
+            direct_endpoint=self.account.direct_endpoint,
+        )
+        self._clear(scratch)
 
     def _clear(self, folder: str) -> None:
         self._prefix(folder).clear()

@@ -21,7 +21,6 @@ from benchmarks.targets import CEILING
 
 def measure(work: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
     """Do the work, and return its result and what it cost."""
-    gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
     baseline = _memory("VmRSS")
     counters, faults, cpu, children = _counters(), _faults(), _cpu(), _children()
@@ -66,6 +65,7 @@ def main(order: dict[str, Any]) -> None:
     row, job = ROWS[order["row"]], Job(**order["job"])
     work = row.contenders[order["contender"]](job)
     name = f"{row.name}-{order['contender']}"
+    gc.collect()
     with profiled(order["profile"], name) if order["profile"] else nullcontext():
         result, cost = measure(work)
     # The ceiling keeps no bytes, and counts them itself.
