@@ -1,0 +1,62 @@
+"""Byte buffers that are allocated once and filled in place."""
+
+import ctypes
+import mmap
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+# Anything with the buffer protocol; `collections.abc.Buffer` needs Python 3.12.
+Buffer: TypeAlias = Any
+
+_HUGE_PAGES_FROM = 4 << 20
+_MADV_HUGEPAGE: int | None = getattr(mmap, "MADV_HUGEPAGE", None)
+
+_allocate = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
+    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
+)
+_madvise = ctypes.CDLL(None).madvise
+_madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+_CONTENT_OFFSET = bytes.__basicsize__ - 1
+# One type for every size: ctypes would build and keep a class for each.
+_Window: Any = ctypes.c_char * sys.maxsize
+
+
+def new_bytes(size: int) -> tuple[bytes, memoryview]:
+    """Return an unfilled `bytes` and a writable view, to fill before anyone sees the bytes.
+
+    This is how C code builds a `bytes`. Going through a `bytearray` would zero the memory, then
+    copy it, and need twice as much.
+    """
+    data: bytes = _allocate(None, size)
+    address = id(data) + _CONTENT_OFFSET
+    if size >= _HUGE_PAGES_FROM and _MADV_HUGEPAGE is not None:
+        padding = -address % mmap.PAGESIZE
+        _madvise(address + padding, size - padding, _MADV_HUGEPAGE)
+    window = _Window.from_address(address)
+    window.owner = data  # the view keeps the memory alive
+    return data, memoryview(window)[:size].cast("B") if size else memoryview(bytearray())
+
+
+def byte_view(buffer: Buffer) -> memoryview:
+    """View a contiguous buffer of any shape and item type as flat bytes."""
+    view = memoryview(buffer)
+    if not view.c_contiguous:
+        raise BufferError("the buffer is not C-contiguous")
+    return view.cast("B") if view.nbytes else memoryview(bytearray())
+
+
+def writable_view(buffer: Buffer) -> memoryview:
+    """As `byte_view`, for a buffer that is about to be filled."""
+    view = byte_view(buffer)
+    if view.readonly:
+        raise TypeError("cannot read into a read-only buffer")
+    return view
+
+
+def scatter(data: memoryview, views: Sequence[memoryview]) -> None:
+    """Copy `data` into consecutive views."""
+    position = 0
+    for view in views:
+        view[:] = data[position : position + len(view)]
+        position += len(view)

@@ -1,0 +1,31 @@
+"""Concurrency: futures, coroutines that need no event loop, and worker threads.
+
+Logic that waits for several requests is written once, as a coroutine. `spawn` runs it on the
+calling thread up to its first wait, and whichever thread finishes that wait carries it on. So a
+cache hit never changes threads, and a thousand reads in flight need no thousand threads.
+A coroutine must not block: it hands blocking work to `in_thread`.
+"""
+
+from keelfs.tasks.futures import Cancelled, Future, check_cancelled, follow, gather, settle, stop
+from keelfs.tasks.locks import mutex, setup_lock
+from keelfs.tasks.runner import each, run, spawn
+from keelfs.tasks.threads import for_each, in_thread, parallel_map, sleep
+
+__all__ = [
+    "Cancelled",
+    "Future",
+    "check_cancelled",
+    "each",
+    "follow",
+    "for_each",
+    "gather",
+    "in_thread",
+    "mutex",
+    "parallel_map",
+    "run",
+    "settle",
+    "setup_lock",
+    "sleep",
+    "spawn",
+    "stop",
+]

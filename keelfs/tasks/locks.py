@@ -1,0 +1,38 @@
+"""The process's locks. `fork` takes them all, so that a child finds nothing half done."""
+
+import os
+import threading
+
+setup_lock = threading.RLock()
+"""Held to import a plugin, start a backend or ask botocore, which is not thread-safe."""
+
+io_lock = threading.RLock()
+"""Held by the I/O thread unless it sleeps: libcurl and OpenSSL have locks of their own."""
+
+mutex = threading.RLock()
+"""Guards every in-memory table. Never held during I/O."""
+
+generation = 0
+"""How many forks lie behind this process."""
+
+# A thread that holds one of these may take a later one, never an earlier one.
+_IN_ORDER = (setup_lock, io_lock, mutex)
+
+
+def _acquire_all() -> None:
+    for lock in _IN_ORDER:
+        lock.acquire()
+
+
+def _release_all() -> None:
+    for lock in _IN_ORDER:
+        lock.release()
+
+
+def _start_child() -> None:
+    global generation
+    generation += 1
+    _release_all()
+
+
+os.register_at_fork(before=_acquire_all, after_in_parent=_release_all, after_in_child=_start_child)

@@ -1,0 +1,78 @@
+"""Runs coroutines that await our futures, with no event loop."""
+
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any, TypeVar
+
+from keelfs.tasks.futures import Cancelled, Future, gather
+from keelfs.tasks.locks import mutex
+
+T = TypeVar("T")
+
+
+class _Task(Future[T]):
+    __slots__ = ("_coroutine",)
+
+    def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
+        super().__init__()
+        self._coroutine = coroutine
+
+    def advance(self) -> None:
+        while True:
+            try:
+                if self.cancelling:
+                    awaited = self._coroutine.throw(Cancelled())
+                else:
+                    awaited = self._coroutine.send(None)
+            except StopIteration as returned:
+                return self.finish(returned.value)
+            except BaseException as error:
+                self.fail(error)
+                if isinstance(error, Exception | Cancelled):
+                    return None
+                raise  # Ctrl-C belongs to the thread that it hit
+            with mutex:
+                self.awaited = awaited
+                cancelling = self.cancelling
+                waiting = awaited.subscribe(self.advance)
+            if waiting:
+                if cancelling:
+                    awaited.cancel()
+                return None
+
+    def _interrupt(self) -> None:
+        self._interrupt_awaited()
+
+
+def spawn(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+    """Start a coroutine now, and return its future."""
+    task = _Task(coroutine)
+    task.advance()
+    return task
+
+
+def run(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine, blocking for its result."""
+    return spawn(coroutine).result()
+
+
+async def each(work: Callable[[T], Awaitable[object]], items: Sequence[T], limit: int) -> None:
+    """Await `work(item)` for every item, `limit` at a time. The first failure stops the rest."""
+    if len(items) == 1:
+        await work(items[0])
+        return
+    queue = iter(items)
+
+    async def worker() -> None:
+        for item in queue:
+            await work(item)
+
+    workers: list[Future[None]] = []
+    try:
+        for _ in range(min(limit, len(items))):
+            workers.append(spawn(worker()))
+            if workers[-1].done:  # it has emptied the queue, or failed
+                break
+    except BaseException:
+        gather(workers).cancel()
+        raise
+    await gather(workers)

@@ -1,0 +1,138 @@
+"""Worker threads for blocking calls.
+
+They are daemons and their jobs can be cancelled, so that neither Ctrl-C nor the interpreter's
+exit waits for a transfer, as both would with `ThreadPoolExecutor`.
+"""
+
+import os
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from keelfs.tasks.futures import Future, check_cancelled, gather, pause, stop, this_thread
+from keelfs.tasks.locks import mutex
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_IDLE_SECONDS = 10
+
+
+class _Job(Future[T]):
+    __slots__ = ("_call",)
+
+    def __init__(self, call: Callable[[], T]) -> None:
+        super().__init__()
+        self._call = [call]
+
+    def execute(self) -> None:
+        this_thread.job = self
+        try:
+            try:
+                check_cancelled()
+                value = self._call.pop()()  # popped, so that its arguments are freed
+            finally:
+                this_thread.job = None
+        except BaseException as error:
+            self.fail(error)
+        else:
+            self.finish(value)
+
+    def _interrupt(self) -> None:
+        self._interrupt_awaited()
+
+
+# The inbox of each idle thread. The newest is used first, so that spare threads expire.
+_idle: list[queue.SimpleQueue[_Job[Any]]] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _serve(inbox: queue.SimpleQueue[_Job[Any]]) -> None:
+    while True:
+        try:
+            inbox.get(timeout=_IDLE_SECONDS).execute()
+        except queue.Empty:
+            with mutex:
+                if inbox in _idle:
+                    return _idle.remove(inbox)
+        else:
+            with mutex:
+                _idle.append(inbox)
+
+
+def in_thread(function: Callable[..., T], *args: Any) -> Future[T]:
+    """Call `function(*args)` on a worker thread."""
+    job = _Job(lambda: function(*args))
+    with mutex:
+        if _idle:
+            _idle.pop().put(job)
+            return job
+    inbox: queue.SimpleQueue[_Job[Any]] = queue.SimpleQueue()
+    inbox.put(job)
+    try:
+        threading.Thread(target=_serve, args=(inbox,), name="keelfs-worker", daemon=True).start()
+    except RuntimeError:  # no new threads while the interpreter exits
+        job.execute()
+    return job
+
+
+def sleep(seconds: float) -> Future[None]:
+    """Return a future that is done after a while."""
+    return in_thread(pause, seconds)
+
+
+def parallel_map(function: Callable[[T], R], items: Iterable[T], limit: int) -> Iterator[R]:
+    """Yield `function(item)` in order, working on up to `limit` items ahead of the consumer."""
+    if limit == 1:
+        yield from map(function, items)
+        return
+    window: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            window.append(in_thread(function, item))
+            if len(window) == limit:
+                yield window.popleft().result()
+        while window:
+            yield window.popleft().result()
+    finally:
+        stop(window)
+
+
+def for_each(function: Callable[[T], object], items: Iterable[T], limit: int) -> None:
+    """Call `function` on every item, in any order. The first failure stops the rest."""
+    remaining = iter(items)
+    if limit == 1:
+        for item in remaining:
+            check_cancelled()
+            function(item)
+        return
+    turn = threading.Lock()
+    failed = False
+
+    def work(*batch: T) -> None:
+        nonlocal failed
+        try:
+            while batch and not failed:
+                check_cancelled()
+                function(batch[0])
+                batch = take()
+        except BaseException:
+            failed = True
+            raise
+
+    def take() -> tuple[T, ...]:
+        with turn:
+            for item in remaining:
+                return (item,)
+        return ()
+
+    workers: list[Future[None]] = []
+    try:
+        while len(workers) < limit and not failed and (first := take()):
+            workers.append(in_thread(work, *first))
+    except BaseException:
+        stop(workers)
+        raise
+    gather(workers).result()

@@ -1,0 +1,86 @@
+"""URLs as plain strings. Nothing here decodes or normalises a name."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from keelfs.errors import invalid_url
+
+URL: TypeAlias = str | os.PathLike[str]
+
+SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]*")
+
+
+def to_url(location: URL) -> str:
+    """Return the string form of a URL, an `os.PathLike` or a `keelfs.Path`."""
+    if type(location) is str:
+        return location
+    # A remote `keelfs.Path` refuses `os.fspath`, so that it never passes for a local one.
+    own: str | None = getattr(location, "__keelfs_url__", None)
+    return own or os.fsdecode(location)
+
+
+def to_urls(locations: Iterable[URL]) -> list[str]:
+    """As `to_url`, for several."""
+    if isinstance(locations, str | bytes | os.PathLike):
+        raise TypeError("Expected several URLs; put a single one in a list")
+    return [to_url(location) for location in locations]
+
+
+def scheme_of(url: str) -> str:
+    """Return the scheme in lower case; a plain path has the scheme `file`."""
+    head, colon, rest = url.partition(":/")
+    if not colon or "/" in head:
+        if not url:
+            raise invalid_url(url, "The URL is empty")
+        return "file"
+    named = SCHEME.fullmatch(head)
+    if rest.startswith("/"):
+        if not named:
+            raise invalid_url(url, f"Malformed URL: {head!r} is not a scheme")
+        return head.lower()
+    if named:
+        raise invalid_url(
+            url,
+            f"Malformed URL: '{head}:' needs two slashes (pathlib.Path drops one; "
+            f"write './{head}:' for a local directory of that name)",
+        )
+    return "file"
+
+
+def split_scheme(url: str) -> tuple[str, str]:
+    """Split into `scheme://` (empty for a plain path) and the rest."""
+    head, marker, rest = url.partition("://")
+    return (head + marker, rest) if marker and "/" not in head else ("", url)
+
+
+def as_directory(url: str) -> str:
+    """Return what the URLs of a directory's entries start with."""
+    return url if url.endswith("/") else url + "/"
+
+
+def join(url: str, *names: str) -> str:
+    """Append names. Unlike in `os.path.join`, a leading slash does not start afresh."""
+    for name in names:
+        url = as_directory(url) + name
+    return url
+
+
+def basename(url: str) -> str:
+    """Return the last name, ignoring one trailing slash."""
+    return split_scheme(url)[1].removesuffix("/").rpartition("/")[2]
+
+
+def parent(url: str) -> str:
+    """Return the directory that holds `url`. A root is its own parent."""
+    scheme, path = split_scheme(url)
+    head, slash, _ = path.removesuffix("/").rpartition("/")
+    if not slash:
+        return (scheme + path if path == "/" else scheme) or "."
+    return scheme + (head if head and not head.endswith("/") else head + "/")
+
+
+def is_within(url: str, directory: str) -> bool:
+    """Tell whether `url` is `directory` or lies below it, going by their text."""
+    return as_directory(url).startswith(as_directory(directory))
