@@ -1,0 +1,23 @@
+"""The backend contract, and the built-in backends."""
+
+from keelfs.filesystems.base import INTERFACE_VERSION, BuffersFor, FileSystem
+from keelfs.filesystems.types import (
+    Capabilities,
+    DirectFile,
+    FileInfo,
+    Progress,
+    WriteOptions,
+    Writer,
+)
+
+__all__ = [
+    "INTERFACE_VERSION",
+    "BuffersFor",
+    "Capabilities",
+    "DirectFile",
+    "FileInfo",
+    "FileSystem",
+    "Progress",
+    "WriteOptions",
+    "Writer",
+]

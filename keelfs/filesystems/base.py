@@ -1,0 +1,301 @@
+"""The backend contract: five required operations, and defaults built from them."""
+
+import abc
+import errno
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+from keelfs import buffers, tasks, urls
+from keelfs.counters import Counters
+from keelfs.errors import file_changed, is_absence, os_error
+from keelfs.filesystems.append import AppendWriter
+from keelfs.filesystems.rules import tree_order, write_all
+from keelfs.filesystems.types import (
+    Capabilities,
+    DirectFile,
+    FileInfo,
+    WriteOptions,
+    Writer,
+)
+from keelfs.settings import Settings
+
+INTERFACE_VERSION = (1, 0)
+
+BuffersFor: TypeAlias = Callable[[FileInfo], Sequence[memoryview]]
+
+_COPY_STEP = 8 << 20
+
+
+class FileSystem(abc.ABC):
+    """A storage backend.
+
+    Implement `stat`, `scandir` and `read_into`; a writable backend adds `create` and `remove`.
+    Every method takes whole URLs, may be called from several threads at once, and fails with
+    the built-in `OSError` kinds. The URLs that it returns start with the URL that it was given.
+    """
+
+    capabilities = Capabilities()
+    counts_requests = False
+    """Whether the backend adds to `counters` itself; otherwise each call counts as a request."""
+    reads_describe = False
+    """Whether `fetch` learns size and version from the read itself, with no call before it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.counters = Counters()
+
+    def count_in(self, counters: Counters) -> None:
+        """Add to a client's counters from now on."""
+        self.counters = counters
+
+    # Required.
+
+    @abc.abstractmethod
+    def stat(self, url: str) -> FileInfo:
+        """Describe a file or a directory, or raise `FileNotFoundError`."""
+
+    @abc.abstractmethod
+    def scandir(self, url: str) -> Iterable[FileInfo]:
+        """Describe the entries of a directory, in any order."""
+
+    @abc.abstractmethod
+    def read_into(self, url: str, offset: int, buffer: memoryview, version: str | None) -> int:
+        """Fill `buffer` from `offset`, stopping only at the end of the file; return the count.
+
+        Raise `FileChangedError` if `version` is given and is not the file's.
+        """
+
+    def create(self, url: str, options: WriteOptions) -> Writer:
+        """Start writing a file. Missing parents are created."""
+        raise os_error(errno.EROFS, url)
+
+    def remove(self, url: str) -> None:
+        """Delete a file, or raise `FileNotFoundError`."""
+        raise os_error(errno.EROFS, url)
+
+    # Names.
+
+    def path(self, url: str) -> str:
+        """Return the URL without its `scheme://`."""
+        return urls.split_scheme(url)[1]
+
+    def key(self, url: str) -> str:
+        """Return one spelling for all URLs of a file, without I/O. The caches use it."""
+        return url
+
+    def resolve(self, url: str) -> str:
+        """As `key`, but following links."""
+        return self.key(url)
+
+    def is_link(self, url: str) -> bool:
+        """Tell whether `url` is a symbolic link."""
+        return False
+
+    def store_id(self, url: str) -> str:
+        """Name the server that holds `url`, for caches that outlive the process."""
+        return repr(sorted((self.settings.backend_options or {}).items()))
+
+    # Reading.
+
+    def open_direct(self, url: str) -> DirectFile | None:
+        """Open a file that is best read with no planning or cache; None if there is no such way."""
+        return None
+
+    async def fetch(
+        self,
+        url: str,
+        start: int,
+        end: int | None,
+        buffers_for: BuffersFor,
+        *,
+        pinned: FileInfo | None = None,
+        unless_version: str | None = None,
+    ) -> FileInfo | None:
+        """Read `[start:end]` of one version of a file, and return that version's description.
+
+        A negative `start`, with no `end`, counts from the end. As soon as the description is
+        known, `buffers_for` turns it into consecutive buffers as long as the bytes that exist.
+        With `pinned`, raise `FileChangedError` if the file is no longer that one. If the file
+        is at `unless_version`, read nothing and return None.
+        """
+        info = pinned or await tasks.in_thread(self.stat, url)
+        if info.is_dir:
+            raise os_error(errno.EISDIR, url)
+        if unless_version is not None and info.version == unless_version:
+            return None
+        first, last, _ = slice(start, end).indices(info.size)
+        views = buffers_for(info)
+        if last > first:
+            await tasks.in_thread(self._fill, url, info, first, last - first, views)
+        return info
+
+    def _fill(
+        self, url: str, info: FileInfo, offset: int, size: int, views: Sequence[memoryview]
+    ) -> None:
+        whole = views[0] if len(views) == 1 else buffers.new_bytes(size)[1]
+        try:
+            count = self.read_into(url, offset, whole, info.version)
+        except FileNotFoundError:
+            raise file_changed(url, "The file has been deleted") from None
+        if count != size:
+            raise file_changed(url, "The file has become shorter")
+        if len(views) > 1:
+            buffers.scatter(whole, views)
+
+    # Listing.
+
+    def scandir_prefix(self, url: str, prefix: str) -> Iterable[FileInfo]:
+        """As `scandir`, for the entries whose names start with `prefix`."""
+        start = urls.as_directory(url) + prefix
+        return (info for info in self.scandir(url) if info.url.startswith(start))
+
+    def tree(self, url: str, *, follow_links: bool = False) -> Iterator[FileInfo]:
+        """Describe all files and directories below `url`, sorted by `tree_order`.
+
+        A directory that exists only because of what it holds may be left out.
+        """
+        # Each level: the entries left to yield, and the directory's real name to spot link loops.
+        levels = [(self._sorted_entries(url), self.resolve(url) if follow_links else "")]
+        while levels:
+            for info in levels[-1][0]:
+                yield info
+                if not info.is_dir or (not follow_links and self.is_link(info.url)):
+                    continue
+                real = self.resolve(info.url) if follow_links else ""
+                if real and any(real == above for _, above in levels):
+                    raise os_error(errno.ELOOP, info.url)
+                try:
+                    levels.append((self._sorted_entries(info.url), real))
+                except FileNotFoundError:  # deleted since its parent was listed
+                    continue
+                break
+            else:
+                levels.pop()
+
+    def _sorted_entries(self, url: str) -> Iterator[FileInfo]:
+        return iter(sorted(self.scandir(url), key=tree_order))
+
+    # Writing.
+
+    def put(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
+        """Write a whole file."""
+        return write_all(self.create(url, options), [data])
+
+    def append(self, url: str, options: WriteOptions) -> Writer:
+        """Start adding to the end of a file, which need not exist."""
+        if not self.capabilities.conditional_writes:
+            reason = "This filesystem has no conditional writes, so an append could be lost"
+            raise os_error(errno.ENOTSUP, url, reason)
+        return AppendWriter(self, url, options)
+
+    def extend(self, old: FileInfo, options: WriteOptions) -> Writer:
+        """Start writing a file that begins with the content of `old`."""
+        return self.prefill(self.create(old.url, options), old)
+
+    def prefill(self, writer: Writer, old: FileInfo) -> Writer:
+        """Write the content of `old` to `writer`."""
+        try:
+            step = buffers.new_bytes(min(old.size, _COPY_STEP))[1]
+            for offset in range(0, old.size, _COPY_STEP):
+                view = step[: old.size - offset]
+                self._fill(old.url, old, offset, len(view), [view])
+                writer.write(view)
+        except BaseException:
+            writer.abort()
+            raise
+        return writer
+
+    def copy(
+        self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
+    ) -> FileInfo | None:
+        """Copy a file within this backend, reporting each step's bytes to `progress`.
+
+        Return None to have the client stream it.
+        """
+        return None
+
+    def rename(self, source: str, url: str, options: WriteOptions) -> bool:
+        """Move a file or a directory in one step. Return False to have it copied and deleted."""
+        return False
+
+    # Directories and deleting.
+
+    def mkdir(self, url: str) -> None:
+        """As `os.mkdir`. Where directories exist only through their files, this just checks."""
+        if self.find_entry(url):
+            raise os_error(errno.EEXIST, url)
+
+    def makedirs(self, url: str) -> None:
+        """As `os.makedirs` with `exist_ok=True`."""
+        if info := self.find_entry(url):
+            if not info.is_dir:
+                raise os_error(errno.EEXIST, url)
+        elif self.capabilities.directories:
+            if (above := urls.parent(url)) != url:
+                self.makedirs(above)
+            try:
+                self.mkdir(url)
+            except FileExistsError:
+                if not self.stat(url).is_dir:
+                    raise
+
+    def rmdir(self, url: str) -> None:
+        """As `os.rmdir`."""
+        for _ in self.scandir(url):
+            raise os_error(errno.ENOTEMPTY, url)
+
+    def remove_many(self, targets: Iterable[FileInfo]) -> None:
+        """Delete files. One that is gone already counts as deleted."""
+
+        def remove(info: FileInfo) -> None:
+            try:
+                self.remove(info.url)
+            except OSError as error:
+                if not is_absence(error):
+                    raise
+
+        tasks.for_each(remove, targets, self.parallelism)
+
+    def rmtree(self, url: str) -> None:
+        """As `shutil.rmtree`."""
+        directories = [url]
+
+        def files() -> Iterator[FileInfo]:
+            for info in self.tree(url):
+                if info.is_dir and not self.is_link(info.url):
+                    directories.append(info.url)
+                else:
+                    yield info
+
+        self.remove_many(files())
+        for directory in reversed(directories):
+            if self.capabilities.directories and self.find_entry(directory):
+                self.rmdir(directory)
+
+    # The rest.
+
+    def clean(self, url: str, before: float) -> int:
+        """Discard unfinished writes below `url` that are older than a Unix time; count them."""
+        return 0
+
+    def content_hash(self, info: FileInfo) -> str | None:
+        """Return what may be the content's MD5. A match spares `sync` a download."""
+        return None
+
+    def sign(self, url: str, seconds: int, method: str) -> str:
+        """Return an HTTP URL that gives access to the file without credentials."""
+        raise os_error(errno.ENOTSUP, url, "This filesystem cannot sign URLs")
+
+    def find_entry(self, url: str) -> FileInfo | None:
+        """As `stat`, but None if nothing is there."""
+        try:
+            return self.stat(url)
+        except OSError as error:
+            if is_absence(error):
+                return None
+            raise
+
+    @property
+    def parallelism(self) -> int:
+        """How many calls are worth making at once."""
+        return self.settings.concurrency if self.capabilities.remote else 1

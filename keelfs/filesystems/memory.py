@@ -1,0 +1,247 @@
+"""`memory://`: a directory tree in this process, shared by all clients."""
+
+import errno
+import io
+import itertools
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from keelfs import urls
+from keelfs.errors import file_changed, os_error
+from keelfs.filesystems.base import FileSystem
+from keelfs.filesystems.rules import check_condition
+from keelfs.filesystems.types import Capabilities, FileInfo, Progress, Span, WriteOptions, Writer
+from keelfs.tasks import mutex
+
+
+class _File(NamedTuple):
+    data: bytes
+    mtime_ns: int
+    version: str
+
+
+class _Directory:
+    __slots__ = ("entries", "mtime_ns")
+
+    def __init__(self) -> None:
+        self.entries: dict[str, _File | _Directory] = {}
+        self.mtime_ns = time.time_ns()
+
+
+_root = _Directory()
+# Versions reach other processes in pickled handles, and must mean nothing there.
+_tree_id = os.urandom(6).hex()
+_serial = itertools.count()
+
+
+def _names(url: str) -> list[str]:
+    path = url.partition("://")[2]
+    if path.startswith((".", "/")) or "/." in path:
+        path = os.path.normpath("/" + path)
+    names = path.split("/")
+    return [name for name in names if name] if "" in names else names
+
+
+def _descend(url: str, names: list[str], *, create: bool = False) -> _File | _Directory:
+    node: _File | _Directory = _root
+    for name in names:
+        if not isinstance(node, _Directory):
+            raise os_error(errno.ENOTDIR, url)
+        if (child := node.entries.get(name)) is None:
+            if not create:
+                raise os_error(errno.ENOENT, url)
+            child = node.entries[name] = _Directory()
+        node = child
+    return node
+
+
+def _node(url: str) -> _File | _Directory:
+    with mutex:
+        node = _descend(url, _names(url))
+    if url[-1] == "/" and isinstance(node, _File):
+        raise os_error(errno.ENOTDIR, url)
+    return node
+
+
+def _file(url: str) -> _File:
+    if isinstance(node := _node(url), _Directory):
+        raise os_error(errno.EISDIR, url)
+    return node
+
+
+def _entries(url: str) -> dict[str, _File | _Directory]:
+    if isinstance(node := _node(url), _File):
+        raise os_error(errno.ENOTDIR, url)
+    return node.entries
+
+
+def _slot(url: str, *, create: bool = False) -> tuple[dict[str, _File | _Directory], str]:
+    """The table that holds `url`, and its name there."""
+    *above, name = _names(url) or [""]
+    if isinstance(directory := _descend(url, above, create=create), _File):
+        raise os_error(errno.ENOTDIR, url)
+    return (directory.entries, name) if name else ({"": _root}, "")
+
+
+def _describe(url: str, node: _File | _Directory) -> FileInfo:
+    if isinstance(node, _File):
+        return FileInfo(url, len(node.data), node.mtime_ns, False, node.version)
+    return FileInfo(url, 0, node.mtime_ns, True, None)
+
+
+def _check_target(url: str, options: WriteOptions) -> None:
+    try:
+        current = _describe(url, _node(url))
+    except FileNotFoundError:
+        current = None
+    check_condition(url, current, options)
+    if url.endswith("/") or (current and current.is_dir):
+        raise os_error(errno.EISDIR, url)
+
+
+def _store(url: str, data: bytes, options: WriteOptions) -> FileInfo:
+    with mutex:
+        _check_target(url, options)
+        entries, name = _slot(url, create=True)
+        version = f"{_tree_id}-{os.getpid()}-{next(_serial)}"
+        entries[name] = file = _File(data, time.time_ns(), version)
+    return _describe(url, file)
+
+
+class _MemoryFile(io.BytesIO):
+    def __init__(self, url: str, file: _File) -> None:
+        super().__init__(file.data)  # shares the bytes
+        self.info = _describe(url, file)
+        self._data = file.data
+
+    readall = io.BytesIO.read
+
+    def writable(self) -> bool:
+        return False
+
+    def read_span(self, start: int, end: int | None) -> bytes:
+        return self._data[start:end]
+
+    def read_spans_into(
+        self, spans: Sequence[Span], views: Sequence[memoryview], progress: Progress | None
+    ) -> None:
+        content = self.memory_map()
+        for (start, end), view in zip(spans, views, strict=True):
+            view[:] = content[start:end]
+        if progress:
+            total = sum(map(len, views))
+            progress(total, total)
+
+    def check_unchanged(self) -> None:
+        """Stored bytes never change."""
+
+    def memory_map(self) -> memoryview:
+        return memoryview(self._data)
+
+
+class _MemoryWriter(Writer):
+    def __init__(self, url: str, options: WriteOptions) -> None:
+        _check_target(url, options)
+        self._url = url
+        self._options = options
+        self._content = io.BytesIO()
+
+    def write(self, data: memoryview) -> None:
+        self._content.write(data)
+
+    def commit(self) -> FileInfo:
+        with self._content:
+            return _store(self._url, self._content.getvalue(), self._options)
+
+    def abort(self) -> None:
+        self._content.close()
+
+
+class MemoryFileSystem(FileSystem):
+    """Files in memory, with the directory rules of POSIX."""
+
+    capabilities = Capabilities(conditional_writes=True, directories=True)
+
+    def key(self, url: str) -> str:
+        names = _names(url)
+        return "memory://" + "/".join(names) + ("/" if names and url.endswith("/") else "")
+
+    def stat(self, url: str) -> FileInfo:
+        return _describe(url, _node(url))
+
+    def scandir(self, url: str) -> list[FileInfo]:
+        with mutex:
+            entries = list(_entries(url).items())
+        directory = urls.as_directory(url)
+        return [_describe(directory + name, node) for name, node in entries]
+
+    def read_into(self, url: str, offset: int, buffer: memoryview, version: str | None) -> int:
+        file = _file(url)
+        if version is not None and file.version != version:
+            raise file_changed(url)
+        piece = memoryview(file.data)[offset : offset + len(buffer)]
+        buffer[: len(piece)] = piece
+        return len(piece)
+
+    def open_direct(self, url: str) -> _MemoryFile:
+        return _MemoryFile(url, _file(url))
+
+    def create(self, url: str, options: WriteOptions) -> Writer:
+        return _MemoryWriter(url, options)
+
+    def put(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
+        owner = data.obj
+        immutable = type(owner) is bytes and len(owner) == len(data)
+        return _store(url, bytes(owner if immutable else data), options)
+
+    def copy(
+        self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
+    ) -> FileInfo:
+        file = _file(source.url)
+        if file.version != source.version:
+            raise file_changed(source.url)
+        info = _store(url, file.data, options)
+        progress(info.size)
+        return info
+
+    def rename(self, source: str, url: str, options: WriteOptions) -> bool:
+        with mutex:
+            node = _node(source)
+            if isinstance(node, _File):
+                _check_target(url, options)
+            elif current := self.find_entry(url):
+                check_condition(url, current, options)
+                if _entries(url):
+                    raise os_error(errno.ENOTEMPTY, url)
+            entries, name = _slot(url, create=True)
+            old_entries, old_name = _slot(source)
+            del old_entries[old_name]
+            entries[name] = node
+        return True
+
+    def remove(self, url: str) -> None:
+        with mutex:
+            _file(url)
+            entries, name = _slot(url)
+            del entries[name]
+
+    def mkdir(self, url: str) -> None:
+        with mutex:
+            entries, name = _slot(url)
+            if name in entries:
+                raise os_error(errno.EEXIST, url)
+            entries[name] = _Directory()
+
+    def rmdir(self, url: str) -> None:
+        with mutex:
+            if _entries(url):
+                raise os_error(errno.ENOTEMPTY, url)
+            self.rmtree(url)
+
+    def rmtree(self, url: str) -> None:
+        with mutex:
+            _entries(url).clear()
+            entries, name = _slot(url)
+            del entries[name]

@@ -1,0 +1,190 @@
+"""The POSIX backend."""
+
+import contextlib
+import errno
+import os
+import shutil
+from collections.abc import Callable
+
+from keelfs import tasks, urls
+from keelfs.errors import file_changed, os_error
+from keelfs.filesystems.base import FileSystem
+from keelfs.filesystems.posix import publish, writer
+from keelfs.filesystems.posix.names import STAGING_PREFIX, describe, is_staging, local_path, naming
+from keelfs.filesystems.posix.reader import PosixFile
+from keelfs.filesystems.types import Capabilities, FileInfo, WriteOptions, Writer
+
+_COPY_STEP = 32 << 20
+
+
+class PosixFileSystem(FileSystem):
+    """Local and mounted files."""
+
+    capabilities = Capabilities(conditional_writes=True, directories=True)
+
+    def path(self, url: str) -> str:
+        return local_path(url)
+
+    def key(self, url: str) -> str:
+        path = local_path(url)
+        # `link/..` is not the directory that holds `link`, so only the kernel can shorten it.
+        key = os.path.realpath(path) if ".." in path else os.path.abspath(path)
+        return urls.as_directory(key) if path.endswith("/") else key
+
+    def resolve(self, url: str) -> str:
+        return os.path.realpath(local_path(url))
+
+    def is_link(self, url: str) -> bool:
+        return os.path.islink(local_path(url))
+
+    def stat(self, url: str) -> FileInfo:
+        try:
+            return describe(url, os.stat(local_path(url)))
+        except OSError as error:
+            error.filename = url
+            raise
+
+    def scandir(self, url: str) -> list[FileInfo]:
+        return self.scandir_prefix(url, "")
+
+    def scandir_prefix(self, url: str, prefix: str) -> list[FileInfo]:
+        directory = urls.as_directory(url)
+        found = []
+        with naming(url), os.scandir(local_path(url)) as entries:
+            for entry in entries:
+                name = entry.name
+                if not name.startswith(prefix) or (name[0] == "." and is_staging(name)):
+                    continue
+                try:
+                    status = entry.stat()
+                except OSError:
+                    try:
+                        status = entry.stat(follow_symlinks=False)  # a broken link
+                    except FileNotFoundError:  # deleted just now
+                        continue
+                found.append(describe(directory + name, status))
+        return found
+
+    def open_direct(self, url: str) -> PosixFile:
+        return PosixFile(url)
+
+    def _open_at(self, url: str, version: str | None) -> PosixFile:
+        file = PosixFile(url)
+        if version is not None and file.info.version != version:
+            file.close()
+            raise file_changed(url)
+        return file
+
+    def read_into(self, url: str, offset: int, buffer: memoryview, version: str | None) -> int:
+        with self._open_at(url, version) as file, naming(url):
+            wanted = buffer[: max(file.info.size - offset, 0)]
+            file.fill(offset, [wanted])
+            file.check_unchanged()
+        return len(wanted)
+
+    def create(self, url: str, options: WriteOptions) -> Writer:
+        return writer.create(url, options, atomic=self.settings.atomic_writes)
+
+    def append(self, url: str, options: WriteOptions) -> Writer:
+        return writer.append(url, options)
+
+    def copy(
+        self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
+    ) -> FileInfo:
+        with self._open_at(source.url, source.version) as file:
+            mode = os.fstat(file.fileno()).st_mode & 0o777  # a private file stays private
+            output = writer.create(url, options, atomic=self.settings.atomic_writes, mode=mode)
+            try:
+                while count := _copy_step(file, output):
+                    tasks.check_cancelled()
+                    progress(count)
+                file.check_unchanged()
+                return output.commit()
+            except BaseException:
+                output.abort()
+                raise
+
+    def rename(self, source: str, url: str, options: WriteOptions) -> bool:
+        old, new = local_path(source), local_path(url)
+        with naming(source):
+            os.lstat(old)
+        with naming(url):
+            directory = os.path.dirname(os.path.join(os.getcwd(), new.rstrip("/")))
+            publish.make_parents(directory, durable=options.durable)
+            try:
+                if options.overwrite:
+                    with publish.directory_lock(directory, exclusive=False):
+                        os.replace(old, new)
+                else:
+                    publish.rename_to_free_name(old, new)
+            except OSError as error:
+                if error.errno in (errno.EXDEV, errno.ENOSYS, errno.ENOTSUP):
+                    return False
+                raise
+            if options.durable:
+                publish.sync_directory(directory)
+        return True
+
+    def remove(self, url: str) -> None:
+        with naming(url):
+            try:
+                os.unlink(local_path(url))
+            except PermissionError:
+                if os.path.isdir(local_path(url)):  # how macOS says it
+                    raise os_error(errno.EISDIR, url) from None
+                raise
+
+    def mkdir(self, url: str) -> None:
+        with naming(url):
+            os.mkdir(local_path(url))
+
+    def makedirs(self, url: str) -> None:
+        with naming(url):
+            os.makedirs(local_path(url), exist_ok=True)
+
+    def rmdir(self, url: str) -> None:
+        with naming(url):
+            try:
+                os.rmdir(local_path(url))
+            except OSError as error:
+                if error.errno == errno.ENOTEMPTY and not self.scandir(url):
+                    error.strerror = "The directory holds unfinished writes; see keelfs.clean"
+                raise
+
+    def rmtree(self, url: str) -> None:
+        path = local_path(url)
+        # With a trailing slash, shutil would follow the link and empty its target.
+        if os.path.islink(path.rstrip("/")) or not self.stat(url).is_dir:
+            raise os_error(errno.ENOTDIR, url)
+        shutil.rmtree(path)
+
+    def clean(self, url: str, before: float) -> int:
+        def fail(error: OSError) -> None:
+            raise error
+
+        removed = 0
+        for directory, _, names in os.walk(local_path(url), onerror=fail):
+            for name in names:
+                if name.startswith(STAGING_PREFIX) and is_staging(name):
+                    with contextlib.suppress(FileNotFoundError):
+                        if os.lstat(path := os.path.join(directory, name)).st_mtime <= before:
+                            os.unlink(path)
+                            removed += 1
+        return removed
+
+
+def _copy_step(file: PosixFile, output: Writer) -> int:
+    """Copy the next piece, in the kernel where it can."""
+    if isinstance(output, writer.StagedWriter) and hasattr(os, "copy_file_range"):
+        # Whatever makes this fail, such as two devices, is either avoided or reported below.
+        with contextlib.suppress(OSError):
+            position = file.tell()
+            if count := os.copy_file_range(
+                file.fileno(), output.file.fileno(), _COPY_STEP, position
+            ):
+                file.seek(position + count)
+                return count
+    with naming(file.info.url):
+        data = file.read(1 << 20)
+    output.write(memoryview(data))
+    return len(data)

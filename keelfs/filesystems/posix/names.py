@@ -1,0 +1,56 @@
+"""From URLs to local paths, and from the kernel's answers back to URLs."""
+
+import os
+import re
+from stat import S_ISDIR, S_ISREG
+from types import TracebackType
+
+from keelfs import urls
+from keelfs.errors import invalid_url
+from keelfs.filesystems.types import FileInfo
+
+STAGING_PREFIX = ".keelfs-"
+is_staging = re.compile(r"\.keelfs-[0-9a-f]{16}\.tmp").fullmatch
+
+
+def new_staging_path(directory: str) -> str:
+    return f"{directory}/{STAGING_PREFIX}{os.urandom(8).hex()}.tmp"
+
+
+def local_path(url: str) -> str:
+    if "://" not in url:
+        return url
+    scheme, path = urls.split_scheme(url)
+    if not scheme or path.startswith("/"):
+        return path
+    if path.startswith("localhost/"):
+        return path.removeprefix("localhost")
+    raise invalid_url(url, "Malformed URL: file:// takes an absolute path, as in file:///tmp/x")
+
+
+def describe(url: str, status: os.stat_result) -> FileInfo:
+    mtime, size = status.st_mtime_ns, status.st_size
+    if S_ISREG(status.st_mode):
+        # The change time catches a rewrite that puts the old mtime back, as `cp -p` does.
+        version = f"{status.st_ino}-{size}-{mtime}-{status.st_ctime_ns}"
+        return FileInfo(url, size, mtime, False, version)
+    return FileInfo(url, 0, mtime, S_ISDIR(status.st_mode), None)
+
+
+class naming:
+    """Makes errors name the URL, not a staging file or a bare descriptor."""
+
+    __slots__ = ("_url",)
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if isinstance(error, OSError) and error.errno is not None:
+            error.filename = self._url
+            del error.filename2

@@ -1,0 +1,82 @@
+"""Giving a finished file its name in one step."""
+
+import contextlib
+import ctypes
+import errno
+import fcntl
+import os
+from collections.abc import Iterator
+
+from keelfs.errors import os_error
+
+UNSUPPORTED = frozenset({errno.ENOSYS, errno.ENOTSUP, errno.EINVAL, errno.EPERM})
+
+_renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
+_AT_FDCWD = -100
+_RENAME_NOREPLACE = 1
+
+
+def rename_to_free_name(source: str, target: str) -> None:
+    """Rename, or raise `FileExistsError`, by the best means that the filesystem has."""
+    if _renameat2 is not None:
+        old, new = os.fsencode(source), os.fsencode(target)
+        if b"\0" in old + new:
+            raise ValueError("embedded null byte")
+        if not _renameat2(_AT_FDCWD, old, _AT_FDCWD, new, _RENAME_NOREPLACE):
+            return
+        if (code := ctypes.get_errno()) not in UNSUPPORTED:
+            raise os_error(code, target)
+    try:
+        os.link(source, target, follow_symlinks=False)  # what NFS offers
+    except OSError as error:
+        if error.errno not in UNSUPPORTED:
+            raise
+    else:
+        return os.unlink(source)
+    with directory_lock(os.path.dirname(target), exclusive=True):
+        if os.path.lexists(target):
+            raise os_error(errno.EEXIST, target)
+        os.rename(source, target)
+
+
+@contextlib.contextmanager
+def directory_lock(directory: str, *, exclusive: bool) -> Iterator[None]:
+    """Keep a writer that checks and then renames (`exclusive`) apart from all others."""
+    with contextlib.ExitStack() as held:
+        try:
+            descriptor = os.open(directory or ".", os.O_RDONLY | os.O_DIRECTORY)
+            held.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+            # Closing would not release it while a forked child has the descriptor.
+            held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+        except OSError as error:
+            if exclusive:
+                reason = f"Cannot lock the directory to decide the write ({error.strerror})"
+                raise os_error(errno.ENOTSUP, directory, reason) from error
+        yield
+
+
+def make_parents(directory: str, *, durable: bool) -> None:
+    missing = []
+    while not os.path.lexists(directory):
+        missing.append(directory)
+        directory = os.path.dirname(directory)
+    for new in reversed(missing):
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(new)
+        if durable:
+            sync_directory(os.path.dirname(new))
+
+
+def sync_directory(directory: str) -> None:
+    try:
+        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    except PermissionError:  # a drop box, which may be written but not read
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in UNSUPPORTED:
+            raise
+    finally:
+        os.close(descriptor)

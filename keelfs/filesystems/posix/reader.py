@@ -1,0 +1,153 @@
+"""Reading a local file by position, so that threads and forked children can share it."""
+
+import errno
+import io
+import itertools
+import mmap
+import os
+from collections.abc import Iterator, Sequence
+
+from keelfs import buffers, tasks
+from keelfs.buffers import Buffer
+from keelfs.errors import file_changed, os_error
+from keelfs.filesystems.posix.names import describe, local_path, naming
+from keelfs.filesystems.types import Progress, Span
+
+_PIECE = 8 << 20
+_THREADS = min(os.cpu_count() or 1, 8)
+_MAX_VECTORS = 512
+_MAX_GAP = 4096
+
+# A place in the file, the consecutive buffers to fill from it, and the bytes wanted among them.
+_Read = tuple[int, list[memoryview], int]
+
+
+class PosixFile(io.FileIO):
+    """A raw file that keeps its own position: the kernel's is shared with forked children."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            super().__init__(local_path(url))
+        except OSError as error:
+            error.filename = url
+            raise
+        self.info = describe(url, os.fstat(self.fileno()))
+        self._position = 0
+
+    def readinto(self, buffer: Buffer) -> int:
+        if self.info.version is None:  # a pipe or a device
+            return super().readinto(buffer) or 0
+        count = os.preadv(self.fileno(), [buffer], self._position)
+        self._position += count
+        return count
+
+    read = io.RawIOBase.read  # type: ignore[assignment]
+
+    def readall(self) -> bytes:
+        data = self.read_span(self._position, None)
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if whence == os.SEEK_CUR:
+            offset, whence = self._position + offset, os.SEEK_SET
+        self._position = super().seek(offset, whence)
+        return self._position
+
+    def tell(self) -> int:
+        return super().tell() if self.info.version is None else self._position
+
+    def read_span(self, start: int, end: int | None) -> bytes:
+        if self.info.version is None and end is None:
+            return super().readall()
+        size = (self.info.size if end is None else end) - start
+        if size > _PIECE:
+            data, view = buffers.new_bytes(size)
+            self.read_spans_into([(start, start + size)], [view], None)
+        else:
+            data = os.pread(self.fileno(), max(size, 0), start)
+        if end is not None:
+            return data
+        # The file may have grown, or report no size, as those in /proc do.
+        pieces, position = [data], start + len(data)
+        while more := os.pread(self.fileno(), 1 << 16, position):
+            pieces.append(more)
+            position += len(more)
+        return b"".join(pieces)
+
+    def read_spans_into(
+        self, spans: Sequence[Span], views: Sequence[memoryview], progress: Progress | None
+    ) -> None:
+        total, done = sum(map(len, views)), 0
+        # Copying from the page cache is bound by page faults, which threads take side by side.
+        threads = _THREADS if total > _PIECE else 1
+        for count in tasks.parallel_map(self._fill_all, _batches(_reads(spans, views)), threads):
+            done += count
+            if progress:
+                progress(done, total)
+
+    def _fill_all(self, reads: list[_Read]) -> int:
+        with naming(self.info.url):
+            for offset, views, _ in reads:
+                self.fill(offset, views)
+        return sum(wanted for _, _, wanted in reads)
+
+    def fill(self, offset: int, views: list[memoryview]) -> None:
+        count = os.preadv(self.fileno(), views, offset)
+        if count == sum(map(len, views)):
+            return
+        for view in views:  # a short read: go on piece by piece
+            while view:
+                if not (count := os.preadv(self.fileno(), [view], offset)):
+                    raise file_changed(self.info.url, "The file has become shorter")
+                view, offset = view[count:], offset + count
+
+    def check_unchanged(self) -> None:
+        # Not the change time: replacing or renaming the file moves that, and spoils nothing.
+        status = os.fstat(self.fileno())
+        now = (status.st_size, status.st_mtime_ns)
+        if self.info.version is not None and now != (self.info.size, self.info.mtime_ns):
+            raise file_changed(self.info.url, "The file was changed in place")
+
+    def memory_map(self) -> memoryview:
+        if self.info.version is None:
+            raise os_error(errno.ENODEV, self.info.url, "Only a regular file can be mapped")
+        if not self.info.size:
+            return memoryview(b"")
+        with naming(self.info.url):
+            return memoryview(mmap.mmap(self.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def _reads(spans: Sequence[Span], views: Sequence[memoryview]) -> Iterator[_Read]:
+    """Cut long spans, and join neighbours into one system call."""
+    gap = memoryview(bytearray(_MAX_GAP))
+    offset = reach = wanted = 0
+    vectors: list[memoryview] = []
+    for (start, end), view in zip(spans, views, strict=True):
+        for position in range(start, end, _PIECE):
+            piece = view[position - start : position - start + _PIECE]
+            near = 0 <= position - reach <= _MAX_GAP
+            if vectors and (not near or len(vectors) >= _MAX_VECTORS or wanted >= _PIECE):
+                yield offset, vectors, wanted
+                vectors = []
+            if not vectors:
+                offset, wanted = position, 0
+            elif position > reach:
+                vectors.append(gap[: position - reach])
+            vectors.append(piece)
+            wanted += len(piece)
+            reach = position + len(piece)
+    if vectors:
+        yield offset, vectors, wanted
+
+
+def _batches(reads: Iterator[_Read]) -> Iterator[list[_Read]]:
+    """Group small reads, so that each is not a job of its own."""
+    for first in reads:
+        batch, size = [first], first[2]
+        for read in itertools.islice(reads, 0 if size >= _PIECE else 1024):
+            batch.append(read)
+            size += read[2]
+            if size >= _PIECE:
+                break
+        yield batch

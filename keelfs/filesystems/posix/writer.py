@@ -1,0 +1,202 @@
+"""Writing local files: staged beside the destination, or in place."""
+
+import contextlib
+import errno
+import io
+import os
+import time
+from stat import S_IMODE, S_ISDIR, S_ISREG
+
+from keelfs.errors import os_error
+from keelfs.filesystems.posix import publish
+from keelfs.filesystems.posix.names import describe, local_path, naming, new_staging_path
+from keelfs.filesystems.rules import check_condition
+from keelfs.filesystems.types import FileInfo, WriteOptions, Writer
+
+# These may look like regular files, but a new file of the same name would not be the same thing.
+_KERNEL_NAMES = ("/dev/std", "/dev/fd/", "/proc/", "/sys/")
+_HINT = "the setting atomic_writes=False writes in place instead"
+
+
+class _Target:
+    """A destination, as it is when the writer opens."""
+
+    def __init__(self, url: str, options: WriteOptions) -> None:
+        self.url = url
+        path = local_path(url)
+        # Absolute, because the working directory may change before the commit.
+        self.path = path if path.startswith("/") else f"{os.getcwd()}/{path}"
+        self.status = self.look(options)
+        if path.endswith("/") or (self.status and S_ISDIR(self.status.st_mode)):
+            raise os_error(errno.EISDIR, url)
+        self.special = self.path.startswith(_KERNEL_NAMES) or bool(
+            self.status and not S_ISREG(self.status.st_mode)
+        )
+        if not self.special and options.overwrite and os.path.islink(self.path):
+            self.path = os.path.realpath(self.path)
+        self.directory = os.path.dirname(self.path)
+
+    def look(self, options: WriteOptions) -> os.stat_result | None:
+        """Return what is there now, if the write may replace it."""
+        try:
+            status = os.stat(self.path)
+        except FileNotFoundError:
+            status = None
+        check_condition(self.url, status and describe(self.url, status), options)
+        return status
+
+    def open(self, path: str, flags: int, mode: int, *, durable: bool) -> io.FileIO:
+        flags |= os.O_WRONLY | os.O_CREAT
+        try:
+            descriptor = os.open(path, flags, mode)
+        except FileNotFoundError:
+            publish.make_parents(self.directory, durable=durable)
+            descriptor = os.open(path, flags, mode)
+        return io.FileIO(descriptor, "w")
+
+
+def _write_fully(file: io.FileIO, data: memoryview) -> None:
+    while data:
+        data = data[os.write(file.fileno(), data) :]
+
+
+class StagedWriter(Writer):
+    """Writes a hidden file, and renames it over the destination."""
+
+    seekable = True
+
+    def __init__(self, target: _Target, options: WriteOptions, mode: int) -> None:
+        self._target = target
+        self._options = options
+        old = target.status
+        if old and not os.access(target.path, os.W_OK):
+            raise os_error(errno.EACCES, target.url)
+        first_name = new_staging_path(target.directory)
+        try:
+            self.file = target.open(
+                first_name, os.O_EXCL, 0o600 if old else mode, durable=options.durable
+            )
+        except PermissionError as error:
+            if old:
+                error.strerror = f"Cannot create a staging file in the directory; {_HINT}"
+            raise
+        self._staging = first_name
+        try:
+            self._prove_rename()
+            if old:
+                self._inherit(old)
+        except BaseException:
+            self.abort()
+            raise
+
+    def _prove_rename(self) -> None:
+        """Find out now, not after hours of writing, that the mount cannot rename."""
+        second_name = new_staging_path(self._target.directory)
+        try:
+            os.replace(self._staging, second_name)
+        except OSError as error:
+            error.strerror = f"This mount cannot rename files ({error.strerror}); {_HINT}"
+            raise
+        self._staging = second_name
+
+    def _inherit(self, old: os.stat_result) -> None:
+        for owner in (old.st_uid, -1):  # anyone may keep the group; only root, the owner
+            with contextlib.suppress(OSError):
+                os.fchown(self.file.fileno(), owner, old.st_gid)
+                break
+        with contextlib.suppress(OSError):  # some mounts have no modes
+            os.fchmod(self.file.fileno(), S_IMODE(old.st_mode))
+
+    def write(self, data: memoryview) -> None:
+        with naming(self._target.url):
+            _write_fully(self.file, data)
+
+    def seek(self, position: int) -> None:
+        self.file.seek(position)
+
+    def commit(self) -> FileInfo:
+        target, options = self._target, self._options
+        with naming(target.url), self.file:
+            # The kernel's clock is too coarse to tell quick writes apart when inodes are reused.
+            with contextlib.suppress(OSError):
+                os.utime(self.file.fileno(), ns=(now := time.time_ns(), now))
+            if options.durable or os.path.exists(target.path):
+                os.fsync(self.file.fileno())
+            # NFS reports a failed write on close, and that must come before the rename.
+            os.close(os.dup(self.file.fileno()))
+            if options.overwrite:
+                self._replace()
+            else:
+                publish.rename_to_free_name(self._staging, target.path)
+            if options.durable:
+                publish.sync_directory(target.directory)
+            return describe(target.url, os.fstat(self.file.fileno()))
+
+    def _replace(self) -> None:
+        target = self._target
+        with publish.directory_lock(target.directory, exclusive=self._options.conditional):
+            if self._options.conditional:
+                target.look(self._options)
+            try:
+                os.replace(self._staging, target.path)
+            except OSError as error:
+                if error.errno == errno.EBUSY:
+                    error.strerror = f"The file is a mount point and cannot be replaced; {_HINT}"
+                raise
+
+    def abort(self) -> None:
+        with contextlib.suppress(OSError):
+            self.file.close()
+        with contextlib.suppress(OSError):
+            os.unlink(self._staging)
+
+
+class InPlaceWriter(Writer):
+    """Writes straight to the destination: appends, devices, pipes and `atomic_writes=False`."""
+
+    in_place = True
+
+    def __init__(self, target: _Target, options: WriteOptions, flags: int, mode: int) -> None:
+        self._target = target
+        self._options = options
+        self._flags = flags
+        self._mode = mode
+        # An append that is given up before its first byte leaves no empty file.
+        postponed = flags == os.O_APPEND and target.status is None
+        self._file = None if postponed else self._open()
+
+    def _open(self) -> io.FileIO:
+        target = self._target
+        return target.open(target.path, self._flags, self._mode, durable=self._options.durable)
+
+    def write(self, data: memoryview) -> None:
+        with naming(self._target.url):
+            self._file = self._file or self._open()
+            _write_fully(self._file, data)
+
+    def commit(self) -> FileInfo:
+        with naming(self._target.url), self._file or self._open() as file:
+            if self._options.durable and not self._target.special:
+                os.fsync(file.fileno())
+                publish.sync_directory(self._target.directory)
+            return describe(self._target.url, os.fstat(file.fileno()))
+
+    def abort(self) -> None:
+        if self._file:
+            with contextlib.suppress(OSError):
+                self._file.close()
+
+
+def create(url: str, options: WriteOptions, *, atomic: bool, mode: int = 0o666) -> Writer:
+    with naming(url):
+        target = _Target(url, options)
+        if atomic and not target.special:
+            return StagedWriter(target, options, mode)
+        if options.if_version is not None:
+            raise os_error(errno.ENOTSUP, url, "A write in place cannot decide if_version")
+        return InPlaceWriter(target, options, os.O_TRUNC if options.overwrite else os.O_EXCL, mode)
+
+
+def append(url: str, options: WriteOptions) -> Writer:
+    with naming(url):
+        return InPlaceWriter(_Target(url, options), options, os.O_APPEND, 0o666)

@@ -1,0 +1,97 @@
+"""Deleting many keys, and uploads that were never finished."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import unquote_plus
+from xml.sax.saxutils import escape
+
+from keelfs import tasks
+from keelfs.filesystems.s3 import replies
+from keelfs.filesystems.s3.address import Address
+from keelfs.filesystems.s3.listing import iso_time_ns
+from keelfs.filesystems.s3.requests import Request, Requester, XmlRequest
+from keelfs.filesystems.s3.upload import content_md5
+from keelfs.tasks.futures import pause
+
+# A quarter of the protocol's limit: servers work through a batch key by key.
+_BATCH = 250
+_BATCHES_AT_ONCE = 16
+_NAMED_FAILURES = 5
+# XML cannot hold most of these, and parsers change the others.
+_UNFIT_FOR_XML = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\ufffe\uffff]|^\s|\s$")
+
+
+def delete_one(requester: Requester, address: Address) -> None:
+    requester.call(Request("DeleteObject", "DELETE", address), (404,))
+
+
+def delete_many(requester: Requester, addresses: Iterable[Address]) -> None:
+    tasks.for_each(lambda batch: _delete(requester, batch), _batches(addresses), _BATCHES_AT_ONCE)
+
+
+def _batches(addresses: Iterable[Address]) -> Iterator[list[Address]]:
+    for (_, unfit), group in itertools.groupby(
+        addresses, lambda address: (address.bucket, bool(_UNFIT_FOR_XML.search(address.key)))
+    ):
+        while batch := list(itertools.islice(group, 1 if unfit else _BATCH)):
+            yield batch
+
+
+def _delete(requester: Requester, batch: list[Address]) -> None:
+    if len(batch) == 1:
+        return delete_one(requester, batch[0])
+    attempt = 1
+    while failures := _delete_batch(requester, batch):
+        final = {key: why for key, why in failures.items() if why[0] not in replies.RETRY_CODES}
+        if final or attempt >= requester.account.max_attempts:
+            raise _failure(batch, final or failures)
+        requester.counters.retries += 1
+        pause(min(0.02 * 2**attempt, 4))
+        batch = [address for address in batch if address.key in failures] or batch
+        attempt += 1
+
+
+def _delete_batch(requester: Requester, batch: list[Address]) -> dict[str, tuple[str, str]]:
+    """Return the code and the message of each key that was not deleted."""
+    keys = "".join(f"<Object><Key>{escape(address.key)}</Key></Object>" for address in batch)
+    body = memoryview(f"<Delete><Quiet>true</Quiet>{keys}</Delete>".encode())
+    bucket = batch[0]._replace(key="")
+    request = XmlRequest("DeleteObjects", "POST", bucket, {"delete": ""}, content_md5(body), body)
+    request.patience = 3
+    return {
+        item.findtext("Key", ""): (item.findtext("Code", ""), item.findtext("Message", ""))
+        for item in requester.call(request).xml.iterfind("Error")
+        if item.findtext("Code") != "NoSuchKey"
+    }
+
+
+def _failure(batch: list[Address], failures: dict[str, tuple[str, str]]) -> OSError:
+    first = next((address for address in batch if address.key in failures), batch[0])
+    code, message = next(iter(failures.values()))
+    named = ", ".join(map(repr, itertools.islice(failures, _NAMED_FAILURES)))
+    if len(failures) > _NAMED_FAILURES:
+        named += f" and {len(failures) - _NAMED_FAILURES} more"
+    return replies.refusal(first.url, code, f"Could not delete {named}: {code}: {message}")
+
+
+def abort_uploads(requester: Requester, address: Address, before: float) -> int:
+    """Abort the uploads to `address` or below it that began before a Unix time."""
+    bucket = address._replace(key="")
+    query = {"uploads": "", "prefix": address.key, "encoding-type": "url"}
+    aborted = 0
+    while True:
+        xml = requester.call(XmlRequest("ListMultipartUploads", "GET", bucket, query)).xml
+        decode = unquote_plus if xml.findtext("EncodingType") == "url" else str
+        for item in xml.iterfind("Upload"):
+            key = decode(item.findtext("Key", ""))
+            inside = key == address.key or key.startswith(address.prefix)
+            if inside and iso_time_ns(item.findtext("Initiated", "")[:19]) <= before * 1e9:
+                upload = {"uploadId": item.findtext("UploadId", "")}
+                target = address._replace(key=key)
+                requester.call(Request("AbortMultipartUpload", "DELETE", target, upload), (404,))
+                aborted += 1
+        if xml.findtext("IsTruncated") != "true":
+            return aborted
+        query["key-marker"] = decode(xml.findtext("NextKeyMarker", ""))
+        query["upload-id-marker"] = xml.findtext("NextUploadIdMarker", "")

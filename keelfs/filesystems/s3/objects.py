@@ -1,0 +1,51 @@
+"""Requests about one object that several operations share."""
+
+import errno
+
+from keelfs.errors import os_error
+from keelfs.filesystems.s3 import replies, write_args
+from keelfs.filesystems.s3.address import Address
+from keelfs.filesystems.s3.exchange import Exchange, Sink
+from keelfs.filesystems.s3.replies import Reply
+from keelfs.filesystems.s3.requests import Request, Requester
+from keelfs.filesystems.types import FileInfo
+
+
+class Objects:
+    """A requester, with the headers that the settings add to object requests."""
+
+    def __init__(self, requester: Requester) -> None:
+        self.requester = requester
+        self.write_headers = write_args.to_headers(requester.settings.write_args or {})
+        self.access_headers = write_args.access_headers(self.write_headers)
+
+    async def head(self, address: Address) -> tuple[FileInfo, dict[str, str]] | None:
+        """Return an object's description and headers; None if there is no such key."""
+        send, headers = self.requester.send, self.access_headers
+        reply = await send(Request("HeadObject", "HEAD", address, None, headers), (400, 403, 404))
+        if reply.status in (400, 403):
+            # The reply to a HEAD has no body, and so no reason. The reason may be one that can
+            # be mended, such as an expired token.
+            headers = {**headers, "range": "bytes=0-0"}
+            reply = await send(_FirstByte("GetObject", "GET", address, None, headers), (404, 416))
+            if reply.status == 416:
+                reply = await send(Request("GetObject", "GET", address, None, self.access_headers))
+        return None if reply.status == 404 else (_describe(address, reply), reply.headers)
+
+
+class _FirstByte(Request):
+    """Takes the head of the reply only, in case the server ignores the range."""
+
+    def choose_sink(self, exchange: Exchange) -> Sink | None:
+        return (lambda data: 0) if exchange.status == 200 else None
+
+    def judge(self, exchange: Exchange) -> Reply:
+        if exchange.status == 200:
+            exchange.curl_code = 0
+        return super().judge(exchange)
+
+
+def _describe(address: Address, reply: Reply) -> FileInfo:
+    if (info := replies.describe(address.url, reply.headers)) is None:
+        raise os_error(errno.EIO, address.url, "The server does not give the object's size")
+    return info

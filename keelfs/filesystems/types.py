@@ -1,0 +1,113 @@
+"""The values and objects that cross the backend contract."""
+
+import abc
+import io
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, TypeAlias
+
+from keelfs import urls
+
+Progress: TypeAlias = Callable[[int, int], object]
+"""Called with the bytes done so far and the bytes in all."""
+
+Span: TypeAlias = tuple[int, int]
+
+
+class FileInfo(NamedTuple):
+    """What is known about a file or a directory.
+
+    `version` is an opaque string that changes whenever the content does. It is None for a
+    directory, and on a backend that has no versions.
+    """
+
+    url: str
+    size: int
+    mtime_ns: int
+    is_dir: bool
+    version: str | None
+
+    @property
+    def name(self) -> str:
+        """The last part of the URL."""
+        return urls.basename(self.url)
+
+
+class Capabilities(NamedTuple):
+    """What a backend can do."""
+
+    writable: bool = True
+    remote: bool = False
+    """Calls are slow, so they are cached and run in parallel."""
+    versions: bool = True
+    """Every file has a version. Without one, content is never cached."""
+    conditional_writes: bool = False
+    """`overwrite=False` and `if_version` are decided atomically."""
+    directories: bool = False
+    """Empty directories can exist: `mkdir` and `rmdir` are implemented."""
+    listable: bool = True
+    flat: bool = False
+    """Names are keys: a file and a directory may share one, and `..` means nothing special."""
+    mtime_resolution_ns: int = 1
+
+
+class WriteOptions(NamedTuple):
+    """How a file is to be written."""
+
+    overwrite: bool = True
+    if_version: str | None = None
+    durable: bool = False
+    size_hint: int | None = None
+    once: bool = False
+    """A failed condition makes the caller write again, so report one only when it is certain."""
+
+    @property
+    def conditional(self) -> bool:
+        """Whether the write depends on what is there when it commits."""
+        return not self.overwrite or self.if_version is not None
+
+
+class Writer(abc.ABC):
+    """A file being written. Nobody sees it before `commit`."""
+
+    seekable = False
+    in_place = False
+    """Whether bytes show as they are written, against the rule."""
+
+    @abc.abstractmethod
+    def write(self, data: memoryview) -> None:
+        """Take all of `data`. The caller may change it afterwards."""
+
+    @abc.abstractmethod
+    def commit(self) -> FileInfo:
+        """Publish the file in one step, if the conditions of its `WriteOptions` hold."""
+
+    @abc.abstractmethod
+    def abort(self) -> None:
+        """Discard what was written. Also called after a `write` or `commit` that failed."""
+
+    def seek(self, position: int) -> None:
+        """Move the place of the next write, if `seekable`."""
+        raise io.UnsupportedOperation("this filesystem writes files from start to end")
+
+
+class DirectFile(Protocol):
+    """An open file so cheap to read that it needs no cache: a raw stream, plus these."""
+
+    info: FileInfo
+
+    def read_span(self, start: int, end: int | None) -> bytes:
+        """Read up to `end`, or to the end of the file, without moving the position."""
+
+    def read_spans_into(
+        self, spans: Sequence[Span], views: Sequence[memoryview], progress: Progress | None
+    ) -> None:
+        """Fill one view per span, without moving the position."""
+
+    def check_unchanged(self) -> None:
+        """Raise `FileChangedError` if the content was changed in place since opening."""
+
+    def memory_map(self) -> memoryview:
+        """Return the content as a read-only view that outlives the file object."""
+
+    def close(self) -> None:
+        """Release the file."""
