@@ -1,0 +1,205 @@
+"""A backend with the caches in front of it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from keelfs import tasks, urls
+from keelfs.cache.blocks import BlockCache, FileBlocks
+from keelfs.cache.ranges import Probe
+from keelfs.cache.stats import MAX_ENTRIES, StatCache, Ticket
+from keelfs.counters import Counters
+from keelfs.errors import redact
+from keelfs.filesystems import BuffersFor, FileInfo, FileSystem
+from keelfs.filesystems.rules import tree_order
+from keelfs.settings import Settings
+from keelfs.tasks import mutex
+
+T = TypeVar("T", FileInfo, FileInfo | None)
+
+# One long listing must not flush everything else.
+_MAX_FILLED_BY_LISTING = MAX_ENTRIES // 4
+
+
+class Caches:
+    """The tables that all of a client's backends share."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.counters = Counters()
+        self._make_tables(settings)
+        self.users: set[type[FileSystem]] = set()
+        """The kinds of backend that may have entries."""
+
+    def _make_tables(self, settings: Settings) -> None:
+        clock, counters = settings.now, self.counters
+        self.stats = StatCache(clock, counters)
+        self.blocks = BlockCache(settings.cache_bytes, settings.block_ttl, clock, counters)
+
+    def restart(self, settings: Settings) -> None:
+        """Start empty, under new settings. Files that are open use the new tables too."""
+        with mutex:
+            self.forget_tree(None)
+            self._make_tables(settings)
+
+    def forget_tree(self, key: str | None) -> None:
+        with mutex:
+            self.stats.changed_tree(key)
+            self.blocks.forget_tree(key)
+
+
+class CachedFileSystem:
+    """Answers from the caches where it may, and keeps them true to the changes made through it."""
+
+    def __init__(self, backend: FileSystem, settings: Settings, caches: Caches) -> None:
+        self.backend = backend
+        self.settings = settings
+        self.caches = caches
+        self.counters = caches.counters
+        self.enabled = backend.capabilities.remote if settings.cache is None else settings.cache
+        self.read_flights: dict[tuple[str, Probe], tuple[int, tasks.Future[None]]] = {}
+        self._per_call = 0 if backend.counts_requests else 1
+        backend.count_in(caches.counters)
+        if self.enabled:
+            caches.users.add(type(backend))
+
+    def count_request(self) -> None:
+        self.counters.requests += self._per_call
+
+    def count_bytes(self, *, read: int = 0, written: int = 0) -> None:
+        self.counters.bytes_read += read * self._per_call
+        self.counters.bytes_written += written * self._per_call
+
+    # Looking.
+
+    def stat(self, url: str, fresh: bool = False) -> FileInfo:
+        if not self.enabled:
+            return self._ask(url)
+        key, stats = self.backend.key(url), self.caches.stats
+        try:
+            if fresh:
+                info = stats.refresh(key, lambda: self._ask(url), self.settings, stats.ticket())
+            else:
+                info = stats.get(key) or stats.load(key, lambda: self._ask(url), self.settings)
+        except (FileNotFoundError, NotADirectoryError) as error:
+            error.filename = redact(url)  # it may have been asked for under another spelling
+            raise
+        return info if info.url == url else info._replace(url=url)
+
+    def knows(self, url: str) -> bool:
+        """Tell whether `stat` would answer without asking."""
+        return self.enabled and self.caches.stats.holds(self.backend.key(url))
+
+    def _ask(self, url: str) -> FileInfo:
+        self.counters.requests += self._per_call
+        return self.backend.stat(url)
+
+    def scandir(self, url: str, prefix: str = "") -> list[FileInfo]:
+        """The entries whose names start with `prefix`, sorted."""
+        ttl = self.settings.listing_ttl
+        if not self.enabled or not ttl:
+            return sorted(self._list(lambda: self.backend.scandir_prefix(url, prefix)))
+        key, stats, directory = self.backend.key(url), self.caches.stats, urls.as_directory(url)
+        if (named := stats.listing(key)) is None:
+            ticket = stats.ticket()
+            entries = sorted(self._list(lambda: self.backend.scandir_prefix(url, prefix)))
+            if not prefix:
+                named = [info._replace(url=info.url[len(directory) :]) for info in entries]
+                stats.store_listing(key, named, ticket, ttl)
+            return entries
+        return [
+            info._replace(url=directory + info.url) for info in named if info.url.startswith(prefix)
+        ]
+
+    def tree(self, url: str) -> Iterable[FileInfo]:
+        return self._list(lambda: self.backend.tree(url))
+
+    def _list(self, start: Callable[[], Iterable[FileInfo]]) -> Iterable[FileInfo]:
+        self.count_request()
+        if not self.enabled or not self.settings.stat_ttl:
+            return start()
+        ticket = self.caches.stats.ticket()
+        return self._filling(iter(start()), ticket)
+
+    def _filling(self, entries: Iterator[FileInfo], ticket: Ticket) -> Iterator[FileInfo]:
+        key, store, ttl = self.backend.key, self.caches.stats.store, self.settings.stat_ttl
+        flat = self.backend.capabilities.flat
+        for _, info in zip(range(_MAX_FILLED_BY_LISTING), entries, strict=False):
+            # Where a key may share a directory's name, only `name/` is known to be the directory.
+            store(key(tree_order(info) if flat else info.url), info, ticket, ttl)
+            yield info
+        yield from entries
+
+    # Reading.
+
+    async def fetch(
+        self,
+        url: str,
+        start: int,
+        end: int | None,
+        buffers_for: BuffersFor,
+        pinned: FileInfo | None,
+        unless_version: str | None,
+    ) -> None:
+        self.count_request()
+        info = await self.backend.fetch(
+            url, start, end, buffers_for, pinned=pinned, unless_version=unless_version
+        )
+        if info is not None:
+            self.count_bytes(read=len(range(info.size)[start:end]))
+
+    def observed(self, url: str, info: FileInfo, ticket: Ticket) -> FileBlocks:
+        """Note what a read found, and return the blocks of that version."""
+        if self.enabled:
+            key, caches = self.backend.key(url), self.caches
+            with mutex:
+                caches.stats.store(key, info, ticket, self.settings.stat_ttl)
+                if info.version is not None and not caches.stats.changed_since(key, ticket.serial):
+                    return caches.blocks.confirm(key, info, ticket.serial)
+        return FileBlocks(info)
+
+    def outdated(self, url: str) -> None:
+        """Note that the file is not as the caches have it."""
+        if self.enabled:
+            key = self.backend.key(url)
+            with mutex:
+                self.caches.stats.drop(key)
+                self.caches.blocks.forget(key)
+
+    # Changing.
+
+    def write(self, url: str, commit: Callable[[], T]) -> T:
+        """Run an action that publishes a file, and returns its description if it did."""
+        self.count_request()
+        ticket, info = self.caches.stats.ticket(), None
+        try:
+            info = outcome = commit()
+            return outcome
+        finally:
+            key = self.backend.key(url) if self.enabled else ""
+            with mutex:
+                stats = self.caches.stats
+                # With two writes at once, the order of the replies is not that of the writes.
+                alone = self.enabled and not stats.changed_since(key, ticket.serial)
+                self.changed(url)
+                if info is not None and alone:
+                    after = ticket._replace(serial=stats.ticket().serial)
+                    stats.store(key, info, after, self.settings.stat_ttl)
+
+    def changed(self, url: str, *, tree: bool = False) -> None:
+        """Note a change of our own, whether or not it is known to have happened."""
+        # Not just `enabled`: the cache may be on under a prefix above or below this one.
+        if type(self.backend) in self.caches.users:
+            key = self.backend.key(url)
+            with mutex:
+                if tree:
+                    self.caches.forget_tree(key)
+                else:
+                    self.caches.stats.changed(key)
+                    self.caches.blocks.forget(key)
+
+    def change(self, url: str, action: Callable[[str], object], *, tree: bool = False) -> None:
+        """Run `action(url)`, which changes that name, or all below it."""
+        self.count_request()
+        try:
+            action(url)
+        finally:
+            self.changed(url, tree=tree)

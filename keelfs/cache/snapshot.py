@@ -1,0 +1,112 @@
+"""An open file behind the cache: one version, and the readahead of whoever reads it."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from keelfs import tasks
+from keelfs.cache.blocks import BlockCache, FileBlocks
+from keelfs.cache.hedging import Hedger
+from keelfs.cache.ranges import PIECES_AT_ONCE, Range
+from keelfs.cache.reads import Read
+from keelfs.errors import FileChangedError
+from keelfs.filesystems import FileInfo, Progress
+from keelfs.tasks import mutex
+
+if TYPE_CHECKING:
+    from keelfs.cache.cached import CachedFileSystem
+
+STEP = 256 << 10
+"""What opening fetches, and what a sequential reader takes from the cache at a time."""
+
+_SMALLEST_AHEAD = 512 << 10
+_LARGEST_AHEAD = 4 << 20
+# The window is this many times what was read in a row. A reader that began at the start of the
+# file is more likely to go on than one that jumped into it.
+_GROWTH_FROM_START = 32
+_GROWTH = 2
+
+
+class Snapshot:
+    def __init__(self, fs: "CachedFileSystem", url: str, file: FileBlocks) -> None:
+        self.info: FileInfo = file.info._replace(url=url)
+        self._fs = fs
+        self._file = file
+        self._hedger = Hedger(fs.counters)
+        self._ahead: deque[tasks.Future[None]] = deque()
+        self._frontier = 0
+
+    @property
+    def _blocks(self) -> BlockCache:
+        return self._fs.caches.blocks
+
+    def read(
+        self,
+        wanted: Sequence[Range],
+        into: Sequence[memoryview] | None = None,
+        progress: Progress | None = None,
+        *,
+        keep: bool | None = None,
+    ) -> list[bytes]:
+        read = self._start(wanted, into, self._file.shared if keep is None else keep)
+        try:
+            return read.wait(read.pinned(self._file), progress)
+        except FileChangedError:
+            self._fs.outdated(self.info.url)
+            raise
+
+    def _start(
+        self, wanted: Sequence[Range], into: Sequence[memoryview] | None, keep: bool
+    ) -> Read:
+        return Read(self._fs, self.info.url, wanted, into, keep=keep, hedger=self._hedger)
+
+    def peek(self, start: int, end: int) -> bytes | None:
+        """Return some cached bytes from `start`, at most up to `end`, without waiting."""
+        with mutex:
+            blocks = self._blocks.find(self._file, start, start + 1)
+        if not blocks or not (block := blocks[-1]).filled.done or block.filled.error:
+            return None
+        self._fs.counters.block_hits += 1
+        return block.data[start - block.start : end - block.start]
+
+    def read_ahead(self, run_start: int, position: int, end: int) -> None:
+        """Fetch past `end` for a reader that has come from `run_start` to `position` in a row."""
+        size, blocks = self.info.size, self._blocks
+        if self._frontier >= size:
+            return
+        with mutex:
+            blocks.streams.add(self)
+            # With more than this waiting to be read, blocks would be evicted before their turn.
+            share = blocks.budget * 3 // 8 // len(blocks.streams)
+        growth = _GROWTH if run_start else _GROWTH_FROM_START
+        window = min((position - run_start) * growth, share)
+        piece = min(max(window // PIECES_AT_ONCE, _SMALLEST_AHEAD), _LARGEST_AHEAD, window)
+        piece -= piece % STEP
+        self._frontier = max(self._frontier, end)
+        while self._ahead and (self._ahead[0].done or self._ahead[0].orphaned):
+            self._ahead.popleft()
+        while piece and self._frontier < size and self._frontier + piece <= end + window:
+            span = (self._frontier, self._frontier + piece)
+            self._frontier += piece
+            self._ahead.append(tasks.spawn(self._prefetch(span)))
+            if size > blocks.budget or not self._file.shared:
+                blocks.release(self._file, position)  # it could not be read again from the cache
+
+    async def _prefetch(self, span: tuple[int, int]) -> None:
+        """A failure here is dropped: the read that needs the bytes meets it again, and reports."""
+        read = self._start([span], None, True)
+        if read.lacks_something(self._file):
+            await read.pinned(self._file)
+
+    def stop_reading_ahead(self) -> None:
+        if self._frontier:
+            self._frontier = 0
+            with mutex:
+                self._blocks.streams.discard(self)
+            while self._ahead:
+                self._ahead.pop().cancel()
+
+    def close(self) -> None:
+        self.stop_reading_ahead()
+        if not self._file.shared:
+            self._blocks.release(self._file)

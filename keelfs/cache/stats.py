@@ -1,0 +1,194 @@
+"""The stat cache: answers about names, which expire and never outlive a change of our own."""
+
+import copy
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import cachetools
+
+from keelfs import tasks, urls
+from keelfs.counters import Counters
+from keelfs.errors import is_absence
+from keelfs.filesystems import FileInfo
+from keelfs.settings import Settings
+from keelfs.tasks import mutex
+
+MAX_ENTRIES = 32_768
+MAX_LISTED = 100_000
+
+_serials = itertools.count(1)
+
+
+class Ticket(NamedTuple):
+    """When a request left. The serial orders events that the clock cannot tell apart."""
+
+    serial: int
+    time: float
+
+
+class _Answer(NamedTuple):
+    expires: float
+    serial: int
+    outcome: FileInfo | OSError
+
+
+class _Changes(cachetools.LRUCache[str, int]):
+    """When we last changed each name. A name that is not here may have changed up to `floor`."""
+
+    floor = 0
+
+    def popitem(self) -> tuple[str, int]:
+        name, serial = super().popitem()
+        self.floor = max(self.floor, serial)
+        return name, serial
+
+
+def _lineage(key: str) -> Iterator[str]:
+    """A name and the directories above it, which a change can make appear or vanish."""
+    name = key.removesuffix("/")
+    while True:
+        yield name
+        name, slash, _ = name.rpartition("/")
+        if not slash:
+            return
+
+
+class StatCache:
+    def __init__(self, clock: Callable[[], float], counters: Counters) -> None:
+        self._clock = clock
+        self._counters = counters
+        # An answer's life starts when its request left and depends on the URL's settings, so it
+        # carries its own deadline.
+        self._answers: cachetools.LRUCache[str, _Answer] = cachetools.LRUCache(MAX_ENTRIES)
+        self._listings: cachetools.LRUCache[str, tuple[float, list[FileInfo]]]
+        self._listings = cachetools.LRUCache(MAX_LISTED, lambda entry: len(entry[1]) + 1)
+        self._changes = _Changes(4096)
+        self._changes.floor = next(_serials)
+        self._flights: dict[str, tuple[Ticket, tasks.Future[FileInfo]]] = {}
+
+    def ticket(self) -> Ticket:
+        return Ticket(next(_serials), self._clock())
+
+    def changed_since(self, key: str, serial: int) -> bool:
+        changes = self._changes
+        return serial < changes.floor or serial < changes.get(key.removesuffix("/"), 0)
+
+    def get(self, key: str) -> FileInfo | None:
+        """Return the cached description, raise the cached absence, or return None."""
+        with mutex:
+            try:
+                expires, _, outcome = self._answers[key]
+            except KeyError:
+                return None
+        if self._clock() >= expires:
+            return None
+        self._counters.stat_hits += 1
+        if isinstance(outcome, OSError):
+            raise copy.copy(outcome)
+        return outcome
+
+    def holds(self, key: str) -> bool:
+        with mutex:
+            answer = self._answers.get(key)
+        return answer is not None and self._clock() < answer.expires
+
+    def load(self, key: str, ask: Callable[[], FileInfo], settings: Settings) -> FileInfo:
+        """Answer a miss. Threads that miss on the same key share one request."""
+        began = self.ticket()
+        while True:
+            with mutex:
+                if info := self.get(key):
+                    return info
+                ticket, flight = self._flights.get(key, (began, None))
+                if flight is None or flight.orphaned or self.changed_since(key, ticket.serial):
+                    ticket, flight = self._flights[key] = self.ticket(), tasks.Future()
+                    break
+            tasks.follow(flight).result()
+            error = flight.error
+            if error is None or isinstance(error, OSError):
+                # A request that left before this call is as good as an answer cached since then.
+                absent = error is not None and is_absence(error)
+                ttl = settings.missing_ttl if absent else settings.stat_ttl
+                if ticket.serial > began.serial or began.time < ticket.time + ttl:
+                    self._counters.stat_hits += 1
+                    if error is not None:
+                        raise copy.copy(error)
+                    return flight.result()
+        try:
+            flight.finish(self._ask_and_land(key, ask, settings, ticket))
+        except BaseException as failure:
+            flight.fail(failure)
+            raise
+        return flight.result()
+
+    def _ask_and_land(
+        self, key: str, ask: Callable[[], FileInfo], settings: Settings, ticket: Ticket
+    ) -> FileInfo:
+        try:
+            return self.refresh(key, ask, settings, ticket)
+        finally:
+            with mutex:
+                if self._flights.get(key, (None,))[0] is ticket:
+                    del self._flights[key]
+
+    def refresh(
+        self, key: str, ask: Callable[[], FileInfo], settings: Settings, ticket: Ticket
+    ) -> FileInfo:
+        """Ask the backend, and keep its answer."""
+        self._counters.stat_misses += 1
+        try:
+            info = ask()
+        except OSError as error:
+            if is_absence(error):
+                self.store(key, copy.copy(error), ticket, settings.missing_ttl)
+            raise
+        self.store(key, info, ticket, settings.stat_ttl)
+        return info
+
+    def store(self, key: str, outcome: FileInfo | OSError, ticket: Ticket, ttl: float) -> None:
+        """Keep an answer, unless something newer is known. With no TTL it only hides older ones."""
+        with mutex:
+            known = self._answers.get(key)
+            if not self.changed_since(key, ticket.serial) and not (
+                known and known.serial > ticket.serial
+            ):
+                expires = ticket.time + ttl if ttl else float("-inf")
+                self._answers[key] = _Answer(expires, ticket.serial, outcome)
+
+    def drop(self, key: str) -> None:
+        with mutex:
+            self._answers.pop(key, None)
+
+    def listing(self, key: str) -> list[FileInfo] | None:
+        with mutex:
+            expires, entries = self._listings.get(key.removesuffix("/"), (0, None))
+        if entries is None or self._clock() >= expires:
+            return None
+        self._counters.stat_hits += 1
+        return entries
+
+    def store_listing(self, key: str, entries: list[FileInfo], ticket: Ticket, ttl: float) -> None:
+        with mutex:
+            if len(entries) < MAX_LISTED and not self.changed_since(key, ticket.serial):
+                self._listings[key.removesuffix("/")] = (ticket.time + ttl, entries)
+
+    def changed(self, key: str) -> None:
+        """Forget a name and the directories above it, and refuse older answers about them."""
+        with mutex:
+            serial = next(_serials)
+            for name in _lineage(key):
+                self._changes[name] = serial
+                self._answers.pop(name, None)
+                self._answers.pop(name + "/", None)
+                self._listings.pop(name, None)
+
+    def changed_tree(self, key: str | None) -> None:
+        """As `changed`, with all that lies below. None stands for everything."""
+        with mutex:
+            self._changes.floor = next(_serials)
+            for table in (self._answers, self._listings):
+                for name in [name for name in table if key is None or urls.is_within(name, key)]:
+                    del table[name]
+            if key is not None:
+                self.changed(key)
