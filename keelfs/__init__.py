@@ -1,0 +1,151 @@
+"""A filesystem layer for training and serving models: local disk, memory, S3 and plugins.
+
+Each function is the method of the same name of a default `Client`. Nothing is imported until it
+is used.
+"""
+
+import importlib
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from keelfs import aio as aio
+    from keelfs import fsspec as fsspec
+    from keelfs import gfile as gfile
+    from keelfs import tensors as tensors
+    from keelfs import testing as testing
+    from keelfs.client import Client
+    from keelfs.errors import (
+        FileChangedError,
+        InvalidURLError,
+        NoSuchBucketError,
+        PluginError,
+        SettingError,
+    )
+    from keelfs.filesystems import Capabilities, FileInfo, FileSystem, WriteOptions, Writer
+    from keelfs.path import Path
+    from keelfs.registry import load_plugin, register, schemes
+    from keelfs.settings import Settings
+
+    _client = Client()
+    clean = _client.clean
+    configure = _client.configure
+    copy = _client.copy
+    copy_many = _client.copy_many
+    copytree = _client.copytree
+    exists = _client.exists
+    find = _client.find
+    glob = _client.glob
+    glob_entries = _client.glob_entries
+    invalidate = _client.invalidate
+    isdir = _client.isdir
+    isfile = _client.isfile
+    listdir = _client.listdir
+    makedirs = _client.makedirs
+    memory_map = _client.memory_map
+    mkdir = _client.mkdir
+    open = _client.open
+    read_bytes = _client.read_bytes
+    read_into = _client.read_into
+    read_many = _client.read_many
+    read_ranges = _client.read_ranges
+    remove = _client.remove
+    remove_many = _client.remove_many
+    rename = _client.rename
+    rmdir = _client.rmdir
+    rmtree = _client.rmtree
+    scandir = _client.scandir
+    sign = _client.sign
+    stat = _client.stat
+    stat_many = _client.stat_many
+    stats = _client.stats
+    sync = _client.sync
+    walk = _client.walk
+    write_bytes = _client.write_bytes
+    write_many = _client.write_many
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Capabilities",
+    "Client",
+    "FileChangedError",
+    "FileInfo",
+    "FileSystem",
+    "InvalidURLError",
+    "NoSuchBucketError",
+    "Path",
+    "PluginError",
+    "SettingError",
+    "Settings",
+    "WriteOptions",
+    "Writer",
+    "clean",
+    "configure",
+    "copy",
+    "copy_many",
+    "copytree",
+    "exists",
+    "find",
+    "glob",
+    "glob_entries",
+    "invalidate",
+    "isdir",
+    "isfile",
+    "listdir",
+    "load_plugin",
+    "makedirs",
+    "memory_map",
+    "mkdir",
+    "open",
+    "read_bytes",
+    "read_into",
+    "read_many",
+    "read_ranges",
+    "register",
+    "remove",
+    "remove_many",
+    "rename",
+    "rmdir",
+    "rmtree",
+    "scandir",
+    "schemes",
+    "sign",
+    "stat",
+    "stat_many",
+    "stats",
+    "sync",
+    "walk",
+    "write_bytes",
+    "write_many",
+]
+
+_SUBMODULES = ("aio", "fsspec", "gfile", "tensors", "testing")
+_HOMES = {
+    "client": ("Client",),
+    "errors": (
+        "FileChangedError",
+        "InvalidURLError",
+        "NoSuchBucketError",
+        "PluginError",
+        "SettingError",
+    ),
+    "filesystems": ("Capabilities", "FileInfo", "FileSystem", "WriteOptions", "Writer"),
+    "path": ("Path",),
+    "registry": ("load_plugin", "register", "schemes"),
+    "settings": ("Settings",),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"keelfs.{name}")
+    if name not in __all__:
+        raise AttributeError(f"module 'keelfs' has no attribute {name!r}")
+    home = next((module for module, names in _HOMES.items() if name in names), None)
+    module = importlib.import_module(f"keelfs.{home or 'client'}")
+    value = globals()[name] = getattr(module if home else module.default_client(), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, *_SUBMODULES})

@@ -1,0 +1,19 @@
+"""The client: every call of the public API."""
+
+from keelfs.client.client import Client, default_client, shared_client
+from keelfs.client.read_files import DirectReadFile, ReadFile, TextReadFile
+from keelfs.client.trees import SyncResult
+from keelfs.client.write_files import TextWriteFile, WriteFile
+
+BinaryReadFile = DirectReadFile | ReadFile
+
+__all__ = [
+    "BinaryReadFile",
+    "Client",
+    "SyncResult",
+    "TextReadFile",
+    "TextWriteFile",
+    "WriteFile",
+    "default_client",
+    "shared_client",
+]

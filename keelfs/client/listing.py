@@ -1,0 +1,168 @@
+"""The calls that look at names."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal, overload
+
+from keelfs import tasks, urls
+from keelfs.client import globbing
+from keelfs.client.routing import Routing
+from keelfs.errors import is_absence
+from keelfs.filesystems import FileInfo
+from keelfs.urls import URL, to_url, to_urls
+
+_LISTED_AHEAD = 32
+
+
+class Listing(Routing):
+    """The part of `Client` that describes and lists."""
+
+    def stat(self, url: URL, *, fresh: bool = False) -> FileInfo:
+        """Describe a file or a directory. The answer may be `stat_ttl` old, unless `fresh`."""
+        if type(url) is not str:
+            url = to_url(url)
+        return self._mount(url).stat(url, fresh)
+
+    @overload
+    def stat_many(
+        self, urls: Iterable[URL], *, fresh: bool = False, return_exceptions: Literal[False] = False
+    ) -> list[FileInfo]: ...
+
+    @overload
+    def stat_many(
+        self, urls: Iterable[URL], *, fresh: bool = False, return_exceptions: bool
+    ) -> list[FileInfo | OSError]: ...
+
+    def stat_many(
+        self, urls: Iterable[URL], *, fresh: bool = False, return_exceptions: bool = False
+    ) -> list[FileInfo] | list[FileInfo | OSError]:
+        """Describe files in parallel, in the order given.
+
+        With `return_exceptions`, a failure takes its file's place in the result.
+        """
+        names = to_urls(urls)
+        answers: dict[str, FileInfo | OSError] = {}
+
+        def stat(url: str) -> None:
+            try:
+                answers[url] = self.stat(url, fresh=fresh)
+            except OSError as error:
+                if not return_exceptions:
+                    raise
+                answers[url] = error
+
+        limit, slow = 1, []
+        for url in dict.fromkeys(names):
+            mount = self._mount(url)
+            if not fresh and mount.knows(url):
+                stat(url)
+            else:
+                slow.append(url)
+                limit = max(limit, mount.backend.parallelism)
+        tasks.for_each(stat, slow, limit)
+        return [answers[url] for url in names]
+
+    def _find_entry(self, url: URL) -> FileInfo | None:
+        try:
+            return self.stat(url)
+        except OSError as error:
+            if is_absence(error):
+                return None
+            raise
+
+    def exists(self, url: URL) -> bool:
+        """Tell whether a file or a directory is there. A failure to find out is raised."""
+        return self._find_entry(url) is not None
+
+    def isdir(self, url: URL) -> bool:
+        """Tell whether a directory is there."""
+        return (info := self._find_entry(url)) is not None and info.is_dir
+
+    def isfile(self, url: URL) -> bool:
+        """Tell whether a file is there."""
+        return (info := self._find_entry(url)) is not None and not info.is_dir
+
+    def scandir(self, url: URL) -> list[FileInfo]:
+        """Describe the entries of a directory, sorted by name."""
+        url = to_url(url)
+        return self._mount(url).scandir(url)
+
+    def listdir(self, url: URL) -> list[str]:
+        """Return the names in a directory, sorted."""
+        start = len(urls.as_directory(url := to_url(url)))
+        return list(dict.fromkeys(info.url[start:].rstrip("/") for info in self.scandir(url)))
+
+    def find(self, url: URL, *, directories: bool = False) -> Iterator[FileInfo]:
+        """Describe every file below a directory, streamed in the order of their URLs.
+
+        With `directories`, those below it come too, each before what it holds. Links to
+        directories are not followed.
+        """
+        url = to_url(url)
+        entries = self._mount(url).tree(url)
+        if directories:
+            return globbing.with_directories(url, entries)
+        return (info for info in entries if not info.is_dir)
+
+    def walk(
+        self,
+        url: URL,
+        topdown: bool = True,
+        onerror: Callable[[OSError], object] | None = None,
+        followlinks: bool = False,
+    ) -> Iterator[tuple[str, list[str], list[str]]]:
+        """As `os.walk`, with sorted names. With no `onerror`, only absence is passed over."""
+        top = to_url(url)
+        mount = self._mount(top)
+        scan = functools.partial(_scan, self.scandir)
+
+        def descend(listed: _Listed) -> Iterator[tuple[str, list[str], list[str]]]:
+            directory, entries = listed
+            if isinstance(entries, OSError):
+                if onerror is not None:
+                    onerror(entries)
+                elif not is_absence(entries):
+                    raise entries
+                return
+            inside = urls.as_directory(directory)
+            start = len(inside)
+            names = [info.url[start:].rstrip("/") for info in entries if info.is_dir]
+            files = [info.url[start:] for info in entries if not info.is_dir]
+            if topdown:
+                yield directory, names, files
+            below = [inside + (name or "/") for name in names]
+            if not followlinks:
+                below = [each for each in below if not mount.backend.is_link(each)]
+            ahead = min(mount.backend.parallelism, _LISTED_AHEAD, len(below) or 1)
+            for each in tasks.parallel_map(scan, below, ahead):
+                yield from descend(each)
+            if not topdown:
+                yield directory, names, files
+
+        yield from descend(scan(top))
+
+    def glob(self, pattern: URL) -> list[str]:
+        """Return the sorted URLs that match a pattern with `*`, `?`, `[...]` and `**`.
+
+        Names that start with a dot match like any other. A final `/` keeps directories only.
+        """
+        return [info.url for info in self.glob_entries(pattern)]
+
+    def glob_entries(self, pattern: URL) -> list[FileInfo]:
+        """As `glob`, with a description of each match."""
+        return globbing.glob(self._mount, to_url(pattern))
+
+    def sign(self, url: URL, *, expires: int = 3600, method: str = "GET") -> str:
+        """Return an HTTP URL that works without credentials for `expires` seconds."""
+        url = to_url(url)
+        return self._mount(url).backend.sign(url, expires, method)
+
+
+_Listed = tuple[str, list[FileInfo] | OSError]
+
+
+def _scan(scandir: Callable[[str], list[FileInfo]], url: str) -> _Listed:
+    try:
+        return url, scandir(url)
+    except OSError as error:
+        return url, error

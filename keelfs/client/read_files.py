@@ -1,0 +1,293 @@
+"""File objects for reading."""
+
+import errno
+import io
+import operator
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+from keelfs import buffers
+from keelfs.buffers import Buffer
+from keelfs.cache import Snapshot, ranges
+from keelfs.cache.ranges import Range
+from keelfs.cache.snapshot import STEP
+from keelfs.errors import os_error, redact
+from keelfs.filesystems import DirectFile, FileInfo, Progress
+from keelfs.tasks import locks
+
+# Builds the `__reduce__` value that opens the same version again, given the position, and the
+# arguments of a text file.
+Reopen: TypeAlias = Callable[[FileInfo, int, dict[str, Any] | None], tuple[Any, ...]]
+
+# A read that jumps fetches whole multiples of this.
+_ALIGNMENT = 64 << 10
+_DIRECT_BUFFER = 32 << 10
+
+
+def views_of(into: Iterable[Buffer] | None) -> list[memoryview] | None:
+    return None if into is None else [buffers.writable_view(buffer) for buffer in into]
+
+
+def read_direct(
+    file: DirectFile,
+    wanted: Sequence[Range],
+    into: list[memoryview] | None,
+    progress: Progress | None,
+) -> list[bytes]:
+    spans = ranges.resolve(wanted, file.info.size)
+    results = []
+    if into is None:
+        into = []
+        for start, end in spans:
+            data, view = buffers.new_bytes(end - start)
+            results.append(data)
+            into.append(view)
+    ranges.check_fit(spans, into, file.info.url)
+    file.read_spans_into(spans, into, progress)
+    file.check_unchanged()
+    return results
+
+
+class DirectReadFile(io.BufferedReader):
+    """A binary file that needs no cache: the built-in reader, plus what `ReadFile` adds."""
+
+    mode = "rb"
+
+    def __init__(self, file: DirectFile, reopen: Reopen) -> None:
+        raw: Any = file
+        super().__init__(raw, _DIRECT_BUFFER)
+        self.info = file.info
+        self._file = file
+        self._reopen = reopen
+
+    @property
+    def name(self) -> str:
+        """The URL."""
+        return self.info.url
+
+    def read_ranges(
+        self,
+        wanted: Iterable[Range],
+        into: Iterable[Buffer] | None = None,
+        progress: Progress | None = None,
+    ) -> list[bytes]:
+        """As `Client.read_ranges`, at this file's version. The position does not move."""
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+        return read_direct(self._file, list(wanted), views_of(into), progress)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return self._reopen(self.info, self.tell(), None)
+
+
+class ReadFile(io.BufferedIOBase):
+    """A binary file behind the cache. It holds one small window; the rest is the cache's."""
+
+    mode = "rb"
+
+    def __init__(self, snapshot: Snapshot, head: bytes, reopen: Reopen) -> None:
+        self.info = snapshot.info
+        self._snapshot = snapshot
+        self._reopen = reopen
+        # The position is the window's own plus `_origin`, and may lie past the window's end.
+        self._window = io.BytesIO(head)
+        self._origin = 0
+        self._window_end = len(head)
+        # Reads that followed one another: where they began, and how often they went past the window.
+        self._run_start = 0
+        self._run_length = 1
+        self._lock = threading.RLock()
+        self._generation = locks.generation
+
+    @property
+    def name(self) -> str:
+        """The URL."""
+        return self.info.url
+
+    def readable(self) -> bool:
+        self._check_open()
+        return True
+
+    seekable = readable
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+
+    def _locked(self) -> "threading.RLock":
+        if self._generation != locks.generation:  # its holder stayed behind in the parent
+            self._lock, self._generation = threading.RLock(), locks.generation
+        return self._lock
+
+    def tell(self) -> int:
+        with self._locked():
+            return self._origin + self._window.tell()
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        with self._locked():
+            here = self.tell()
+            if whence not in (os.SEEK_SET, os.SEEK_CUR, os.SEEK_END):
+                raise ValueError(f"whence value {whence} unsupported")
+            position = operator.index(offset) + (0, here, self.info.size)[whence]
+            if position < 0:
+                raise os_error(errno.EINVAL, self.name, "Negative seek position")
+            if position >= self._origin:
+                self._window.seek(position - self._origin)
+            else:
+                self._show(position, b"")
+                self._window_end = -1
+            return position
+
+    def _show(self, origin: int, data: bytes, offset: int = 0) -> None:
+        window = io.BytesIO(data)
+        window.seek(offset)
+        self._window, self._origin, self._window_end = window, origin, origin + len(data)
+
+    def _note_read(self, position: int, end: int) -> bool:
+        """Tell whether a read past the window goes on from the last, and fetch ahead if so."""
+        skipped = position - self._window_end
+        if self._window_end < 0 or not 0 <= skipped <= max(_ALIGNMENT, self._gap_allowed()):
+            self._run_start, self._run_length = position, 0
+            self._snapshot.stop_reading_ahead()
+            return False
+        self._run_length += 1
+        # Two neighbours prove little: columns and archive members come in pairs by chance.
+        if self._run_length < 2 or position - self._run_start < 2 * _ALIGNMENT:
+            return False
+        self._snapshot.read_ahead(self._run_start, position, max(end, position + STEP))
+        return True
+
+    def _gap_allowed(self) -> int:
+        return min((self._window_end - self._run_start) // 16, STEP)
+
+    def _refill(self, wanted: int) -> bool:
+        """Move the window to the position, which is past its end. False at the end of the file."""
+        position = self.tell()
+        if position >= self.info.size:
+            return False
+        if self._note_read(position, position + wanted):
+            start, end = position, position + STEP
+        else:
+            start, end = position - position % _ALIGNMENT, position + wanted
+            end += -end % _ALIGNMENT
+        if data := self._snapshot.peek(position, end):
+            self._show(position, data)
+        else:
+            self._show(start, self._snapshot.read([(start, end)], keep=True)[0], position - start)
+        return True
+
+    def _read_large(self, size: int, view: memoryview | None) -> bytes:
+        """Read around the window, straight into the result."""
+        position = self.tell()
+        end = position + size
+        self._note_read(max(position, min(self._window_end, end)), end)
+        data = self._snapshot.read([(position, end)], None if view is None else [view])[0]
+        self._show(end, b"")
+        return data
+
+    def _available(self, size: int | None) -> tuple[int, bool]:
+        """How much a read will get, and whether it is too large to go through the window."""
+        position = self.tell()
+        left = max(self.info.size - position, 0)
+        size = left if size is None or size < 0 else min(size, left)
+        return size, size > 2 * _ALIGNMENT and position + size > self._window_end
+
+    def read(self, size: int | None = -1) -> bytes:
+        with self._locked():
+            window = self._window
+            if size is not None and 0 <= size <= self._window_end - self._origin - window.tell():
+                return window.read(size)
+            size, large = self._available(size)
+            if large:
+                return self._read_large(size, None)
+            began = self.tell()
+            data = window.read(size)
+            try:
+                while len(data) < size and self._refill(size - len(data)):
+                    data += self._window.read(size - len(data))
+            except BaseException:
+                self.seek(began)  # a read that is tried again must not skip bytes
+                raise
+            return data
+
+    def readinto(self, buffer: Buffer) -> int:
+        view = buffers.writable_view(buffer)
+        with self._locked():
+            size, large = self._available(len(view))
+            if large:
+                self._read_large(size, view[:size])
+            else:
+                view[:size] = self.read(size)
+            return size
+
+    def read1(self, size: int | None = -1) -> bytes:
+        with self._locked():
+            data = self._window.read(size)
+            if not data and size != 0 and self._refill(1):
+                return self._window.read(size)
+            return data
+
+    def peek(self, size: int = 0) -> bytes:
+        """Return some of the next bytes without moving the position."""
+        with self._locked():
+            data = self.read1(max(size, io.DEFAULT_BUFFER_SIZE))
+            self._window.seek(-len(data), os.SEEK_CUR)
+            return data
+
+    def readline(self, size: int | None = -1) -> bytes:
+        with self._locked():
+            line = self._window.readline(size)
+            if line.endswith(b"\n"):
+                return line
+            pieces = [line]
+            began = self.tell() - len(line)
+            left = self.info.size if size is None or size < 0 else size - len(line)
+            try:
+                while left and not pieces[-1].endswith(b"\n") and self._refill(1):
+                    pieces.append(self._window.readline(left))
+                    left -= len(pieces[-1])
+            except BaseException:
+                self.seek(began)
+                raise
+            return b"".join(pieces)
+
+    def read_ranges(
+        self,
+        wanted: Iterable[Range],
+        into: Iterable[Buffer] | None = None,
+        progress: Progress | None = None,
+    ) -> list[bytes]:
+        """As `Client.read_ranges`, at this file's version. The position does not move."""
+        self._check_open()
+        results = self._snapshot.read(list(wanted), views_of(into), progress)
+        return results if into is None else []
+
+    def close(self) -> None:
+        if not self.closed:
+            self._snapshot.close()
+            self._window.close()
+            super().close()
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return self._reopen(self.info, self.tell(), None)
+
+    def __repr__(self) -> str:
+        return f"<keelfs.ReadFile {redact(self.name)!r}>"
+
+
+class TextReadFile(io.TextIOWrapper):
+    """A text file for reading."""
+
+    mode = "r"
+
+    def __init__(self, file: DirectReadFile | ReadFile, reopen: Reopen, **text: Any) -> None:
+        buffer: Any = file
+        super().__init__(buffer, **text)
+        self.info = file.info
+        self._reopen = reopen
+        self._text = text
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return self._reopen(self.info, self.tell(), self._text)

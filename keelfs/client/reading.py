@@ -1,0 +1,208 @@
+"""The calls that read."""
+
+import contextlib
+import errno
+from collections.abc import Iterable, Sequence
+from typing import Literal, overload
+
+from keelfs import buffers, tasks, urls
+from keelfs.buffers import Buffer
+from keelfs.cache import CachedFileSystem, Snapshot
+from keelfs.cache.ranges import Range
+from keelfs.cache.reads import Read
+from keelfs.cache.snapshot import STEP
+from keelfs.client.read_files import DirectReadFile, ReadFile, Reopen, read_direct, views_of
+from keelfs.client.routing import Routing
+from keelfs.errors import file_changed, is_absence, os_error
+from keelfs.filesystems import DirectFile, Progress
+from keelfs.urls import URL, to_url, to_urls
+
+
+def open_direct(mount: CachedFileSystem, url: str, version: str | None) -> DirectFile | None:
+    """Open a file that is read with no cache; None if this one is read through it."""
+    if mount.enabled:
+        return None
+    try:
+        file = mount.backend.open_direct(url)
+    except OSError as error:
+        if version is not None and is_absence(error):
+            raise file_changed(url, "The file has been deleted") from None
+        raise
+    if file is not None:
+        mount.count_request()
+        if version is not None and file.info.version != version:
+            file.close()
+            raise file_changed(url)
+    return file
+
+
+def _read_newest(
+    mount: CachedFileSystem, url: str, read: Read, version: str | None, progress: Progress | None
+) -> list[bytes]:
+    try:
+        return read.wait(read.newest(version), progress)
+    except FileNotFoundError as error:
+        if mount.backend.capabilities.flat and is_absence(error):
+            with contextlib.suppress(PermissionError):
+                if mount.backend.find_entry(urls.as_directory(url)):
+                    raise os_error(errno.EISDIR, url) from None
+        raise
+
+
+def _read_slice(
+    mount: CachedFileSystem, file: DirectFile, start: int | None, end: int | None
+) -> bytes:
+    try:
+        if not start and end is None:
+            data = file.read_span(0, None)
+        else:
+            data = read_direct(file, [(start, end)], None, None)[0]
+    finally:
+        file.close()
+    mount.count_bytes(read=len(data))
+    return data
+
+
+class Reading(Routing):
+    """The part of `Client` that reads."""
+
+    def read_bytes(
+        self, url: URL, start: int = 0, end: int | None = None, *, if_version: str | None = None
+    ) -> bytes:
+        """Return a file's content, or the part between bounds that work as in a slice."""
+        url = to_url(url)
+        mount = self._mount(url)
+        if file := open_direct(mount, url, if_version):
+            return _read_slice(mount, file, start, end)
+        return _read_newest(mount, url, Read(mount, url, [(start, end)]), if_version, None)[0]
+
+    def read_into(
+        self, url: URL, buffer: Buffer, offset: int = 0, *, if_version: str | None = None
+    ) -> int:
+        """Read from `offset` straight into `buffer`; return the count, short only at the end."""
+        url, view = to_url(url), buffers.writable_view(buffer)
+        if offset < 0:
+            raise ValueError("The offset cannot be negative")
+        mount = self._mount(url)
+        if file := open_direct(mount, url, if_version):
+            with contextlib.closing(file):
+                view = view[: max(file.info.size - offset, 0)]
+                read_direct(file, [(offset, offset + len(view))], [view], None)
+            mount.count_bytes(read=len(view))
+            return len(view)
+        read = Read(mount, url, [(offset, offset + len(view))], [view], exact=False)
+        _read_newest(mount, url, read, if_version, None)
+        return read.plan.total
+
+    def read_ranges(
+        self,
+        url: URL,
+        ranges: Iterable[Range],
+        *,
+        into: Iterable[Buffer] | None = None,
+        if_version: str | None = None,
+        progress: Progress | None = None,
+    ) -> list[bytes]:
+        """Read `(start, end)` ranges of one version of a file, merged and in parallel.
+
+        Return their bytes, or fill `into`: one buffer for each range, exactly as long.
+        """
+        url, wanted, views = to_url(url), list(ranges), views_of(into)
+        mount = self._mount(url)
+        if file := open_direct(mount, url, if_version):
+            with contextlib.closing(file):
+                results = read_direct(file, wanted, views, progress)
+            mount.count_bytes(read=sum(map(len, results if views is None else views)))
+        else:
+            results = _read_newest(
+                mount, url, Read(mount, url, wanted, views), if_version, progress
+            )
+        return results if views is None else []
+
+    @overload
+    def read_many(
+        self,
+        urls: Iterable[URL],
+        *,
+        ranges: Sequence[Range] | None = None,
+        return_exceptions: Literal[False] = False,
+    ) -> list[bytes]: ...
+
+    @overload
+    def read_many(
+        self, urls: Iterable[URL], *, ranges: Sequence[Range] | None = None, return_exceptions: bool
+    ) -> list[bytes | OSError]: ...
+
+    def read_many(
+        self,
+        urls: Iterable[URL],
+        *,
+        ranges: Sequence[Range] | None = None,
+        return_exceptions: bool = False,
+    ) -> list[bytes] | list[bytes | OSError]:
+        """Read files in parallel, and return their contents in the order given.
+
+        `ranges` holds a `(start, end)` for each URL; those of one file are read as by
+        `read_ranges`. With `return_exceptions`, a failure takes its file's place in the result.
+        """
+        names = to_urls(urls)
+        if ranges is not None and len(ranges) != len(names):
+            raise ValueError(f"{len(names)} URLs need as many ranges, not {len(ranges)}")
+        results: list[bytes | OSError] = [b""] * len(names)
+        places: dict[str, list[int]] = {}
+        for index, url in enumerate(names):
+            places.setdefault(url, []).append(index)
+
+        def wanted(url: str) -> list[Range]:
+            return [(0, None) if ranges is None else ranges[index] for index in places[url]]
+
+        def deliver(url: str, outcome: list[bytes] | OSError) -> None:
+            if isinstance(outcome, OSError) and not return_exceptions:
+                raise outcome
+            for order, index in enumerate(places[url]):
+                results[index] = outcome if isinstance(outcome, OSError) else outcome[order]
+
+        async def read(job: tuple[CachedFileSystem, str]) -> None:
+            mount, url = job
+            try:
+                outcome = await Read(mount, url, wanted(url)).newest()
+            except OSError as error:
+                return deliver(url, error)
+            deliver(url, outcome)
+
+        remote = []
+        for url in places:
+            try:
+                mount = self._mount(url)
+                if (file := open_direct(mount, url, None)) is None:
+                    remote.append((mount, url))
+                elif len(spans := wanted(url)) == 1:
+                    deliver(url, [_read_slice(mount, file, *spans[0])])
+                else:
+                    with contextlib.closing(file):
+                        deliver(url, read_direct(file, spans, None, None))
+            except OSError as error:
+                deliver(url, error)
+        limit = max((mount.backend.parallelism for mount, _ in remote), default=1)
+        tasks.run(tasks.each(read, remote, limit))
+        return results
+
+    def memory_map(self, url: URL, *, if_version: str | None = None) -> memoryview:
+        """Return a file's content as a read-only view. Local and memory files are not copied."""
+        url = to_url(url)
+        if (file := self._mount(url).backend.open_direct(url)) is None:
+            return memoryview(self.read_bytes(url, if_version=if_version))
+        with contextlib.closing(file):
+            if if_version is not None and file.info.version != if_version:
+                raise file_changed(url)
+            return file.memory_map()
+
+    def _open_for_reading(
+        self, url: str, version: str | None, reopen: Reopen
+    ) -> DirectReadFile | ReadFile:
+        mount = self._mount(url)
+        if file := open_direct(mount, url, version):
+            return DirectReadFile(file, reopen)
+        read = Read(mount, url, [(0, STEP)])
+        head = _read_newest(mount, url, read, version, None)[0]
+        return ReadFile(Snapshot(mount, url, read.plan.file), head, reopen)

@@ -1,0 +1,133 @@
+"""A client's settings, and which backend serves a URL under them."""
+
+import errno
+import os
+from typing import Any
+
+from keelfs import registry, settings, urls
+from keelfs.cache import CachedFileSystem, Caches
+from keelfs.errors import SettingError, os_error
+from keelfs.filesystems import FileSystem, WriteOptions
+from keelfs.registry.table import resolved
+from keelfs.settings import Settings
+from keelfs.tasks import mutex, setup_lock
+from keelfs.urls import URL, to_url
+
+# The settings given for each prefix; those for all URLs are under "".
+Configuration = dict[str, dict[str, Any]]
+
+
+def _comparable(url: str) -> str:
+    """One spelling of a URL, to match against prefixes."""
+    scheme, path = urls.scheme_of(url), urls.split_scheme(url)[1]
+    if scheme == "file":
+        return urls.as_directory("file://" + os.path.abspath(path))
+    if scheme in ("memory", "ram"):
+        return urls.as_directory("memory:/" + os.path.normpath("/" + path.lstrip("/")))
+    return urls.as_directory(f"{scheme}://{path}")
+
+
+class _Routes:
+    """A configuration and the backends built from it. `configure` swaps it as a whole."""
+
+    def __init__(self, configuration: Configuration) -> None:
+        self.configuration = configuration
+        self.prefixes = sorted(filter(None, configuration), key=len, reverse=True)
+        self.mounts: dict[str, tuple[registry.Registration, CachedFileSystem]] = {}
+
+    def settings_under(self, prefix: str) -> Settings:
+        values: dict[str, Any] = {}
+        for shorter in sorted(self.configuration, key=len):
+            if prefix.startswith(shorter):
+                values |= self.configuration[shorter]
+        return Settings(**values)
+
+    def prefix_of(self, url: str) -> str:
+        comparable = _comparable(url)
+        return next(filter(comparable.startswith, self.prefixes), "")
+
+
+class Routing:
+    """The part of `Client` that holds its state."""
+
+    def __init__(self, **values: Any) -> None:
+        self._adopt({"": settings.from_environment() | settings.parse(values)})
+
+    def _adopt(self, configuration: Configuration) -> None:
+        self._routes = _Routes(configuration)
+        self._caches = Caches(self.settings())
+
+    def configure(self, prefix: URL | None = None, **values: Any) -> None:
+        """Change settings: for all URLs, or for those under a prefix.
+
+        A prefix is matched at `/`, and the longest wins. The caches start afresh; open files
+        keep the settings that they were opened with.
+        """
+        parsed = settings.parse(values)
+        where = "" if prefix is None else _comparable(to_url(prefix))
+        if where and (fixed := sorted(parsed.keys() & settings.CLIENT_WIDE)):
+            raise SettingError(f"The setting {fixed[0]!r} is for the whole client, not a prefix")
+        with mutex:
+            old = self._routes.configuration
+            self._routes = _Routes(old | {where: old.get(where, {}) | parsed})
+            self._caches.restart(self.settings())
+
+    def settings(self, url: URL | None = None) -> Settings:
+        """Return the settings in force for a URL, or those for all URLs."""
+        routes = self._routes
+        return routes.settings_under("" if url is None else routes.prefix_of(to_url(url)))
+
+    def backend(self, url: URL) -> FileSystem:
+        """Return the backend that serves a URL. Calls on it go around the caches."""
+        return self._mount(to_url(url)).backend
+
+    def stats(self) -> dict[str, int]:
+        """Return what this client has counted: requests, retries, bytes, hits, misses and more."""
+        return self._caches.counters.snapshot() | {"cached_bytes": self._caches.blocks.used}
+
+    def invalidate(self, url: URL | None = None) -> None:
+        """Drop what is cached about a URL and all below it, or about everything."""
+        if url is None:
+            self._caches.forget_tree(None)
+        else:
+            url = to_url(url)
+            self._mount(url).changed(url, tree=True)
+
+    def _mount(self, url: str) -> CachedFileSystem:
+        routes = self._routes
+        scheme, marker, _ = url.partition("://")
+        if not marker or scheme not in resolved:
+            scheme = urls.scheme_of(url)
+        name = f"{scheme} {routes.prefix_of(url)}" if routes.prefixes else scheme
+        known = routes.mounts.get(name)
+        if known is not None and known[0] is resolved.get(scheme):
+            return known[1]
+        with setup_lock:
+            claim = registry.lookup(scheme, url)
+            known = routes.mounts.get(name)
+            if known is None or known[0] is not claim:
+                if known is not None:
+                    self._caches.forget_tree(None)  # the scheme has a new backend
+                values = routes.settings_under(name.partition(" ")[2])
+                mount = CachedFileSystem(claim.create(values, url), values, self._caches)
+                known = routes.mounts[name] = (claim, mount)
+        return known[1]
+
+    def _writable(self, url: str) -> CachedFileSystem:
+        mount = self._mount(url)
+        if not mount.backend.capabilities.writable:
+            raise os_error(errno.EROFS, url)
+        return mount
+
+    def _prepare_write(
+        self, url: str, options: WriteOptions, durable: bool | None = None
+    ) -> tuple[CachedFileSystem, WriteOptions]:
+        mount = self._writable(url)
+        if options.conditional and not mount.backend.capabilities.conditional_writes:
+            reason = "This filesystem cannot decide a conditional write atomically"
+            raise os_error(errno.ENOTSUP, url, reason)
+        if not options.overwrite and options.if_version is not None:
+            raise ValueError("if_version needs the file to exist, so it must be overwritten")
+        if mount.settings.durable if durable is None else durable:
+            options = options._replace(durable=True)
+        return mount, options

@@ -1,0 +1,213 @@
+"""Copying files, one or many, within a bound on memory."""
+
+import contextlib
+import errno
+import hashlib
+import queue
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from typing import NamedTuple
+
+from keelfs import buffers, tasks
+from keelfs.cache import CachedFileSystem
+from keelfs.cache.blocks import FileBlocks
+from keelfs.cache.hedging import Hedger
+from keelfs.cache.reads import Read
+from keelfs.errors import FileChangedError, file_changed, os_error
+from keelfs.filesystems import FileInfo, Progress, WriteOptions
+from keelfs.filesystems.rules import check_condition, write_all
+
+_CHUNK = 4 << 20
+_CHUNKS_AHEAD = 24
+_MEMORY = 256 << 20
+_LOCAL_COPIES_AT_ONCE = 4
+_ATTEMPTS = 3
+
+
+class Copy(NamedTuple):
+    """A file to copy, as it was found just now, and where to."""
+
+    origin: CachedFileSystem
+    source: FileInfo
+    target: CachedFileSystem
+    url: str
+    options: WriteOptions
+
+
+def chunks(mount: CachedFileSystem, info: FileInfo) -> Generator[memoryview, None, None]:
+    """Yield one version of a file, around the caches. A chunk is valid until the next is taken."""
+    spans = ((start, min(start + _CHUNK, info.size)) for start in range(0, info.size, _CHUNK))
+    if (file := mount.backend.open_direct(info.url)) is not None:
+        with contextlib.closing(file):
+            if file.info.version != info.version:
+                raise file_changed(info.url)
+            room = buffers.new_bytes(min(info.size, _CHUNK))[1]
+            for start, end in spans:
+                tasks.check_cancelled()
+                file.read_spans_into([(start, end)], [room[: end - start]], None)
+                file.check_unchanged()
+                yield room[: end - start]
+        return
+    version, hedger = FileBlocks(info), Hedger(mount.counters)
+    window: deque[tuple[tasks.Future[list[bytes]], memoryview]] = deque()
+    try:
+        for start, end in spans:
+            if len(window) < _CHUNKS_AHEAD:
+                room = buffers.new_bytes(end - start)[1]
+            else:
+                window[0][0].result()
+                yield (room := window.popleft()[1])
+            view = room[: end - start]
+            read = Read(mount, info.url, [(start, end)], [view], keep=False, hedger=hedger)
+            window.append((tasks.spawn(read.pinned(version)), view))
+        while window:
+            window[0][0].result()
+            yield window.popleft()[1]
+    finally:
+        tasks.stop(read for read, _ in window)
+
+
+def check_regular(mount: CachedFileSystem, info: FileInfo) -> None:
+    if info.version is None and mount.backend.capabilities.versions:
+        raise os_error(errno.EINVAL, info.url, "Not a regular file, or a link that leads nowhere")
+
+
+def copy_file(job: Copy, advance: Callable[[int], object]) -> FileInfo:
+    """Copy one version of a file. If it has changed since it was listed, copy the new one."""
+    for _ in range(_ATTEMPTS - 1):
+        reported = 0
+
+        def count(step: int) -> None:
+            nonlocal reported
+            reported += step
+            advance(step)
+
+        try:
+            return _copy_version(job, count)
+        except FileChangedError:
+            advance(-reported)
+            job = job._replace(source=job.origin.backend.stat(job.source.url))
+    return _copy_version(job, advance)
+
+
+def _copy_version(job: Copy, advance: Callable[[int], object]) -> FileInfo:
+    origin, source, target, url, options = job
+    backend = target.backend
+    if source.is_dir:
+        raise os_error(errno.EISDIR, source.url)
+    check_regular(origin, source)
+    if not options.overwrite and not backend.capabilities.conditional_writes:
+        check_condition(url, backend.find_entry(url), options)
+        options = options._replace(overwrite=True)
+    options = options._replace(size_hint=source.size)
+    if shares_backend(origin, target) and (
+        info := target.write(url, lambda: backend.copy(source, url, options, advance))
+    ):
+        return info
+
+    def reported(pieces: Iterable[memoryview]) -> Iterable[memoryview]:
+        for piece in pieces:
+            yield piece
+            advance(len(piece))
+
+    with contextlib.closing(chunks(origin, source)) as pieces:
+        if source.size <= _CHUNK:
+            data = next(pieces, memoryview(b""))
+            info = target.write(url, lambda: backend.put(url, data, options))
+            advance(source.size)
+        else:
+            info = target.write(
+                url, lambda: write_all(backend.create(url, options), reported(pieces))
+            )
+    target.count_bytes(written=source.size)
+    return info
+
+
+def shares_backend(one: CachedFileSystem, other: CachedFileSystem) -> bool:
+    """Whether `other` can reach `one`'s files. Remote ones may differ in server or account."""
+    if one is other:
+        return True
+    return (
+        type(one.backend) is type(other.backend)
+        and not one.backend.capabilities.remote
+        and one.backend.store_id("") == other.backend.store_id("")
+    )
+
+
+def copy_all(
+    jobs: Iterable[Copy],
+    total: int,
+    progress: Progress | None,
+    finished: Callable[[Copy], object] | None = None,
+) -> None:
+    """Copy side by side. `progress` and `finished` are called on this thread."""
+    running: dict[tasks.Future[FileInfo], Copy] = {}
+    ended: queue.SimpleQueue[tasks.Future[FileInfo]] = queue.SimpleQueue()
+    done = memory = 0
+    shown = -1
+
+    def advance(count: int) -> None:
+        nonlocal done
+        with tasks.mutex:
+            done += count
+
+    def collect() -> None:
+        nonlocal memory, shown
+        with contextlib.suppress(queue.Empty):
+            future = ended.get(timeout=0.1)
+            future.result()
+            job = running.pop(future)
+            memory -= _memory_for(job)
+            if finished:
+                finished(job)
+        tasks.check_cancelled()
+        if progress and shown < min(done, total):
+            progress(shown := min(done, total), total)
+
+    def start(job: Copy) -> None:
+        running[future := tasks.in_thread(copy_file, job, advance)] = job
+        future.when_done(lambda: ended.put(future))
+
+    try:
+        for job in jobs:
+            limit = max(job.origin.backend.parallelism, job.target.backend.parallelism)
+            if not (
+                job.origin.backend.capabilities.remote or job.target.backend.capabilities.remote
+            ):
+                limit = _LOCAL_COPIES_AT_ONCE
+            while len(running) >= limit or memory + _memory_for(job) > _MEMORY or not ended.empty():
+                collect()
+            memory += _memory_for(job)
+            start(job)
+        while running:
+            collect()
+    except BaseException:
+        tasks.stop(running)
+        raise
+    if progress and shown < total:
+        progress(total, total)
+
+
+def _memory_for(job: Copy) -> int:
+    return min(job.source.size, _MEMORY // 2)
+
+
+def same_bytes(
+    origin: CachedFileSystem, source: FileInfo, target: CachedFileSystem, other: FileInfo
+) -> bool:
+    """Compare two files of the same size, without downloading where their versions settle it."""
+    known = [origin.backend.content_hash(source), target.backend.content_hash(other)]
+    if known[0] and known[0] == known[1]:
+        return True
+    for expected, mount, info in ((known[0], target, other), (known[1], origin, source)):
+        if expected and not mount.backend.capabilities.remote:
+            digest = hashlib.md5(usedforsecurity=False)
+            for chunk in chunks(mount, info):
+                digest.update(chunk)
+            if digest.hexdigest() == expected:
+                return True
+    with (
+        contextlib.closing(chunks(origin, source)) as left,
+        contextlib.closing(chunks(target, other)) as right,
+    ):
+        return all(bytes(one) == bytes(two) for one, two in zip(left, right, strict=True))

@@ -1,0 +1,132 @@
+"""Comparing two directory trees, to learn what to copy and what to delete."""
+
+import errno
+import fnmatch
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from keelfs import urls
+from keelfs.cache import CachedFileSystem
+from keelfs.client.spool import Spool
+from keelfs.errors import is_absence, os_error, redact
+from keelfs.filesystems import FileInfo
+from keelfs.filesystems.rules import tree_order
+
+# A path below a tree's root, which ends in a slash for a directory, and what is there.
+Entry = tuple[str, FileInfo]
+
+
+class SyncResult(NamedTuple):
+    """What `sync` or `copytree` did."""
+
+    copied: int
+    bytes_copied: int
+    deleted: int
+
+
+class Tree(NamedTuple):
+    mount: CachedFileSystem
+    url: str
+
+    def entries(self, *, follow_links: bool = True) -> Iterator[Entry]:
+        """List the tree as it is now, never from a cache."""
+        self.mount.count_request()
+        root, previous = urls.as_directory(self.url), ""
+        for info in self.mount.backend.tree(self.url, follow_links=follow_links):
+            key = tree_order(info)
+            # Deciding what to delete rests on the order, and on names that stay inside.
+            if not key.startswith(root) or key <= previous:
+                raise os_error(errno.EIO, info.url, "The listing is out of order or out of bounds")
+            previous = key
+            yield key[len(root) :], info
+
+    def entries_if_any(self) -> Iterator[Entry]:
+        listed = False
+        try:
+            for entry in self.entries():
+                listed = True
+                yield entry
+        except FileNotFoundError as error:
+            if listed or not is_absence(error):
+                raise
+
+    def real_name(self) -> str:
+        return self.mount.backend.resolve(self.url)
+
+    def place_for(self, path: str, source: FileInfo) -> str:
+        """The URL that `path` has in this tree, which must lie inside it."""
+        if not self.mount.backend.capabilities.flat and (
+            "\0" in path or {"", ".", ".."} & set(path.removesuffix("/").split("/"))
+        ):
+            reason = f"This name cannot be stored under {urls.as_directory(self.url)!r}"
+            raise os_error(errno.EINVAL, source.url, redact(reason))
+        return urls.as_directory(self.url) + path
+
+    def delete(self, files: Iterable[FileInfo], directories: Spool[FileInfo]) -> None:
+        """Delete files, then the directories that this leaves empty, deepest first."""
+        backend = self.mount.backend
+        try:
+            backend.remove_many(files)
+            if backend.capabilities.flat:
+                backend.remove_many(directories)
+            elif backend.capabilities.directories:
+                for directory in reversed(directories):
+                    try:
+                        backend.rmdir(directory.url)
+                    except OSError as error:
+                        if error.errno not in (errno.ENOTEMPTY, errno.ENOENT):
+                            raise
+        finally:
+            self.mount.changed(self.url, tree=True)
+
+
+def pair_up(
+    left: Iterable[Entry], right: Iterable[Entry]
+) -> Iterator[tuple[str, FileInfo | None, FileInfo | None]]:
+    """Walk two sorted listings together, yielding each path with what either has there."""
+    others = iter(right)
+    other = next(others, None)
+    for path, info in left:
+        while other is not None and other[0] < path:
+            yield other[0], None, other[1]
+            other = next(others, None)
+        if other is not None and other[0] == path:
+            yield path, info, other[1]
+            other = next(others, None)
+        else:
+            yield path, info, None
+    while other is not None:
+        yield other[0], None, other[1]
+        other = next(others, None)
+
+
+def without_implied(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Leave out the directories that hold something: writing that creates them."""
+    held: Entry | None = None
+    for entry in entries:
+        if held is not None and not entry[0].startswith(held[0]):
+            yield held
+        held = entry if entry[1].is_dir else None
+        if held is None:
+            yield entry
+    if held is not None:
+        yield held
+
+
+class Selection(NamedTuple):
+    """Patterns for paths below the root. `*` crosses `/`, and excluding wins."""
+
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+
+    def takes(self, path: str) -> bool:
+        if self.exclude and _matches(path, self.exclude):
+            return False
+        return not self.include or _matches(path, self.include)
+
+
+def _matches(path: str, patterns: Sequence[str]) -> bool:
+    """Whether a pattern names the path, a directory above it, or any one name in it."""
+    names = path.removesuffix("/").split("/")
+    candidates = [*names, *("/".join(names[: depth + 1]) for depth in range(1, len(names)))]
+    return any(fnmatch.filter([path, *candidates], pattern.rstrip("/")) for pattern in patterns)

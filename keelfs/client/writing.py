@@ -1,0 +1,110 @@
+"""The calls that write and delete."""
+
+import errno
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from keelfs import buffers, tasks
+from keelfs.buffers import Buffer
+from keelfs.cache import CachedFileSystem
+from keelfs.client.routing import Routing
+from keelfs.client.write_files import WriteFile
+from keelfs.errors import os_error
+from keelfs.filesystems import FileInfo, WriteOptions
+from keelfs.urls import URL, to_url, to_urls
+
+
+class Writing(Routing):
+    """The part of `Client` that changes files and directories."""
+
+    def write_bytes(
+        self,
+        url: URL,
+        data: Buffer,
+        *,
+        overwrite: bool = True,
+        if_version: str | None = None,
+        durable: bool | None = None,
+    ) -> FileInfo:
+        """Write a whole file in one step, and describe it. Missing parents are created."""
+        target, view = to_url(url), buffers.byte_view(data)
+        mount, options = self._prepare_write(target, WriteOptions(overwrite, if_version), durable)
+        info = mount.write(target, lambda: mount.backend.put(target, view, options))
+        mount.count_bytes(written=len(view))
+        return info
+
+    def write_many(self, files: Mapping[Any, Buffer], *, overwrite: bool = True) -> list[FileInfo]:
+        """Write `{url: data}` in parallel, and describe the files in that order.
+
+        Each file is whole or absent. After a failure, some may have been written.
+        """
+        jobs = list(
+            enumerate(zip(to_urls(files), map(buffers.byte_view, files.values()), strict=True))
+        )
+        infos: dict[int, FileInfo] = {}
+
+        def write(job: tuple[int, tuple[str, memoryview]]) -> None:
+            infos[job[0]] = self.write_bytes(*job[1], overwrite=overwrite)
+
+        limit = max((self._writable(url).backend.parallelism for _, (url, _) in jobs), default=1)
+        tasks.for_each(write, jobs, limit)
+        return [infos[index] for index in range(len(jobs))]
+
+    def _open_for_writing(
+        self, url: str, kind: str, options: WriteOptions, durable: bool | None
+    ) -> WriteFile:
+        mount, options = self._prepare_write(url, options, durable)
+        start = mount.backend.append if kind == "a" else mount.backend.create
+        return WriteFile(mount, url, start(url, options), kind + "b")
+
+    def mkdir(self, url: URL) -> None:
+        """As `os.mkdir`. On S3 it writes a `name/` marker."""
+        mount = self._writable(url := to_url(url))
+        mount.change(url, mount.backend.mkdir)
+
+    def makedirs(self, url: URL, *, exist_ok: bool = True) -> None:
+        """As `os.makedirs`, but by default the directory may exist."""
+        mount = self._writable(url := to_url(url))
+        if not exist_ok and mount.backend.find_entry(url):
+            raise os_error(errno.EEXIST, url)
+        mount.change(url, mount.backend.makedirs)
+
+    def remove(self, url: URL) -> None:
+        """As `os.remove`."""
+        mount = self._writable(url := to_url(url))
+        mount.change(url, mount.backend.remove)
+
+    def remove_many(self, urls: Iterable[URL]) -> None:
+        """Delete files in bulk. One that is not there counts as deleted."""
+        groups: dict[CachedFileSystem, list[FileInfo]] = {}
+        for url in to_urls(urls):
+            if url.endswith("/"):
+                raise os_error(errno.EISDIR, url)
+            groups.setdefault(self._writable(url), []).append(FileInfo(url, 0, 0, False, None))
+        for mount, targets in groups.items():
+            mount.count_request()
+            try:
+                mount.backend.remove_many(targets)
+            finally:
+                for target in targets:
+                    mount.changed(target.url)
+
+    def rmdir(self, url: URL) -> None:
+        """As `os.rmdir`."""
+        mount = self._writable(url := to_url(url))
+        mount.change(url, mount.backend.rmdir)
+
+    def rmtree(self, url: URL) -> None:
+        """As `shutil.rmtree`. A bucket is emptied, not deleted."""
+        mount = self._writable(url := to_url(url))
+        mount.change(url, mount.backend.rmtree, tree=True)
+
+    def clean(self, url: URL, *, older_than: float = 86400) -> int:
+        """Discard what crashed writers left below a directory, and return how many there were.
+
+        These are staging files on POSIX and unfinished uploads on S3. One that is younger than
+        `older_than` seconds is left alone, since its writer may be alive.
+        """
+        url = to_url(url)
+        return self._writable(url).backend.clean(url, time.time() - older_than)
