@@ -1,0 +1,1 @@
+"""The client's calls and file objects for asyncio."""
