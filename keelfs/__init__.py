@@ -60,6 +60,7 @@ if TYPE_CHECKING:
     stats = _client.stats
     sync = _client.sync
     walk = _client.walk
+    warm = _client.warm
     write_bytes = _client.write_bytes
     write_many = _client.write_many
 
@@ -115,6 +116,7 @@ __all__ = [
     "stats",
     "sync",
     "walk",
+    "warm",
     "write_bytes",
     "write_many",
 ]

@@ -1,7 +1,7 @@
 """A backend with the caches in front of it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from keelfs import tasks, urls
 from keelfs.cache.blocks import BlockCache, FileBlocks
@@ -13,6 +13,9 @@ from keelfs.filesystems import BuffersFor, FileInfo, FileSystem
 from keelfs.filesystems.rules import tree_order
 from keelfs.settings import Settings
 from keelfs.tasks import mutex
+
+if TYPE_CHECKING:
+    from keelfs.cache.disk import DiskTier
 
 T = TypeVar("T", FileInfo, FileInfo | None)
 
@@ -60,6 +63,28 @@ class CachedFileSystem:
         backend.count_in(caches.counters)
         if self.enabled:
             caches.users.add(type(backend))
+        self._born = caches.stats.ticket().serial
+        self.disk = self._open_disk() if self.enabled else None
+        self.fetch = self.disk.fetch if self.disk else self._fetch
+        self.reads_describe = backend.reads_describe and self.disk is None
+
+    def _open_disk(self) -> "DiskTier | None":
+        if not self.settings.cache_dir or not self.backend.capabilities.versions:
+            return None
+        from keelfs.cache.disk import DiskCache, DiskTier
+
+        cache = DiskCache(self.settings.cache_dir, self.settings.cache_dir_bytes)
+        return DiskTier(
+            cache, self.backend, self._fetch, self._ask, self._unchanging, self.counters
+        )
+
+    def _unchanging(self, url: str) -> bool:
+        """Whether the file is declared immutable, and we have not changed it ourselves."""
+        if not self.settings.immutable:
+            return False
+        key = self.backend.key(url)
+        with mutex:
+            return not self.caches.stats.changed_since(key, self._born)
 
     def count_request(self) -> None:
         self.counters.requests += self._per_call
@@ -78,7 +103,7 @@ class CachedFileSystem:
             if fresh:
                 info = stats.refresh(key, lambda: self._ask(url), self.settings, stats.ticket())
             else:
-                info = stats.get(key) or stats.load(key, lambda: self._ask(url), self.settings)
+                info = stats.get(key) or stats.load(key, lambda: self._recall(url), self.settings)
         except (FileNotFoundError, NotADirectoryError) as error:
             error.filename = redact(url)  # it may have been asked for under another spelling
             raise
@@ -87,6 +112,9 @@ class CachedFileSystem:
     def knows(self, url: str) -> bool:
         """Tell whether `stat` would answer without asking."""
         return self.enabled and self.caches.stats.holds(self.backend.key(url))
+
+    def _recall(self, url: str) -> FileInfo:
+        return (self.disk and self.disk.trusted(url)) or self._ask(url)
 
     def _ask(self, url: str) -> FileInfo:
         self.counters.requests += self._per_call
@@ -130,7 +158,7 @@ class CachedFileSystem:
 
     # Reading.
 
-    async def fetch(
+    async def _fetch(
         self,
         url: str,
         start: int,
@@ -138,13 +166,14 @@ class CachedFileSystem:
         buffers_for: BuffersFor,
         pinned: FileInfo | None,
         unless_version: str | None,
-    ) -> None:
+    ) -> FileInfo | None:
         self.count_request()
         info = await self.backend.fetch(
             url, start, end, buffers_for, pinned=pinned, unless_version=unless_version
         )
         if info is not None:
             self.count_bytes(read=len(range(info.size)[start:end]))
+        return info
 
     def observed(self, url: str, info: FileInfo, ticket: Ticket) -> FileBlocks:
         """Note what a read found, and return the blocks of that version."""
@@ -163,6 +192,8 @@ class CachedFileSystem:
             with mutex:
                 self.caches.stats.drop(key)
                 self.caches.blocks.forget(key)
+            if self.disk:
+                self.disk.forget(url)
 
     # Changing.
 
@@ -179,13 +210,20 @@ class CachedFileSystem:
                 stats = self.caches.stats
                 # With two writes at once, the order of the replies is not that of the writes.
                 alone = self.enabled and not stats.changed_since(key, ticket.serial)
-                self.changed(url)
+                self._forget(url, tree=False)
                 if info is not None and alone:
                     after = ticket._replace(serial=stats.ticket().serial)
                     stats.store(key, info, after, self.settings.stat_ttl)
+            if self.disk:
+                self.disk.forget(url)
 
     def changed(self, url: str, *, tree: bool = False) -> None:
         """Note a change of our own, whether or not it is known to have happened."""
+        self._forget(url, tree=tree)
+        if self.disk:
+            self.disk.forget(url)
+
+    def _forget(self, url: str, *, tree: bool) -> None:
         # Not just `enabled`: the cache may be on under a prefix above or below this one.
         if type(self.backend) in self.caches.users:
             key = self.backend.key(url)

@@ -94,7 +94,7 @@ class Read:
 
     async def _newest(self, version: str | None) -> list[bytes]:
         fs = self._fs
-        limit = fs.settings.concurrency if fs.backend.reads_describe else 1
+        limit = fs.settings.concurrency if fs.reads_describe else 1
         probes = ranges.probes(self._wanted, limit)
         began = fs.caches.stats.ticket()
         if not fs.enabled:
@@ -249,7 +249,7 @@ class Read:
             raise
 
     async def _race(self, start: Callable[[], Coroutine[Any, Any, object]], size: int) -> None:
-        if self._fs.backend.reads_describe:
+        if self._fs.reads_describe:
             await self._hedger.run(start, size)
         else:  # a read on a worker thread cannot be stopped, so overtaking it gains nothing
             await start()

@@ -30,6 +30,8 @@ _GROWTH = 2
 class Snapshot:
     def __init__(self, fs: "CachedFileSystem", url: str, file: FileBlocks) -> None:
         self.info: FileInfo = file.info._replace(url=url)
+        self.shared = file.shared
+        """Whether other reads can find its blocks. If not, they last only while it is open."""
         self._fs = fs
         self._file = file
         self._hedger = Hedger(fs.counters)
@@ -46,9 +48,9 @@ class Snapshot:
         into: Sequence[memoryview] | None = None,
         progress: Progress | None = None,
         *,
-        keep: bool | None = None,
+        keep: bool = True,
     ) -> list[bytes]:
-        read = self._start(wanted, into, self._file.shared if keep is None else keep)
+        read = self._start(wanted, into, keep)
         try:
             return read.wait(read.pinned(self._file), progress)
         except FileChangedError:
@@ -89,7 +91,7 @@ class Snapshot:
             span = (self._frontier, self._frontier + piece)
             self._frontier += piece
             self._ahead.append(tasks.spawn(self._prefetch(span)))
-            if size > blocks.budget or not self._file.shared:
+            if size > blocks.budget or not self.shared:
                 blocks.release(self._file, position)  # it could not be read again from the cache
 
     async def _prefetch(self, span: tuple[int, int]) -> None:
@@ -108,5 +110,5 @@ class Snapshot:
 
     def close(self) -> None:
         self.stop_reading_ahead()
-        if not self._file.shared:
+        if not self.shared:
             self._blocks.release(self._file)

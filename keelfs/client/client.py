@@ -10,6 +10,7 @@ import cachetools
 
 from keelfs import settings, urls
 from keelfs.client.copying import Copying
+from keelfs.client.disk import Disk
 from keelfs.client.listing import Listing
 from keelfs.client.read_files import DirectReadFile, ReadFile, TextReadFile
 from keelfs.client.reading import Reading
@@ -28,7 +29,7 @@ _MODES = {
 }
 
 
-class Client(Reading, Writing, Listing, Copying):
+class Client(Reading, Writing, Listing, Copying, Disk):
     """Files at any URL, under one set of settings and one set of caches.
 
     Settings are keyword arguments, or `KEELFS_<NAME>` variables. A client may be shared by

@@ -72,8 +72,13 @@ class DirectReadFile(io.BufferedReader):
         wanted: Iterable[Range],
         into: Iterable[Buffer] | None = None,
         progress: Progress | None = None,
+        *,
+        keep: bool = True,
     ) -> list[bytes]:
-        """As `Client.read_ranges`, at this file's version. The position does not move."""
+        """As `Client.read_ranges`, at this file's version. The position does not move.
+
+        Unless `keep`, nothing is added to the cache.
+        """
         if self.closed:
             raise ValueError("I/O operation on closed file")
         return read_direct(self._file, list(wanted), views_of(into), progress)
@@ -175,7 +180,7 @@ class ReadFile(io.BufferedIOBase):
         if data := self._snapshot.peek(position, end):
             self._show(position, data)
         else:
-            self._show(start, self._snapshot.read([(start, end)], keep=True)[0], position - start)
+            self._show(start, self._snapshot.read([(start, end)])[0], position - start)
         return True
 
     def _read_large(self, size: int, view: memoryview | None) -> bytes:
@@ -183,7 +188,9 @@ class ReadFile(io.BufferedIOBase):
         position = self.tell()
         end = position + size
         self._note_read(max(position, min(self._window_end, end)), end)
-        data = self._snapshot.read([(position, end)], None if view is None else [view])[0]
+        data = self._snapshot.read(
+            [(position, end)], None if view is None else [view], keep=self._snapshot.shared
+        )[0]
         self._show(end, b"")
         return data
 
@@ -258,10 +265,17 @@ class ReadFile(io.BufferedIOBase):
         wanted: Iterable[Range],
         into: Iterable[Buffer] | None = None,
         progress: Progress | None = None,
+        *,
+        keep: bool = True,
     ) -> list[bytes]:
-        """As `Client.read_ranges`, at this file's version. The position does not move."""
+        """As `Client.read_ranges`, at this file's version. The position does not move.
+
+        Unless `keep`, nothing is added to the cache.
+        """
         self._check_open()
-        results = self._snapshot.read(list(wanted), views_of(into), progress)
+        results = self._snapshot.read(
+            list(wanted), views_of(into), progress, keep=keep and self._snapshot.shared
+        )
         return results if into is None else []
 
     def close(self) -> None:

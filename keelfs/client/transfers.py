@@ -34,10 +34,12 @@ class Copy(NamedTuple):
     options: WriteOptions
 
 
-def chunks(mount: CachedFileSystem, info: FileInfo) -> Generator[memoryview, None, None]:
-    """Yield one version of a file, around the caches. A chunk is valid until the next is taken."""
+def chunks(
+    mount: CachedFileSystem, info: FileInfo, *, direct: bool = True
+) -> Generator[memoryview, None, None]:
+    """Yield one version of a file, past the memory cache. Each chunk lasts until the next."""
     spans = ((start, min(start + _CHUNK, info.size)) for start in range(0, info.size, _CHUNK))
-    if (file := mount.backend.open_direct(info.url)) is not None:
+    if direct and (file := mount.backend.open_direct(info.url)) is not None:
         with contextlib.closing(file):
             if file.info.version != info.version:
                 raise file_changed(info.url)

@@ -1,0 +1,235 @@
+"""A private directory of checksummed entries, held to a size across processes.
+
+Format 1. An entry is a file named by 40 hex digits. It holds a little-endian CRC-32C for each
+128 KiB of its data, seeded with the first 32 bits of the name plus the chunk's number, and then
+the data. `ledger` holds the bytes in use, in decimal, and its bytes serve as locks.
+"""
+
+import contextlib
+import errno
+import logging
+import os
+import re
+import stat
+import struct
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fastcrc import crc32
+
+from keelfs.buffers import new_bytes
+from keelfs.cache.disk import locks
+from keelfs.errors import os_error
+
+log = logging.getLogger("keelfs.cache")
+
+FORMAT = 1
+
+_CHUNK = 128 << 10
+_IS_OURS = re.compile(r"[0-9a-f]{40}(\.[0-9a-f]{8}\.part)?").fullmatch
+_DISK_BLOCK = 4096
+_LEDGER_LOCK = 0
+_LEDGER_PATIENCE = 5
+_ENTRY_PATIENCE = 30
+# Eviction scans the whole directory, so it makes room for many entries at once.
+_FILL_AFTER_EVICTION = 0.9
+_TOUCH_AFTER_SECONDS = 1
+
+
+class Usage(NamedTuple):
+    """How full the disk cache is."""
+
+    bytes: int
+    blocks: int
+    limit: int
+
+
+def _chunks(size: int) -> int:
+    return -(-size // _CHUNK)
+
+
+def _charge(size: int) -> int:
+    return size + -size % _DISK_BLOCK
+
+
+def _checksum(name: str, number: int, data: memoryview) -> int:
+    return crc32.iscsi(data, (int(name[:8], 16) + number) & 0xFFFFFFFF)
+
+
+class DiskCache:
+    """The files of the disk tier. Failing to store is never an error; a bad entry is a miss."""
+
+    def __init__(self, cache_dir: str, limit: int) -> None:
+        self.directory = os.path.join(cache_dir, f"keelfs-v{FORMAT}-{os.geteuid()}")
+        self.limit = limit
+        self._ledger = os.path.join(self.directory, "ledger")
+        self._warned = False
+        try:
+            self._make_directory()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+
+    def _make_directory(self) -> None:
+        os.makedirs(os.path.dirname(self.directory), 0o700, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(self.directory, 0o700)
+        status = os.lstat(self.directory)
+        if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
+            reason = "The disk cache must be a directory that belongs to this user"
+            raise os_error(errno.EACCES, self.directory, reason)
+        if status.st_mode & 0o077:
+            os.chmod(self.directory, 0o700)
+
+    def lock(self, name: str) -> contextlib.AbstractContextManager[bool]:
+        """Held while an entry is fetched, so that others wait for it instead of fetching too."""
+        return locks.hold(self._ledger, 1 + int(name[:15], 16), _ENTRY_PATIENCE)
+
+    # Reading.
+
+    def read_into(self, name: str, size: int, offset: int, view: memoryview) -> bool:
+        """Fill `view` from an entry of `size` bytes; tell whether it was there and sound."""
+        try:
+            descriptor = os.open(f"{self.directory}/{name}", os.O_RDONLY)
+        except OSError:
+            return False
+        try:
+            if self._read_checked(descriptor, name, size, offset, view):
+                with contextlib.suppress(OSError):
+                    if time.time() - os.fstat(descriptor).st_mtime > _TOUCH_AFTER_SECONDS:
+                        os.utime(descriptor)  # eviction goes by this
+                return True
+        except (OSError, struct.error):
+            pass
+        finally:
+            os.close(descriptor)
+        log.info("Fetching a damaged cache entry again: %s", name)
+        return False
+
+    def _read_checked(
+        self, descriptor: int, name: str, size: int, offset: int, view: memoryview
+    ) -> bool:
+        count, end = _chunks(size), offset + len(view)
+        sums = struct.unpack(f"<{count}I", os.pread(descriptor, 4 * count, 0))
+        # Chunk by chunk, so that each is still in the processor's cache when it is checked.
+        for number in range(offset // _CHUNK, _chunks(end)):
+            first, last = number * _CHUNK, min((number + 1) * _CHUNK, size)
+            whole = offset <= first and last <= end
+            chunk = view[first - offset : last - offset] if whole else new_bytes(last - first)[1]
+            if os.preadv(descriptor, [chunk], 4 * count + first) != len(chunk):
+                return False
+            if _checksum(name, number, chunk) != sums[number]:
+                return False
+            if not whole:
+                part = chunk[max(offset - first, 0) : end - first]
+                view[max(first - offset, 0) :][: len(part)] = part
+        return True
+
+    def read_small(self, name: str) -> bytes | None:
+        """Return an entry of one chunk whose size is not known."""
+        try:
+            size = os.stat(f"{self.directory}/{name}").st_size - 4
+        except OSError:
+            return None
+        if not 0 < size <= _CHUNK:
+            return None
+        data, view = new_bytes(size)
+        return data if self.read_into(name, size, 0, view) else None
+
+    # Changing.
+
+    def store(self, name: str, data: memoryview) -> None:
+        """Publish an entry in one step. No sync: checksums catch what a crash tears."""
+        sums = [
+            _checksum(name, number, data[number * _CHUNK : (number + 1) * _CHUNK])
+            for number in range(_chunks(len(data)))
+        ]
+        table = struct.pack(f"<{len(sums)}I", *sums)
+        size = len(table) + len(data)
+        if _charge(size) + _DISK_BLOCK > self.limit:
+            return
+        path = f"{self.directory}/{name}"
+        staging = f"{path}.{os.urandom(4).hex()}.part"
+        try:
+            descriptor = self._reserve(staging, size)
+            try:
+                if os.writev(descriptor, [table, data]) != size:
+                    raise os_error(errno.ENOSPC, staging)
+            finally:
+                os.close(descriptor)
+            with self._books():  # a scan could miss a file that is being renamed
+                os.replace(staging, path)
+        except BaseException as error:
+            with contextlib.suppress(OSError):
+                os.unlink(staging)
+            if not isinstance(error, OSError):
+                raise
+            if not self._warned and not isinstance(error, FileNotFoundError):  # that is eviction
+                self._warned = True
+                log.warning("The disk cache cannot store blocks; reading goes on: %s", error)
+
+    def _reserve(self, path: str, size: int) -> int:
+        """Create a file at its full size and book it, so that every scan counts it."""
+        if not os.path.exists(self._ledger):
+            self._make_directory()
+        with self._books() as ledger:
+            booked = os.pread(ledger, 32, 0).strip()
+            room = self.limit - _DISK_BLOCK - _charge(size)
+            # The ledger only ever overstates; eviction counts afresh.
+            used = int(booked) if booked.isdigit() else self._evict(room)
+            if used > room:
+                used = self._evict(int(room * _FILL_AFTER_EVICTION))
+            os.pwrite(ledger, b"%-32d" % (used + _charge(size)), 0)
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            try:
+                os.ftruncate(descriptor, size)
+            except BaseException:
+                os.close(descriptor)
+                raise
+            return descriptor
+
+    @contextlib.contextmanager
+    def _books(self) -> Iterator[int]:
+        ledger = locks.descriptor_of(self._ledger)
+        with locks.hold(self._ledger, _LEDGER_LOCK, _LEDGER_PATIENCE) as locked:
+            if not locked:
+                raise os_error(errno.EBUSY, self._ledger, "The disk cache cannot be locked")
+            yield ledger
+
+    def _entries(self) -> list[tuple[int, int, str]]:
+        """When each file of ours was last used, its charge and its name."""
+        found = []
+        with os.scandir(self.directory) as entries:
+            for entry in entries:
+                if _IS_OURS(entry.name) and entry.is_file(follow_symlinks=False):
+                    with contextlib.suppress(FileNotFoundError):
+                        status = entry.stat()
+                        found.append((status.st_mtime_ns, _charge(status.st_size), entry.name))
+        return found
+
+    def _evict(self, goal: int) -> int:
+        """Delete the least recently used entries, down to `goal` bytes; return what is left."""
+        entries = sorted(self._entries())
+        used = sum(charge for _, charge, _ in entries)
+        for _, charge, name in entries:
+            if used <= goal:
+                break
+            self.discard(name)
+            used -= charge
+        return used
+
+    def discard(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(f"{self.directory}/{name}")
+
+    def usage(self) -> Usage:
+        """Count what the cache holds."""
+        entries = self._entries()
+        return Usage(sum(charge for _, charge, _ in entries), len(entries), self.limit)
+
+    def clear(self) -> None:
+        """Delete every entry, and no file that the cache did not make."""
+        with self._books() as ledger:
+            self._evict(-1)
+            os.pwrite(ledger, b"%-32d" % 0, 0)

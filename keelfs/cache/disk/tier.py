@@ -1,0 +1,175 @@
+"""Reads of a backend, served from the disk cache where it has them."""
+
+import errno
+import hashlib
+import json
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any
+
+from keelfs import buffers, tasks
+from keelfs.cache.disk.store import DiskCache
+from keelfs.counters import Counters
+from keelfs.errors import os_error
+from keelfs.filesystems import BuffersFor, FileInfo, FileSystem
+from keelfs.filesystems.rules import same_content
+
+BLOCK = 2 << 20
+
+# Beyond this many buffers, reading a block's chunks once and scattering them is less work.
+_FEW_VIEWS = 8
+
+Fetch = Callable[
+    [str, int, int | None, BuffersFor, FileInfo | None, str | None],
+    Coroutine[Any, Any, FileInfo | None],
+]
+
+
+class DiskTier:
+    """Keeps blocks by server, file and version, and a record of each file's newest version."""
+
+    def __init__(
+        self,
+        cache: DiskCache,
+        backend: FileSystem,
+        fetch: Fetch,
+        stat: Callable[[str], FileInfo],
+        trusts_record: Callable[[str], bool],
+        counters: Counters,
+    ) -> None:
+        self._cache = cache
+        self._backend = backend
+        self._fetch = fetch
+        self._stat = stat
+        self._trusts_record = trusts_record
+        self._counters = counters
+
+    def _name(self, url: str, *details: object) -> str:
+        identity = [self._backend.store_id(url), self._backend.key(url), *details]
+        return hashlib.blake2b(json.dumps(identity).encode(), digest_size=20).hexdigest()
+
+    def _block_name(self, info: FileInfo, number: int) -> str:
+        return self._name(info.url, info.version, info.size, BLOCK, number)
+
+    # Records.
+
+    def _recorded(self, url: str) -> FileInfo | None:
+        if (record := self._cache.read_small(self._name(url))) is None:
+            return None
+        size, mtime_ns, version = json.loads(record)
+        return FileInfo(url, size, mtime_ns, False, version)
+
+    def record(self, info: FileInfo) -> None:
+        if info.version is not None:
+            record = json.dumps([info.size, info.mtime_ns, info.version]).encode()
+            self._cache.store(self._name(info.url), memoryview(record))
+
+    def trusted(self, url: str) -> FileInfo | None:
+        """The recorded description, where the settings allow it to stand for the server's."""
+        return self._recorded(url) if self._trusts_record(url) else None
+
+    def forget(self, url: str) -> None:
+        self._cache.discard(self._name(url))
+
+    # Reading.
+
+    async def fetch(
+        self,
+        url: str,
+        start: int,
+        end: int | None,
+        buffers_for: BuffersFor,
+        pinned: FileInfo | None,
+        unless_version: str | None,
+    ) -> FileInfo | None:
+        """As `FileSystem.fetch`."""
+
+        def read() -> FileInfo | None:
+            at_hand: dict[int, memoryview] = {}
+            info = pinned._replace(url=url) if pinned else self._newest(url, start, at_hand)
+            if unless_version is not None and info.version == unless_version:
+                return None
+            first, last, _ = slice(start, end).indices(info.size)
+            views = buffers_for(info)
+            if last > first:
+                self._fill_views(info, first, last - first, views, at_hand)
+            return info
+
+        return await tasks.in_thread(read)
+
+    def _newest(self, url: str, start: int, at_hand: dict[int, memoryview]) -> FileInfo:
+        recorded = self._recorded(url)
+        if recorded is None and start >= 0:
+            with self._cache.lock(self._name(url)):
+                if (recorded := self._recorded(url)) is None:
+                    # One round trip brings the description and the first block.
+                    info = self._download(url, start // BLOCK, None, at_hand)
+                    self.record(info)
+                    return info
+        if recorded is not None and self._trusts_record(url):
+            return recorded
+        try:
+            info = self._stat(url)
+        except FileNotFoundError:
+            self.forget(url)
+            raise
+        if info.is_dir:
+            raise os_error(errno.EISDIR, url)
+        if recorded is None or not same_content(recorded, info):
+            self.record(info)
+        return info
+
+    def _download(
+        self, url: str, number: int, pinned: FileInfo | None, at_hand: dict[int, memoryview]
+    ) -> FileInfo:
+        start = number * BLOCK
+        at_hand.clear()
+
+        def buffers_for(info: FileInfo) -> list[memoryview]:
+            at_hand[number] = buffers.new_bytes(min(max(info.size - start, 0), BLOCK))[1]
+            return [at_hand[number]]
+
+        self._counters.disk_misses += 1
+        info = tasks.run(self._fetch(url, start, start + BLOCK, buffers_for, pinned, None))
+        assert info is not None
+        if info.version is not None and at_hand[number]:
+            self._cache.store(self._block_name(info, number), at_hand[number])
+        return info
+
+    def _fill_views(
+        self,
+        info: FileInfo,
+        offset: int,
+        size: int,
+        views: Sequence[memoryview],
+        at_hand: dict[int, memoryview],
+    ) -> None:
+        whole = [buffers.new_bytes(size)[1]] if len(views) > _FEW_VIEWS else views
+        for view in whole:
+            while view:
+                number, within = divmod(offset, BLOCK)
+                part, view = view[: BLOCK - within], view[BLOCK - within :]
+                self._fill(info, number, within, part, at_hand)
+                offset += len(part)
+        if whole is not views:
+            buffers.scatter(whole[0], views)
+
+    def _fill(
+        self,
+        info: FileInfo,
+        number: int,
+        within: int,
+        view: memoryview,
+        at_hand: dict[int, memoryview],
+    ) -> None:
+        tasks.check_cancelled()
+        if number not in at_hand:
+            name, size = self._block_name(info, number), min(info.size - number * BLOCK, BLOCK)
+            found = self._cache.read_into(name, size, within, view)
+            if not found:
+                with self._cache.lock(name):
+                    if not (found := self._cache.read_into(name, size, within, view)):
+                        self._download(info.url, number, info, at_hand)
+            if found:
+                self._counters.disk_hits += 1
+                return
+        view[:] = at_hand[number][within : within + len(view)]
