@@ -1,0 +1,93 @@
+"""Gathers the reads of many tensors, so that each file is asked once."""
+
+import operator
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from keelfs.tasks import for_each
+from keelfs.tensors.dtypes import Array
+from keelfs.tensors.files import File, Progress, Range
+
+_PARALLEL_TASKS = 8
+
+
+class Meter:
+    """Adds up work done on several threads for one `progress(done, total)` callback."""
+
+    def __init__(self, progress: Progress | None, total: int) -> None:
+        self._progress = progress
+        self._total = total
+        self._done = 0
+        self._lock = threading.Lock()
+        self.advance(0)
+
+    def advance(self, count: int) -> None:
+        """Report `count` more bytes."""
+        if self._progress is not None:
+            with self._lock:
+                self._done = min(self._done + count, self._total)
+                self._progress(self._done, self._total)
+
+    def part(self) -> Progress | None:
+        """A callback for one part of the work, which counts from zero."""
+        if self._progress is None:
+            return None
+        reported = 0
+
+        def report(done: int, _total: int) -> None:
+            nonlocal reported
+            with self._lock:
+                step = max(done - reported, 0)
+                reported += step
+            if step:
+                self.advance(step)
+
+        return report
+
+    def finish(self) -> None:
+        """Report the end, unless that is done."""
+        if self._done < self._total:
+            self.advance(self._total)
+
+
+class Batch:
+    """Reads that are planned first and then run together."""
+
+    def __init__(self) -> None:
+        self._reads: dict[File, tuple[list[Range], list[Array]]] = {}
+        self._jobs: list[tuple[Callable[[], object], int]] = []
+        self._steps: list[Callable[[], object]] = []
+
+    def read(self, file: File, start: int, buffer: Array) -> None:
+        """Fill a flat byte array from `start`."""
+        reads = self._reads.get(file)
+        if reads is None:
+            reads = self._reads[file] = ([], [])
+        reads[0].append((start, start + len(buffer)))
+        reads[1].append(buffer)
+
+    def run_beside(self, job: Callable[[], object], nbytes: int) -> None:
+        """Run `job`, which fetches for itself and counts as `nbytes`, alongside the reads."""
+        self._jobs.append((job, nbytes))
+
+    def then(self, step: Callable[[], object]) -> None:
+        """Run `step` when all has arrived. Steps run in the order given."""
+        self._steps.append(step)
+
+    def run(self, meter: Meter | None = None) -> None:
+        """Do it all."""
+        meter = meter or Meter(None, 0)
+        tasks: list[Callable[[], object]] = [
+            partial(file.handle.read_ranges, ranges, into=buffers, progress=meter.part())
+            for file, (ranges, buffers) in self._reads.items()
+        ]
+        tasks += [partial(_run_job, job, nbytes, meter) for job, nbytes in self._jobs]
+        for_each(operator.call, tasks, min(len(tasks), _PARALLEL_TASKS))
+        for step in self._steps:
+            step()
+
+
+def _run_job(job: Callable[[], object], nbytes: int, meter: Meter) -> None:
+    job()
+    meter.advance(nbytes)

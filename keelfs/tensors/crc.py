@@ -1,0 +1,23 @@
+"""TensorFlow's checksum: CRC-32C, masked."""
+
+from typing import Any, TypeVar
+
+from fastcrc.crc32 import iscsi as crc32c
+
+__all__ = ["crc32c", "mask", "unmask"]
+
+_DELTA = 0xA282EAD8
+_WORD = 0xFFFFFFFF
+
+Words = TypeVar("Words", int, Any)
+
+
+def mask(crc: Words) -> Words:
+    """A CRC as it is stored. Takes a number or an array of uint32."""
+    return ((crc >> 15 | crc << 17) + _DELTA) & _WORD
+
+
+def unmask(stored: int) -> int:
+    """The inverse of `mask`."""
+    rotated = (stored - _DELTA) & _WORD
+    return (rotated >> 17 | rotated << 15) & _WORD

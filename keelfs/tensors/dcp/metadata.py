@@ -1,0 +1,66 @@
+"""The `.metadata` file: a pickle that says where each item of a checkpoint lies."""
+
+import collections
+import io
+import pathlib
+from typing import Any
+
+from torch.distributed.checkpoint import metadata as torch_metadata
+from torch.distributed.checkpoint.filesystem import _StorageInfo as Place
+from torch.distributed.checkpoint.metadata import Metadata
+
+from keelfs import urls
+from keelfs.tensors.files import File
+from keelfs.tensors.formats.pickles import unpickle
+from keelfs.tensors.torch_memory import torch
+
+__all__ = ["Place", "is_url", "metadata_url", "read_metadata"]
+
+MAX_METADATA_BYTES = 4 * 2**30
+
+_ALLOWED: dict[tuple[str, str], Any] = {
+    **{
+        (torch_metadata.__name__, name): getattr(torch_metadata, name)
+        for name in (*torch_metadata.__all__, "_MEM_FORMAT_ENCODING")
+    },
+    (Place.__module__, Place.__name__): Place,
+    ("collections", "OrderedDict"): collections.OrderedDict,
+    ("torch", "Size"): torch.Size,
+    ("torch.serialization", "_get_layout"): torch.serialization._get_layout,
+}
+
+
+def metadata_url(directory: str, rank: int | None) -> str:
+    """Ranks that save without collectives each have a file of their own."""
+    return urls.join(directory, ".metadata" if rank is None else f"__{rank}.metadata")
+
+
+def is_url(checkpoint_id: Any) -> bool:
+    """Whether keelfs has a filesystem for this."""
+    import keelfs
+
+    try:
+        return urls.scheme_of(urls.to_url(checkpoint_id)) in keelfs.schemes()
+    except (TypeError, ValueError):
+        return False
+
+
+def read_metadata(file: File) -> Metadata:
+    """Unpickle, allowing only the classes that torch's own writer puts there."""
+    metadata = unpickle(file, io.BytesIO(file.read_all(MAX_METADATA_BYTES)), _resolve)
+    places = getattr(metadata, "storage_data", None)
+    if not isinstance(metadata, Metadata) or not isinstance(places, dict):
+        raise file.error("it is not the metadata of a distributed checkpoint")
+    for place in places.values():
+        fields = [getattr(place, name, None) for name in ("relative_path", "offset", "length")]
+        if list(map(type, fields)) != [str, int, int]:
+            raise file.error("corrupt: an item has no file, offset or length")
+    return metadata
+
+
+def _resolve(module: str, name: str) -> Any:
+    if module == "torch" and isinstance(dtype := vars(torch).get(name), torch.dtype):
+        return dtype
+    if module in ("pathlib", "pathlib._local") and name.endswith("Path"):  # where it was saved
+        return pathlib.PureWindowsPath if "Windows" in name else pathlib.PurePosixPath
+    return _ALLOWED.get((module, name))

@@ -1,0 +1,195 @@
+"""Loads a distributed checkpoint, fetching only the part of each item that this rank needs."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from torch.distributed.checkpoint import storage
+from torch.distributed.checkpoint.metadata import Metadata, StorageMeta
+from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner, ReadItem
+from torch.futures import Future
+
+from keelfs import urls
+from keelfs.errors import file_changed
+from keelfs.tasks import parallel_map
+from keelfs.tensors.batch import Batch
+from keelfs.tensors.dcp.metadata import Place, is_url, metadata_url, read_metadata
+from keelfs.tensors.errors import FormatError, shown
+from keelfs.tensors.files import Cursor, File, beside, chosen_client, open_files
+from keelfs.tensors.formats import pytorch, zips
+from keelfs.tensors.formats.pickles import NotAllowed
+from keelfs.tensors.formats.torch_pickle import View
+from keelfs.tensors.selection import shape_of
+from keelfs.tensors.torch_framework import TorchFramework
+from keelfs.tensors.torch_load import load_weights
+from keelfs.tensors.torch_memory import torch
+
+if TYPE_CHECKING:
+    from keelfs.client import Client
+
+# An item is a `torch.save` archive: its pickle lies in the first bytes, its directory in the last.
+_EDGE_BYTES = 2048
+_GROUP_BYTES = 32 * 2**20
+_AHEAD_BYTES = 256 * 2**20
+
+
+class _Request(NamedTuple):
+    item: ReadItem
+    url: str
+    start: int
+    end: int
+
+
+class StorageReader(storage.StorageReader):
+    """The `storage_reader` of `dcp.load`, for the directory at `url`."""
+
+    def __init__(self, url: urls.URL, *, client: Client | None = None) -> None:
+        self._client = chosen_client(client)
+        self._url = urls.to_url(url)
+        self._places: dict[Any, Place] = {}
+        self._save_id: str | None = None
+
+    @property
+    def checkpoint_id(self) -> str:
+        """The checkpoint's directory."""
+        return self._url
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
+        """Whether keelfs has a filesystem for this URL."""
+        return is_url(checkpoint_id)
+
+    def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
+        """Prepare for another load, from elsewhere if `checkpoint_id` is given."""
+        self._url = urls.to_url(checkpoint_id or self._url)
+        self._places = {}
+
+    def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
+        """Read `.metadata` with an unpickler that can run no other code."""
+        with File(self._client, metadata_url(self._url, kwargs.get("rank"))) as file:
+            metadata = read_metadata(file)
+        metadata.storage_meta = metadata.storage_meta or StorageMeta()
+        metadata.storage_meta.load_id = str(uuid.uuid4())
+        return metadata
+
+    def set_up_storage_reader(
+        self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
+    ) -> None:
+        """Learn where the items lie."""
+        self._places = metadata.storage_data
+        self._save_id = metadata.storage_meta.save_id if metadata.storage_meta else None
+
+    def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
+        """Note which save this rank has seen."""
+        return dataclasses.replace(plan, storage_data=self._save_id)
+
+    def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
+        """Make sure that all ranks have seen the same save."""
+        if len({plan.storage_data for plan in plans}) > 1:
+            raise file_changed(self._url, "The ranks have seen different saves; load it again")
+        return plans
+
+    def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
+        """Fetch several groups of items at a time, and hand them over on this thread."""
+        requests = sorted(map(self._request, plan.items), key=lambda request: request[1:])
+        groups = list(_grouped(requests))
+        largest = max((request.end - request.start for request in requests), default=0)
+        ahead = max(_AHEAD_BYTES // max(largest, _GROUP_BYTES), 1)
+        with ExitStack() as stack:
+            opened = open_files(self._client, sorted({request.url for request in requests}))
+            files = {file.url: stack.enter_context(file) for file in opened}
+            fetched = parallel_map(partial(_fetch, files), groups, min(len(groups), ahead))
+            for group, values in zip(groups, stack.enter_context(closing(fetched)), strict=True):
+                for request, value in zip(group, values, strict=True):
+                    _deliver(planner, request.item, value)
+        future: Future[None] = Future()
+        future.set_result(None)
+        return future
+
+    def _request(self, item: ReadItem) -> _Request:
+        url, name = metadata_url(self._url, None), shown(item.storage_index.fqn)
+        place = self._places.get(item.storage_index)
+        if place is None:
+            raise FormatError(url, f"corrupt: it does not say where {name} lies")
+        if getattr(place, "transform_descriptors", None):
+            raise FormatError(url, f"{name} needs one of torch's experimental stream extensions")
+        end = place.offset + place.length
+        return _Request(item, beside(url, place.relative_path), place.offset, end)
+
+
+def _grouped(requests: list[_Request]) -> Iterator[list[_Request]]:
+    """Neighbours in one file, up to a size."""
+    group: list[_Request] = []
+    size = 0
+    for request in requests:
+        if group and (request.url != group[0].url or size >= _GROUP_BYTES):
+            yield group
+            group, size = [], 0
+        group.append(request)
+        size += request.end - request.start
+    if group:
+        yield group
+
+
+def _fetch(files: dict[str, File], group: list[_Request]) -> list[bytes | torch.Tensor]:
+    file = files[group[0].url]
+    ranges = []
+    for item, _, start, end in group:
+        edge = end - start if item.type == LoadItemType.BYTE_IO else min(end - start, _EDGE_BYTES)
+        ranges += [(start, start + edge), (max(end - edge, start + edge), end)]
+    edges = file.read_ranges(ranges)
+    batch = Batch()
+    values: list[bytes | torch.Tensor] = []
+    for number, (item, _, start, end) in enumerate(group):
+        head, tail = edges[2 * number : 2 * number + 2]
+        if item.type == LoadItemType.BYTE_IO:
+            values.append(head)
+            continue
+        whole = len(head) + len(tail) == end - start
+        known = [(start, head + tail)] if whole else [(start, head), (end - len(tail), tail)]
+        values.append(_plan_tensor(Cursor(file, start, end, known), item, batch))
+    batch.run()
+    return values
+
+
+def _plan_tensor(cursor: Cursor, item: ReadItem, batch: Batch) -> Any:
+    """The part of a stored tensor that `item` asks for, once `batch` has run."""
+    name = item.storage_index.fqn
+    places = zip(item.storage_offsets, item.lengths, strict=True)
+    region = tuple(range(start, start + length) for start, length in places)
+    try:
+        saved = pytorch.read_archive(zips.Archive(cursor, _EDGE_BYTES))
+    except NotAllowed:
+        tensor = load_weights(cursor.file, io.BytesIO(cursor.bytes_at(cursor.start, cursor.end)))
+        _check_fit(cursor.file, name, region, tensor, torch.Tensor)
+        return tensor[tuple(slice(at.start, at.stop) for at in region)]
+    _check_fit(cursor.file, name, region, saved.root, View)
+    entry = saved.entry(name, saved.root)
+    part, out = TorchFramework(None).allocate(entry.dtype, shape_of(region), entry.axes)
+    entry.plan(region, out, batch)
+    return part
+
+
+def _check_fit(file: File, name: str, region: tuple[range, ...], stored: Any, kind: type) -> None:
+    shape = getattr(stored, "shape", ())
+    fits = all(at.start >= 0 and at.stop <= size for at, size in zip(region, shape, strict=False))
+    if not isinstance(stored, kind) or len(shape) != len(region) or not fits:
+        raise file.error(f"corrupt: {shown(name)} is not the tensor that the metadata describes")
+
+
+def _deliver(planner: LoadPlanner, item: ReadItem, value: bytes | torch.Tensor) -> None:
+    if isinstance(value, bytes):
+        planner.load_bytes(item, io.BytesIO(value))
+        return
+    target = planner.resolve_tensor(item).detach()
+    if target.shape != value.shape:
+        raise ValueError(f"{item.dest_index.fqn!r} has the shape {target.shape}, not {value.shape}")
+    target.copy_(value)
+    planner.commit_tensor(item, target)

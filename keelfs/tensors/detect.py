@@ -1,0 +1,123 @@
+"""Finds out what a URL holds, and opens it with that format."""
+
+from __future__ import annotations
+
+import errno
+import posixpath
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from keelfs import urls
+from keelfs.errors import is_absence, os_error
+from keelfs.tensors.entries import Catalog
+from keelfs.tensors.errors import FormatError, shown
+from keelfs.tensors.files import File, find
+from keelfs.tensors.formats import npy, npz, pytorch, safetensors, shards, tensor_bundle
+from keelfs.tensors.formats.shards import INDEX_SUFFIX
+
+if TYPE_CHECKING:
+    from keelfs.client import Client
+    from keelfs.filesystems.types import FileInfo
+
+PYTORCH_SUFFIXES = (".pt", ".pth", ".bin")
+
+_READERS: dict[str, Callable[[File], Catalog]] = {
+    ".safetensors": safetensors.read,
+    ".npy": npy.read,
+    ".npz": npz.read,
+    ".ckpt": pytorch.read,
+    **dict.fromkeys(PYTORCH_SUFFIXES, pytorch.read),
+}
+_USUAL_MODELS = ("model.safetensors", "pytorch_model.bin")
+
+
+def suffix_of(url: str) -> str:
+    """The suffix in lower case; none for a URL that ends with a slash."""
+    return "" if url.endswith("/") else posixpath.splitext(urls.basename(url))[1].lower()
+
+
+def open_catalog(client: Client, url: str) -> Catalog:
+    """Open a file, a model's directory or a TensorFlow checkpoint's prefix."""
+    if _reader_for(client, url):
+        try:
+            return _open_file(client, url)
+        except OSError as error:
+            if not (is_absence(error) or isinstance(error, IsADirectoryError)):
+                raise
+    for other in _other_names(url):
+        if (info := find(client, other)) and not info.is_dir:
+            return _open_file(client, other)
+    if client.stat(url, fresh=True).is_dir:
+        return _open_file(client, _model_in(client, url))
+    return _open_file(client, url)
+
+
+def _other_names(url: str) -> list[str]:
+    """Where the tensors are if `url` is only what they were saved as."""
+    single = url.removesuffix(INDEX_SUFFIX)
+    if suffix_of(single) in (".safetensors", ".bin"):
+        return [single if single != url else url + INDEX_SUFFIX]
+    return [] if url.endswith("/") else [url + ".index"]
+
+
+def _reader_for(client: Client, url: str) -> Callable[[File], Catalog] | None:
+    if url.endswith(INDEX_SUFFIX):
+        read_shard = _READERS.get(suffix_of(url.removesuffix(INDEX_SUFFIX)), safetensors.read)
+        return lambda file: shards.Sharded(client, file, read_shard)
+    if url.endswith(".index"):
+        return lambda file: tensor_bundle.Bundle(client, file)
+    return _READERS.get(suffix_of(url))
+
+
+def _open_file(client: Client, url: str) -> Catalog:
+    if url.endswith("/checkpoint") or url == "checkpoint":
+        with File(client, url) as state:
+            url = tensor_bundle.latest_prefix(state) + ".index"
+    reader = _reader_for(client, url)
+    if reader is None:
+        known = ", ".join([*_READERS, INDEX_SUFFIX, ".index"])
+        raise FormatError(url, f"its suffix names no tensor format; those are {known}")
+    file = File(client, url)
+    try:
+        return reader(file)
+    except BaseException:
+        file.close()
+        raise
+
+
+def _model_in(client: Client, directory: str) -> str:
+    """The file that stands for the model in a directory."""
+    listing = list(client.scandir(directory))
+    files = {info.name: info for info in listing if not info.is_dir}
+    models = {name.removesuffix(INDEX_SUFFIX) for name in files if not shards.is_shard(name)}
+    for usual in _USUAL_MODELS:
+        if usual in models:
+            return _newer_form(client, files, usual)
+    if "checkpoint" in files:
+        return files["checkpoint"].url
+    if {"saved_model.pb", "saved_model.pbtxt"} & files.keys():
+        return urls.join(directory, "variables", "variables.index")
+    for suffixes in (".safetensors",), (".index",), tuple(_READERS):
+        found = sorted(name for name in models if suffix_of(name) in suffixes)
+        if len(found) == 1:
+            return _newer_form(client, files, found[0])
+        if found:
+            raise FormatError(directory, f"it holds several models; name one of {shown(found)}")
+    reason = "No model is in this directory"
+    if ".metadata" in files:
+        reason = "This is a distributed checkpoint: read it with keelfs.tensors.dcp.StorageReader"
+    elif any(map(shards.is_shard, files)):
+        reason = "This directory has shards but no index; their save may not have finished"
+    raise os_error(errno.ENOENT, directory, reason)
+
+
+def _newer_form(client: Client, files: Mapping[str, FileInfo], name: str) -> str:
+    """The single file or the index, whichever was saved last."""
+    single, index = files.get(name), files.get(name + INDEX_SUFFIX)
+    if single is None or index is None:
+        return files[name if single else name + INDEX_SUFFIX].url
+    if single.mtime_ns != index.mtime_ns:
+        return max(single, index, key=lambda info: info.mtime_ns).url
+    with File(client, index.url) as file:  # a clock of whole seconds cannot tell
+        replaced = shards.Index.read(file).replaces
+    return index.url if replaced is not None and replaced == single.version else single.url

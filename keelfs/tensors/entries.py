@@ -1,0 +1,231 @@
+"""Where a tensor lies, and how any part of it gets into memory. Every format builds on these."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from keelfs.tensors.batch import Batch
+from keelfs.tensors.dtypes import Array, DType, Shape, dense_strides, raw_bytes
+from keelfs.tensors.errors import shown
+from keelfs.tensors.files import File
+from keelfs.tensors.selection import Selection, as_positions, everything, shape_of, shifted, take
+
+# Reading through a gap this short costs less than one more range.
+_CHEAP_GAP = 4096
+_SCRATCH_BYTES = 8 * 2**20
+
+
+class Entry(ABC):
+    """One stored tensor."""
+
+    __slots__ = ("dtype", "shape")
+    dtype: DType
+    shape: Shape
+
+    # The stored order of the axes, slowest first, where that is not row-major.
+    axes: Shape | None = None
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the elements, before any compression."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @abstractmethod
+    def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
+        """Add to `batch` what fills `out` with the selected elements; None selects all."""
+
+    def read(self, selection: Selection | None = None) -> Array:
+        """Fetch the selected elements now."""
+        out = np.empty(self.shape if selection is None else shape_of(selection), self.dtype)
+        batch = Batch()
+        self.plan(selection, out, batch)
+        batch.run()
+        return out
+
+
+class Catalog:
+    """The tensors of an open file or model. Formats that find them lazily override `locate`."""
+
+    def __init__(
+        self,
+        files: Sequence[File],
+        entries: Mapping[str, Entry],
+        metadata: dict[str, Any] | None = None,
+    ) -> None:
+        self.url = files[0].url
+        self.names: Collection[str] = entries.keys()
+        self._files = list(files)
+        self._entries = entries
+        self._metadata = metadata or {}
+
+    def locate(self, names: Collection[str]) -> list[Entry]:
+        """The entries of these tensors."""
+        return [self._entries[name] for name in names]
+
+    def metadata(self) -> dict[str, Any]:
+        """What the file holds beside tensors."""
+        return self._metadata
+
+    def close(self) -> None:
+        """Close every file."""
+        for file in self._files:
+            file.close()
+
+
+@dataclass(frozen=True, slots=True)
+class Checksum:
+    """A CRC that a tensor's bytes must have. `update(data, crc)` goes on from `seed`."""
+
+    file: File
+    name: str
+    update: Callable[[Any, int], int]
+    expected: int
+    seed: int = 0
+
+    def verify(self, data: Array) -> None:
+        """Check all the bytes at once."""
+        self.compare(self.update(data, self.seed))
+
+    def compare(self, crc: int) -> None:
+        """Check a CRC that was computed piece by piece."""
+        if crc != self.expected:
+            raise self.file.error(f"corrupt: the checksum of {shown(self.name)} does not match")
+
+
+class Plain(Entry):
+    """An array at an offset: row-major, or with `strides` in bytes that descend."""
+
+    __slots__ = ("checksum", "file", "offset", "strides")
+
+    def __init__(
+        self,
+        file: File,
+        offset: int,
+        dtype: DType,
+        shape: Shape,
+        checksum: Checksum | None = None,
+        strides: Shape | None = None,
+    ) -> None:
+        self.file = file
+        self.offset = offset
+        self.dtype = dtype
+        self.shape = shape
+        self.checksum = checksum
+        self.strides = strides
+
+    def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
+        if not out.nbytes:
+            return
+        if out.shape != self.shape or self.strides:
+            self._plan_part(selection or everything(self.shape), out, batch)
+        elif out.flags.c_contiguous:
+            data = raw_bytes(out)
+            batch.read(self.file, self.offset, data)
+            if self.checksum:
+                batch.then(partial(self.checksum.verify, data))
+        else:
+            batch.run_beside(lambda: np.copyto(out, self.read()), out.nbytes)
+
+    def _plan_part(self, selection: Selection, out: Array, batch: Batch) -> None:
+        """Long runs of wanted bytes land in `out`; short ones are picked out of scratch memory."""
+        strides = self.strides or dense_strides(self.shape, self.dtype.itemsize)
+        outer, span = _trailing_block(selection, strides, self.dtype.itemsize)
+        run_outer, run = _trailing_run(selection, strides, self.dtype.itemsize)
+        if out.flags.c_contiguous and (run >= _CHEAP_GAP or run_outer <= outer):
+            self._plan_rows(selection, strides, run_outer, raw_bytes(out).reshape(-1, run), batch)
+        elif out.size > 1 and math.prod(out.shape[:outer]) * span > _SCRATCH_BYTES:
+            axis = next(axis for axis, size in enumerate(out.shape) if size > 1)
+            middle = out.shape[axis] // 2
+            for half in slice(middle), slice(middle, None):
+                part = (*selection[:axis], selection[axis][half], *selection[axis + 1 :])
+                self._plan_part(part, out[(slice(None),) * axis + (half,)], batch)
+        else:
+            gather = partial(self._gather, selection, strides, outer, span, out)
+            batch.run_beside(gather, out.nbytes)
+
+    def _plan_rows(
+        self, selection: Selection, strides: Shape, outer: int, rows: Array, batch: Batch
+    ) -> None:
+        """Fill one row for each combination of positions on the first `outer` axes."""
+        inner = zip(selection[outer:], strides[outer:], strict=True)
+        starts = np.array([self.offset + sum(int(at[0]) * stride for at, stride in inner)])
+        for positions, stride in zip(selection[:outer], strides, strict=False):
+            starts = np.add.outer(starts, as_positions(positions) * stride).ravel()
+        for start, row in zip(starts.tolist(), rows, strict=True):
+            batch.read(self.file, start, row)
+
+    def _gather(
+        self, selection: Selection, strides: Shape, outer: int, span: int, out: Array
+    ) -> None:
+        outer_shape = out.shape[:outer]
+        scratch = np.empty((math.prod(outer_shape), span), np.uint8)
+        batch = Batch()
+        self._plan_rows(selection, strides, outer, scratch, batch)
+        batch.run()
+        inner = tuple(shifted(positions, int(positions[0])) for positions in selection[outer:])
+        blocks: Array = np.ndarray(
+            outer_shape + tuple(int(positions[-1]) + 1 for positions in inner),
+            self.dtype,
+            scratch,
+            strides=dense_strides(outer_shape, span) + strides[outer:],
+        )
+        out[...] = take(blocks, everything(outer_shape) + inner)
+
+
+def _trailing_run(selection: Selection, strides: Shape, run: int) -> tuple[int, int]:
+    """The first of the last axes whose selected bytes lie side by side, and how many those are."""
+    for axis in reversed(range(len(selection))):
+        positions = selection[axis]
+        adjacent = isinstance(positions, range) and positions.step * strides[axis] == run
+        if len(positions) > 1 and not adjacent:
+            return axis + 1, run
+        run *= len(positions)
+    return 0, run
+
+
+def _trailing_block(selection: Selection, strides: Shape, span: int) -> tuple[int, int]:
+    """As `_trailing_run`, but reaching across cheap gaps."""
+    for axis in reversed(range(len(selection))):
+        positions = selection[axis]
+        extent = int(positions[-1] - positions[0]) * strides[axis]
+        if extent > (len(positions) - 1) * (span + _CHEAP_GAP):
+            return axis + 1, span
+        span += extent
+    return 0, span
+
+
+class Transposed(Entry):
+    """A tensor `t` whose `t.transpose(axes)` is what `stored` holds."""
+
+    def __init__(self, stored: Entry, axes: Shape) -> None:
+        self.stored = stored
+        self.axes: Shape = axes
+        self.dtype = stored.dtype
+        self.shape = tuple(stored.shape[axes.index(axis)] for axis in range(len(axes)))
+
+    def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
+        selection = selection and tuple(selection[axis] for axis in self.axes)
+        self.stored.plan(selection, out.transpose(self.axes), batch)
+
+
+class Encoded(Entry):
+    """A tensor that can only be decoded from its start to its end."""
+
+    @abstractmethod
+    def plan_whole(self, out: Array, batch: Batch) -> None:
+        """Add to `batch` what fills the C-contiguous `out` with every element."""
+
+    def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
+        if not out.nbytes:
+            return
+        if out.shape == self.shape and out.flags.c_contiguous:
+            self.plan_whole(out, batch)
+        else:
+            batch.run_beside(lambda: np.copyto(out, take(self.read(), selection or ())), out.nbytes)

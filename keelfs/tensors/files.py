@@ -1,0 +1,187 @@
+"""Open files as the formats see them: ranges of bytes at one version."""
+
+from __future__ import annotations
+
+import errno
+import io
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from keelfs import urls
+from keelfs.errors import file_changed, is_absence
+from keelfs.tasks import for_each
+from keelfs.tensors.errors import FormatError, shown
+
+if TYPE_CHECKING:
+    from keelfs.client import Client
+    from keelfs.filesystems.types import FileInfo
+
+Progress: TypeAlias = Callable[[int, int], object]
+Range: TypeAlias = tuple[int, int]
+
+_HEAD_BYTES = 4096
+_PARALLEL_OPENS = 32
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+
+
+def chosen_client(client: Client | None) -> Client:
+    """`client`, or else the default one."""
+    from keelfs.client import default_client
+
+    return default_client() if client is None else client
+
+
+def find(client: Client, url: str) -> FileInfo | None:
+    """What is at `url` right now, or None."""
+    try:
+        return client.stat(url, fresh=True)
+    except OSError as error:
+        if is_absence(error):
+            return None
+        raise
+
+
+class File:
+    """A file that is open for reading, pinned to the version that it had when opened."""
+
+    def __init__(self, client: Client, url: str) -> None:
+        self.url = url
+        self.handle = client.open(url, "rb")
+        try:
+            self.size: int = self.handle.info.size
+            self.head = self.read(0, min(self.size, _HEAD_BYTES))
+            if self.head.startswith(_LFS_POINTER):
+                raise self.error(
+                    "this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`"
+                )
+        except BaseException:
+            self.close()
+            raise
+
+    def error(self, reason: str) -> FormatError:
+        """The error to raise about this file's content."""
+        return FormatError(self.url, reason)
+
+    def read(self, start: int, end: int) -> bytes:
+        """Exactly these bytes."""
+        return self.read_ranges([(start, end)])[0]
+
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
+        """Exactly these ranges, fetched together."""
+        for start, end in ranges:
+            if not 0 <= start <= end <= self.size:
+                raise self.error(
+                    f"truncated or corrupt: it needs bytes {start} to {end}, but has {self.size}"
+                )
+        return self.handle.read_ranges(ranges) if ranges else []
+
+    def read_all(self, limit: int) -> bytes:
+        """The whole of a file that its format keeps small."""
+        if self.size > limit:
+            raise self.error(f"it has {self.size} bytes; the limit for such a file is {limit}")
+        return self.head if self.size == len(self.head) else self.read(0, self.size)
+
+    def confirm_current(self, client: Client) -> None:
+        """Raise `FileChangedError` unless the URL still leads to this version."""
+        now = find(client, self.url)
+        if now is None or now.version != self.handle.info.version:
+            raise file_changed(self.url, "Another save has replaced this one; open it again")
+
+    def close(self) -> None:
+        """Release the handle."""
+        self.handle.close()
+
+    def __enter__(self) -> File:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Cursor(io.RawIOBase):
+    """Part of a file as a stream, for parsers that make many small reads.
+
+    It serves them from `known`, pairs of a file offset and the bytes there, and fetches a block
+    at a time beyond those. No read allocates more than the part holds.
+    """
+
+    def __init__(
+        self,
+        file: File,
+        start: int,
+        end: int,
+        known: Sequence[tuple[int, bytes]] = (),
+        block: int = 64 * 1024,
+    ) -> None:
+        self.file = file
+        self.start = start
+        self.end = end
+        self._position = start
+        self._block = block
+        self._known = [(0, file.head), *known, (0, b"")]
+
+    def bytes_at(self, start: int, end: int) -> bytes:
+        """The bytes between two file offsets."""
+        for offset, data in self._known:
+            if offset <= start and end <= offset + len(data):
+                return data[start - offset : end - offset]
+        data = self.file.read(start, max(end, min(start + self._block, self.end)))
+        self._known[-1] = (start, data)
+        return data[: end - start]
+
+    def read(self, size: int | None = -1) -> bytes:
+        start = self._position
+        end = self.end if size is None or size < 0 else min(start + size, self.end)
+        if end <= start:
+            return b""
+        self._position = end
+        return self.bytes_at(start, end)
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        data = self.read(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = (self.start, self._position, self.end)[whence] + offset
+        if position < self.start:
+            raise OSError(errno.EINVAL, "Seek before the start", self.file.url)
+        self._position = position
+        return position - self.start
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+
+def beside(index_url: str, name: object) -> str:
+    """The URL of a file that an index names. It must lie in or below the index's directory."""
+    if isinstance(name, str) and name.isprintable():
+        parts = [part for part in name.split("/") if part != "."]
+        if parts and "\\" not in name and name[1:2] != ":" and not {"", ".."} & set(parts):
+            return urls.join(urls.parent(index_url), *parts)
+    raise FormatError(index_url, f"it names {shown(name)}, which is no file inside its directory")
+
+
+def open_files(client: Client, locations: Sequence[str]) -> list[File]:
+    """Open several files side by side: all of them, or none."""
+    opened: dict[str, File] = {}
+
+    def open_one(url: str) -> None:
+        opened[url] = File(client, url)
+
+    try:
+        for_each(open_one, dict.fromkeys(locations), min(len(locations), _PARALLEL_OPENS))
+    except BaseException:
+        for file in list(opened.values()):
+            file.close()
+        raise
+    return [opened[url] for url in locations]
+
+
+def stem_of(url: str) -> str:
+    """The file's name without its suffix."""
+    return urls.basename(url).rpartition(".")[0]

@@ -1,0 +1,113 @@
+"""The tensors of a TensorFlow checkpoint that are not one plain array."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from keelfs.tensors.batch import Batch
+from keelfs.tensors.crc import crc32c
+from keelfs.tensors.dtypes import Array, DType, Shape
+from keelfs.tensors.entries import Checksum, Encoded, Entry
+from keelfs.tensors.errors import shown
+from keelfs.tensors.formats.table import read_varint
+from keelfs.tensors.selection import Selection, everything, shape_of, shifted
+
+# A region of a tensor.
+Box: TypeAlias = tuple[range, ...]
+
+
+class Strings(Encoded):
+    """An array of `bytes` objects: their lengths, a checksum of those, and then their bytes."""
+
+    def __init__(self, offset: int, size: int, shape: Shape, checksum: Checksum) -> None:
+        self.dtype = np.dtype(object)
+        self.shape = shape
+        self._offset = offset
+        self._size = size
+        self._checksum = checksum
+
+    @property
+    def nbytes(self) -> int:
+        return self._size
+
+    def plan_whole(self, out: Array, batch: Batch) -> None:
+        data = np.empty(self._size, np.uint8)
+        batch.read(self._checksum.file, self._offset, data)
+        batch.then(lambda: self._decode(data.tobytes(), out))
+
+    def _decode(self, data: bytes, out: Array) -> None:
+        lengths = []
+        position = crc = 0
+        try:
+            for _ in range(out.size):
+                length, position = read_varint(data, position)
+                crc = crc32c(length.to_bytes(4 if length < 2**32 else 8, "little"), crc)
+                lengths.append(length)
+            sound = position + 4 + sum(lengths) == len(data)
+        except (ValueError, IndexError, OverflowError):
+            sound = False
+        if not sound:
+            name = shown(self._checksum.name)
+            raise self._checksum.file.error(f"corrupt: the strings of {name} do not add up")
+        self._checksum.compare(crc32c(memoryview(data)[position:], crc))
+        bounds = itertools.pairwise(itertools.accumulate(lengths, initial=position + 4))
+        out.reshape(-1)[:] = np.fromiter((data[start:end] for start, end in bounds), object)
+
+
+class Partitioned(Entry):
+    """A variable that was saved in regions."""
+
+    def __init__(self, dtype: DType, shape: Shape, pieces: Sequence[tuple[Box, Entry]]) -> None:
+        self.dtype = dtype
+        self.shape = shape
+        self._pieces = pieces
+
+    @property
+    def nbytes(self) -> int:
+        return sum(piece.nbytes for _, piece in self._pieces)
+
+    def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
+        for box, piece in self._pieces:
+            inside, target = [], []
+            for positions, region in zip(selection or everything(self.shape), box, strict=True):
+                first, end = (
+                    bisect.bisect_left(positions, at) for at in (region.start, region.stop)
+                )
+                inside.append(shifted(positions[first:end], region.start))
+                target.append(slice(first, end))
+            piece.plan(tuple(inside), out[(*target, ...)], batch)
+
+
+def check_tiling(shape: Shape, pieces: Sequence[tuple[Box, Entry]]) -> None:
+    """Raise `ValueError` unless the pieces fill the tensor exactly once."""
+    for box, piece in pieces:
+        inside = all(0 <= at.start <= at.stop <= n for at, n in zip(box, shape, strict=True))
+        if not inside or shape_of(box) != piece.shape:
+            raise ValueError("a slice does not fit its place")
+    boxes = [box for box, _ in pieces if all(box)]
+    if sum(math.prod(shape_of(box)) for box in boxes) != math.prod(shape):
+        raise ValueError("its slices do not cover it")
+    starts = np.array([[at.start for at in box] for box in boxes], np.int64)
+    stops = np.array([[at.stop for at in box] for box in boxes], np.int64)
+    for number in range(1, len(boxes)):
+        meets = (starts[:number] < stops[number]) & (starts[number] < stops[:number])
+        if meets.all(axis=1).any():
+            raise ValueError("its slices overlap")
+
+
+def slice_key(name: str, extents: Sequence[tuple[int, int]]) -> bytes:
+    """The index's key for the slice with these starts and lengths, in OrderedCode."""
+    escaped = name.encode().replace(b"\0", b"\0\xff")  # UTF-8 has no 0xFF to escape
+    rank = len(extents).to_bytes(-(-len(extents).bit_length() // 8), "big")
+    numbers = b"".join(map(_ordered_signed, itertools.chain.from_iterable(extents)))
+    return b"\0" + escaped + b"\0\1" + bytes([len(rank)]) + rank + numbers
+
+
+def _ordered_signed(value: int) -> bytes:
+    width = (~value if value < 0 else value).bit_length() // 7 + 1
+    header = (2**width - 1) << (7 * width)
+    return ((value % 256**width) ^ header).to_bytes(width, "big")

@@ -1,0 +1,202 @@
+"""safetensors: a length, a JSON header, and then the tensors with no gap between them."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, Any
+
+from keelfs.tensors import packed
+from keelfs.tensors.batch import Meter
+from keelfs.tensors.dtypes import Array, DType, Shape, checked_shape, dtype_named, name_of
+from keelfs.tensors.entries import Catalog, Entry, Plain
+from keelfs.tensors.errors import shown
+from keelfs.tensors.files import File
+from keelfs.tensors.outgoing import Outgoing
+
+MAX_HEADER_BYTES = 100_000_000
+
+_METADATA = "__metadata__"
+# In the format's own order. Files hold the last kind first, which keeps every tensor aligned.
+_DTYPES = {
+    "BOOL": "bool",
+    "F4": "float4_e2m1fn",
+    "F6_E2M3": "float6_e2m3fn",
+    "F6_E3M2": "float6_e3m2fn",
+    "U8": "uint8",
+    "I8": "int8",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "I16": "int16",
+    "U16": "uint16",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "I32": "int32",
+    "U32": "uint32",
+    "F32": "float32",
+    "C64": "complex64",
+    "F64": "float64",
+    "I64": "int64",
+    "U64": "uint64",
+}
+_CODES = {name: code for code, name in _DTYPES.items()} | {"float4_e2m1fn_x2": "F4"}
+_RANKS = {code: rank for rank, code in enumerate(_DTYPES)}
+
+# A tensor's entry class, dtype, shape and size in the file.
+_Layout = tuple[type[Plain] | type[packed.Packed], DType, Shape, int]
+
+
+def read(file: File) -> Catalog:
+    """Read and check the header."""
+    header, data_start = _read_header(file)
+    metadata = _checked_metadata(file, header.pop(_METADATA, None))
+    layouts: dict[tuple[Any, ...], _Layout] = {}  # a model has few distinct ones
+    spans = []
+    for name, pairs in header.items():
+        try:
+            fields = dict(pairs)
+            key = (fields["dtype"], *fields["shape"])
+            layout = layouts.get(key)
+            if layout is None:
+                layout = layouts[key] = _layout(fields["dtype"], fields["shape"])
+            start, end = fields["data_offsets"]
+            if type(start) is not int or type(end) is not int or start < 0:
+                raise ValueError(f"the offsets {shown([start, end])} are not positions")
+            if end - start != layout[3]:
+                raise ValueError(f"its shape needs {layout[3]} bytes, its offsets {end - start}")
+        except (KeyError, TypeError, ValueError) as error:
+            reason = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise file.error(f"corrupt entry for {shown(name)}: {reason}") from None
+        spans.append((start, end, name, layout))
+    spans.sort()
+
+    entries: dict[str, Entry] = {}
+    reach = 0
+    for start, end, name, (kind, dtype, shape, _) in spans:
+        if start != reach:
+            fault = "overlaps the tensor before it" if start < reach else "follows a gap"
+            raise file.error(f"corrupt: {shown(name)} {fault}")
+        entries[name] = kind(file, data_start + start, dtype, shape)
+        reach = end
+    if data_start + reach != file.size:
+        fault = "truncated" if data_start + reach > file.size else "corrupt"
+        raise file.error(
+            f"{fault}: its header describes {data_start + reach} bytes, but it has {file.size}"
+        )
+    return Catalog([file], entries, metadata)
+
+
+def _read_header(file: File) -> tuple[dict[str, Any], int]:
+    if file.size < 8:
+        raise file.error(f"truncated: {file.size} bytes are too few for a safetensors file")
+    length = int.from_bytes(file.head[:8], "little")
+    if length > MAX_HEADER_BYTES:
+        raise file.error(
+            f"not safetensors, or corrupt: it starts with {file.head[:16]!r}, which gives a header "
+            f"of {length} bytes; the file has {file.size} and the limit is {MAX_HEADER_BYTES}"
+        )
+    if 8 + length > file.size:
+        raise file.error(f"truncated: its header alone has {length} bytes, the file {file.size}")
+    try:
+        # Objects stay tuples of pairs, so that a repeated name shows.
+        pairs = json.loads(file.read(8, 8 + length).decode(), object_pairs_hook=tuple)
+    except (ValueError, RecursionError) as error:
+        raise file.error(f"corrupt: the header is not valid JSON ({error})") from None
+    if not isinstance(pairs, tuple):
+        raise file.error("corrupt: the header is not a JSON object")
+    header = dict(pairs)
+    if len(header) != len(pairs):
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        raise file.error(f"corrupt: the header has a duplicate name, {shown(name)}")
+    return header, 8 + length
+
+
+def _checked_metadata(file: File, pairs: Any) -> dict[str, str]:
+    if pairs is None:
+        return {}
+    if not isinstance(pairs, tuple) or not all(isinstance(value, str) for _, value in pairs):
+        raise file.error(f"corrupt: {_METADATA} does not map strings to strings")
+    return dict(pairs)
+
+
+def _layout(code: Any, sizes: Any) -> _Layout:
+    if code not in _DTYPES:
+        raise ValueError(f"the dtype {shown(code)} is unknown")
+    dtype = dtype_named(_DTYPES[code])
+    shape = checked_shape(sizes, dtype)
+    kind = packed.Packed if _DTYPES[code] in packed.BITS else Plain
+    return kind, dtype, shape, _stored_size(code, shape)
+
+
+def _stored_size(code: str, shape: Shape) -> int:
+    name = _DTYPES[code]
+    bits = math.prod(shape) * (packed.BITS.get(name) or 8 * dtype_named(name).itemsize)
+    if bits % 8:
+        raise ValueError(f"{code} elements in the shape {shape} do not fill whole bytes")
+    return bits // 8
+
+
+class Member:
+    """A tensor as safetensors stores it."""
+
+    def __init__(self, tensor: Outgoing) -> None:
+        self.name = tensor.name
+        self.shape = tensor.shape
+        self._tensor = tensor
+        kind = name_of(tensor.dtype)
+        if self.name == _METADATA:
+            raise ValueError(f"a tensor cannot be named {_METADATA}")
+        if kind not in _CODES:
+            raise TypeError(f"{self.name!r} has the dtype {kind}, which safetensors cannot hold")
+        if kind == "float4_e2m1fn_x2":
+            self.shape = (*self.shape[:-1], 2 * math.prod(self.shape[-1:]))
+        self.code = _CODES[kind]
+        self._bits = packed.BITS.get(kind)
+        try:
+            self.nbytes = _stored_size(self.code, self.shape)
+        except ValueError as error:
+            raise ValueError(f"{self.name!r}: {error}") from None
+
+    def chunks(self) -> Iterator[Array]:
+        """The stored bytes."""
+        dtype = self._tensor.dtype
+        chunks = self._tensor.chunks(dtype if dtype.isnative else dtype.newbyteorder("<"))
+        return packed.pack(chunks, self._bits) if self._bits else chunks
+
+
+class Contents:
+    """A file to be written. Whatever is wrong with it shows on construction."""
+
+    def __init__(self, members: Sequence[Member], metadata: Mapping[str, str] | None) -> None:
+        self.members = sorted(members, key=lambda member: (-_RANKS[member.code], member.name))
+        header: dict[str, Any] = {}
+        if metadata is not None:
+            for pair in metadata.items():
+                if not all(isinstance(text, str) for text in pair):
+                    raise TypeError(f"metadata must map strings to strings, not {shown(pair)}")
+            header[_METADATA] = dict(metadata)
+        reach = 0
+        for member in self.members:
+            offsets = (reach, reach := reach + member.nbytes)
+            header[member.name] = {
+                "dtype": member.code,
+                "shape": member.shape,
+                "data_offsets": offsets,
+            }
+        text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 8)
+        if len(text) > MAX_HEADER_BYTES:
+            raise ValueError(f"the header needs {len(text)} bytes; the limit is {MAX_HEADER_BYTES}")
+        self._header = len(text).to_bytes(8, "little") + text
+        self.size = len(self._header) + reach
+
+    def write(self, stream: IO[Any], meter: Meter) -> None:
+        """Stream it out."""
+        stream.write(self._header)
+        for member in self.members:
+            for chunk in member.chunks():
+                stream.write(chunk.data)
+                meter.advance(len(chunk))

@@ -1,0 +1,120 @@
+"""Hugging Face's sharded layout: a JSON index that says which file holds each tensor."""
+
+from __future__ import annotations
+
+import json
+import re
+import threading
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from keelfs import urls
+from keelfs.errors import is_absence
+from keelfs.tasks import parallel_map
+from keelfs.tensors.entries import Catalog, Entry
+from keelfs.tensors.errors import FormatError, shown
+from keelfs.tensors.files import File, beside, open_files
+
+if TYPE_CHECKING:
+    from keelfs.client import Client
+
+INDEX_SUFFIX = ".index.json"
+MAX_INDEX_BYTES = 100_000_000
+
+_PARALLEL_HEADERS = 16
+_SHARD_NAME = re.compile(r"(?P<stem>.*)-\d+-of-\d+(-[0-9a-f]+)?\.\w+", re.DOTALL)
+
+
+def is_shard(name: str, stems: Collection[str] | None = None) -> bool:
+    """Whether a file is named as a shard is; if `stems` are given, as one of such a model."""
+    match = _SHARD_NAME.fullmatch(name)
+    return match is not None and (stems is None or match["stem"] in stems)
+
+
+class Index(NamedTuple):
+    """The content of an index."""
+
+    weight_map: dict[str, str]
+    # The version of the single file that this save took the place of.
+    replaces: str | None = None
+    # Makes each save's index differ, since S3 derives a file's version from its content.
+    save_id: str | None = None
+
+    @classmethod
+    def read(cls, file: File) -> Index:
+        """Read and check an index."""
+        data = file.read_all(MAX_INDEX_BYTES)
+        try:
+            document = json.loads(data)
+        except (ValueError, RecursionError) as error:
+            raise file.error(f"the index is not valid JSON ({error})") from None
+        weight_map = document.get("weight_map") if isinstance(document, dict) else None
+        if not isinstance(weight_map, dict):
+            raise file.error("the index has no 'weight_map' object")
+        for name, shard in weight_map.items():
+            if not isinstance(shard, str):
+                raise file.error(f"the index gives {shown(shard)} as the file of {shown(name)}")
+        return cls(weight_map, document.get("replaces"), document.get("save_id"))
+
+    def encode(self, total_size: int) -> bytes:
+        """The index as a file."""
+        fields = {key: value for key, value in self._asdict().items() if value is not None}
+        return json.dumps({"metadata": {"total_size": total_size}, **fields}, indent=2).encode()
+
+
+class Sharded(Catalog):
+    """A model in several files. Each is opened when one of its tensors is first needed."""
+
+    def __init__(self, client: Client, index: File, read_shard: Callable[[File], Catalog]) -> None:
+        super().__init__([index], {})
+        weight_map = Index.read(index).weight_map
+        shard_urls = {shard: beside(index.url, shard) for shard in set(weight_map.values())}
+        self._shard_of = {name: shard_urls[shard] for name, shard in weight_map.items()}
+        self.names = weight_map.keys()
+        self._client = client
+        self._index = index
+        self._read_shard = read_shard
+        self._shards: dict[str, Catalog] = {}
+        self._lock = threading.Lock()
+
+    def locate(self, names: Collection[str]) -> list[Entry]:
+        by_shard: dict[str, list[str]] = {}
+        for name in names:
+            by_shard.setdefault(self._shard_of[name], []).append(name)
+        self._open(by_shard)
+        entries: dict[str, Entry] = {}
+        for url, wanted in by_shard.items():
+            shard = self._shards[url]
+            for name in wanted:
+                if name not in shard.names:
+                    index = urls.basename(self.url)
+                    raise FormatError(url, f"it lacks {shown(name)}, which {index} places there")
+            entries.update(zip(wanted, shard.locate(wanted), strict=True))
+        return [entries[name] for name in names]
+
+    def metadata(self) -> dict[str, Any]:
+        if not self._shard_of:
+            return {}
+        first = min(self._shard_of.values())
+        self._open([first])
+        return self._shards[first].metadata()
+
+    def _open(self, shard_urls: Collection[str]) -> None:
+        """A save never touches the shards of the current index. So shards belong together if the
+        index is still current once they are open, and from then on each handle is pinned."""
+        with self._lock:
+            missing = [url for url in shard_urls if url not in self._shards]
+            if not missing:
+                return
+            if self._index.handle.closed:
+                raise ValueError("I/O operation on closed file")
+            try:
+                files = open_files(self._client, missing)
+            except OSError as error:
+                if is_absence(error):
+                    self._index.confirm_current(self._client)
+                raise
+            self._files += files
+            self._index.confirm_current(self._client)
+            catalogs = parallel_map(self._read_shard, files, min(len(files), _PARALLEL_HEADERS))
+            self._shards.update(zip(missing, catalogs, strict=True))

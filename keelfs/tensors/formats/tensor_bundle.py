@@ -1,0 +1,202 @@
+"""TensorFlow's checkpoints: `prefix.index` says where in `prefix.data-*` each tensor lies."""
+
+from __future__ import annotations
+
+import math
+import re
+import threading
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from keelfs import urls
+from keelfs.tensors.crc import crc32c, unmask
+from keelfs.tensors.dtypes import DType, Shape, checked_shape, dtype_named
+from keelfs.tensors.entries import Catalog, Checksum, Entry, Plain
+from keelfs.tensors.errors import shown
+from keelfs.tensors.files import File, beside, open_files
+from keelfs.tensors.formats.bundle_entries import Box, Partitioned, Strings, check_tiling, slice_key
+from keelfs.tensors.formats.table import read_table
+
+if TYPE_CHECKING:
+    from keelfs.client import Client
+
+MAX_INDEX_BYTES = 2**30
+MAX_STATE_BYTES = 16 * 2**20
+
+_VERSION = 1
+_DTYPES = {
+    1: "float32",
+    2: "float64",
+    3: "int32",
+    4: "uint8",
+    5: "int16",
+    6: "int8",
+    7: "object",
+    8: "complex64",
+    9: "int64",
+    10: "bool",
+    11: "int8",  # 11 to 13, 15 and 16 are quantized: plain integers in the file
+    12: "uint8",
+    13: "int32",
+    14: "bfloat16",
+    15: "int16",
+    16: "uint16",
+    17: "uint16",
+    18: "complex128",
+    19: "float16",
+    22: "uint32",
+    23: "uint64",
+    24: "float8_e5m2",
+    25: "float8_e4m3fn",
+    26: "float8_e4m3fnuz",
+    27: "float8_e4m3b11fnuz",
+    28: "float8_e5m2fnuz",
+    29: "int4",
+    30: "uint4",
+}
+# Resources and variants, such as an iterator's state, are not arrays.
+_OPAQUE = (20, 21)
+
+
+def latest_prefix(state: File) -> str:
+    """The prefix that a `checkpoint` file names."""
+    from google.protobuf import text_format
+
+    from keelfs.tensors.protos import CheckpointState
+
+    data = state.read_all(MAX_STATE_BYTES)
+    try:
+        parsed = text_format.Parse(
+            data.decode("utf-8-sig"), CheckpointState(), allow_unknown_field=True
+        )
+    except UnicodeDecodeError as error:
+        raise state.error(f"it is not UTF-8 text ({error})") from None
+    except (text_format.ParseError, RecursionError) as error:
+        raise state.error(f"it is not a checkpoint state file: {shown(str(error))}") from None
+    path = parsed.model_checkpoint_path
+    if not path:
+        raise state.error("it has no model_checkpoint_path")
+    if re.match(r"[/\\]|[A-Za-z]:[/\\]|[\w+.-]+://", path):
+        # Where it was saved. The directory may have been copied since, and reads stay inside it.
+        inside = path.removeprefix(urls.as_directory(urls.parent(state.url)))
+        path = inside if inside != path else re.split(r"[/\\]", path)[-1]
+    return beside(state.url, path)
+
+
+class Bundle(Catalog):
+    """A checkpoint. Each data file is opened when one of its tensors is first needed."""
+
+    def __init__(self, client: Client, index: File) -> None:
+        from google.protobuf.message import DecodeError
+
+        from keelfs.tensors.protos import BundleEntry, BundleHeader
+
+        data = index.read_all(MAX_INDEX_BYTES)
+        try:
+            table = read_table(data)
+            if b"" not in table:
+                raise ValueError("it has no header, so it may be in the format before TF 0.12")
+            header = BundleHeader.FromString(table.pop(b""))
+            self._records = {key: BundleEntry.FromString(value) for key, value in table.items()}
+            kinds = {key.decode(): record.dtype for key, record in self._records.items() if key[0]}
+        except (ValueError, IndexError, DecodeError) as error:
+            raise index.error(f"truncated or corrupt index: {error}") from None
+        if header.version.min_consumer > _VERSION:
+            raise index.error(f"it needs a reader of version {header.version.min_consumer}")
+        skipped = [name for name, kind in kinds.items() if kind in _OPAQUE]
+        super().__init__([index], {}, {"skipped": skipped} if skipped else {})
+        self.names = {name: None for name, kind in kinds.items() if kind not in _OPAQUE}
+        self._client = client
+        self._index = index
+        self._header = header
+        self._data: dict[int, File] = {}
+        self._found: dict[str, Entry] = {}
+        self._lock = threading.Lock()
+
+    def locate(self, names: Collection[str]) -> list[Entry]:
+        with self._lock:
+            parts = {name: self._parts(name) for name in names if name not in self._found}
+            self._open({record.shard_id for each in parts.values() for _, record in each})
+            for name, each in parts.items():
+                self._found[name] = self._entry(name, each)
+        return [self._found[name] for name in names]
+
+    def _corrupt(self, name: str, reason: object) -> Exception:
+        return self._index.error(f"corrupt entry for {shown(name)}: {reason}")
+
+    def _layout(self, name: str, record: Any) -> tuple[DType, Shape]:
+        if record.dtype not in _DTYPES:
+            raise self._index.error(f"{shown(name)} has the unknown dtype number {record.dtype}")
+        dtype = dtype_named(_DTYPES[record.dtype])
+        if self._header.endianness and not dtype.hasobject:
+            dtype = dtype.newbyteorder(">")
+        try:
+            return dtype, checked_shape([dim.size for dim in record.shape.dim], dtype)
+        except ValueError as error:
+            raise self._corrupt(name, error) from None
+
+    def _parts(self, name: str) -> list[tuple[Box, Any]]:
+        """The records that hold a tensor's data, each with the region that it fills."""
+        record = self._records[name.encode()]
+        shape = self._layout(name, record)[1]
+        if not record.slices:
+            return [(tuple(map(range, shape)), record)]
+        parts = []
+        for piece in record.slices:
+            extents = [
+                (at.start, at.length if at.HasField("length") else -1) for at in piece.extent
+            ]
+            part = self._records.get(slice_key(name, extents))
+            if part is None or len(extents) != len(shape) or part.dtype != record.dtype:
+                raise self._corrupt(name, f"its slice {extents} is missing")
+            box = tuple(
+                range(size) if length == -1 else range(start, start + length)
+                for (start, length), size in zip(extents, shape, strict=True)
+            )
+            parts.append((box, part))
+        return parts
+
+    def _open(self, shards: set[int]) -> None:
+        missing = sorted(shards - self._data.keys())
+        if not missing:
+            return
+        count, prefix = self._header.num_shards, self.url.removesuffix(".index")
+        if missing[0] < 0 or missing[-1] >= count:
+            raise self._index.error(f"corrupt: it names data files beyond its {count}")
+        if self._index.handle.closed:
+            raise ValueError("I/O operation on closed file")
+        files = open_files(self._client, [f"{prefix}.data-{n:05d}-of-{count:05d}" for n in missing])
+        self._files += files
+        self._index.confirm_current(self._client)
+        self._data.update(zip(missing, files, strict=True))
+
+    def _entry(self, name: str, parts: list[tuple[Box, Any]]) -> Entry:
+        record = self._records[name.encode()]
+        if not record.slices:
+            return self._stored(name, record)
+        dtype, shape = self._layout(name, record)
+        pieces = [(box, self._stored(name, part)) for box, part in parts]
+        try:
+            check_tiling(shape, pieces)
+        except ValueError as error:
+            raise self._corrupt(name, error) from None
+        return Partitioned(dtype, shape, pieces)
+
+    def _stored(self, name: str, record: Any) -> Entry:
+        dtype, shape = self._layout(name, record)
+        file, count = self._data[record.shard_id], math.prod(shape)
+        # A string takes at least one byte, for its length.
+        fits = count <= record.size if dtype.hasobject else count * dtype.itemsize == record.size
+        if not fits or record.offset < 0:
+            raise self._corrupt(name, f"the shape {shape} does not fit its {record.size} bytes")
+        if record.offset + record.size > file.size:
+            end = record.offset + record.size
+            raise file.error(
+                f"truncated: {shown(name)} ends at byte {end}, the file at {file.size}"
+            )
+        checksum = Checksum(file, name, crc32c, unmask(record.crc32c))
+        if dtype == np.dtype(object):
+            return Strings(record.offset, record.size, shape, checksum)
+        return Plain(file, record.offset, dtype, shape, checksum)

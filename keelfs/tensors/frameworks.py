@@ -1,0 +1,76 @@
+"""Turns entries into a framework's arrays. NumPy's are the base; torch builds on them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from keelfs.tensors.batch import Batch, Meter
+from keelfs.tensors.dtypes import Array, DType, Shape, dense_strides
+from keelfs.tensors.entries import Entry
+from keelfs.tensors.pages import WORTH_HUGE_PAGES, ask_for_huge_pages
+from keelfs.tensors.selection import parse_index, shape_of
+
+
+class Framework:
+    """Reads entries into NumPy arrays that own their memory."""
+
+    def adapt(self, entry: Entry) -> Entry:
+        """The entry in the form that this framework holds."""
+        return entry
+
+    def dtype_of(self, entry: Entry) -> Any:
+        """The framework's own name for the entry's dtype; `TypeError` if it has none."""
+        return entry.dtype
+
+    def allocate(self, dtype: DType, shape: Shape, axes: Shape | None = None) -> tuple[Any, Array]:
+        """A new tensor, and the array through which to fill it."""
+        strides = axes and dense_strides(shape, dtype.itemsize, axes)
+        array: Array = np.ndarray(shape, dtype, None, 0, strides)
+        if array.nbytes >= WORTH_HUGE_PAGES:
+            ask_for_huge_pages(array.ctypes.data, array.nbytes)
+        return array, array
+
+    def plan(self, entry: Entry, batch: Batch) -> Any:
+        """A tensor that holds the whole entry once `batch` has run."""
+        tensor, out = self.allocate(entry.dtype, entry.shape, entry.axes)
+        entry.plan(None, out, batch)
+        return tensor
+
+    def load(self, entries: Sequence[Entry], meter: Meter) -> list[Any]:
+        """Whole tensors, fetched together."""
+        batch = Batch()
+        tensors = [self.plan(entry, batch) for entry in entries]
+        batch.run(meter)
+        return tensors
+
+    def load_part(self, entry: Entry, key: Any) -> Any:
+        """`entry[key]`."""
+        index = parse_index(key, entry.shape)
+        fetched_shape = shape_of(index.selection)
+        if not index.only_reshapes:
+            values = entry.read(index.selection)[index.rest]
+            tensor, out = self.allocate(entry.dtype, values.shape)
+            out[...] = values
+            return tensor
+        shape = np.broadcast_to(False, fetched_shape)[index.rest].shape
+        if shape == fetched_shape == entry.shape:
+            return self.load([entry], Meter(None, 0))[0]
+        tensor, out = self.allocate(entry.dtype, shape)
+        batch = Batch()
+        entry.plan(index.selection, out.reshape(fetched_shape), batch)
+        batch.run()
+        return tensor
+
+
+def framework_named(name: str, device: Any) -> Framework:
+    """The framework for the `framework=` and `device=` arguments."""
+    if name == "numpy":
+        if device is not None and str(device) != "cpu":
+            raise ValueError(f"NumPy arrays cannot be on {device!r}; pass framework='torch'")
+        return Framework()
+    if name != "torch":
+        raise ValueError(f"framework must be 'numpy' or 'torch', not {name!r}")
+    from keelfs.tensors.torch_framework import TorchFramework
+
+    return TorchFramework(device)

@@ -1,0 +1,75 @@
+"""Tensors on their way into a file, streamed with no second copy."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from keelfs.tensors.dtypes import Array, DType, Shape, raw_bytes
+
+# What is copied at a time when a tensor must be gathered, converted or fetched from a device.
+_COPY_BYTES = 8 * 2**20
+# What is written at a time when it need not be; only progress reports depend on it.
+_VIEW_BYTES = 64 * 2**20
+
+
+class Outgoing:
+    """An array, a torch tensor on any device, or anything that `numpy.asarray` takes."""
+
+    def __init__(self, name: str, value: Any) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"a tensor's name must be a str, not {name!r}")
+        self.name = name
+        self._on_host: Callable[[Any], Array] = np.asarray
+        self._ready = False
+        torch = sys.modules.get("torch")
+        if torch is not None and isinstance(value, torch.Tensor):
+            from keelfs.tensors import torch_save
+
+            self.dtype: DType = torch_save.checked_dtype(name, value)
+            self._value = value.detach()
+            self._on_host = torch_save.on_host
+            self._ready = torch_save.is_plain(value)
+        else:
+            if isinstance(value, np.ma.MaskedArray):
+                raise TypeError(f"{name!r} is a masked array; save its data and its mask apart")
+            self._value = np.asarray(value)
+            self.dtype = self._value.dtype
+            if self.dtype.hasobject:
+                raise TypeError(f"{name!r} is no array of numbers: it would have to be pickled")
+        self.shape: Shape = tuple(self._value.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the elements in memory."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_column_major(self) -> bool:
+        """Whether this is a NumPy array in Fortran order."""
+        return isinstance(self._value, np.ndarray) and bool(self._value.flags.fnc)
+
+    def chunks(self, dtype: DType, *, column_major: bool = False) -> Iterator[Array]:
+        """The bytes of the elements as `dtype`, which differs at most in its byte order."""
+        if not self.nbytes:
+            return
+        value = self._value.T if column_major else self._value
+        ready = value.flags.c_contiguous if isinstance(value, np.ndarray) else self._ready
+        limit = _VIEW_BYTES if ready and dtype == self.dtype else _COPY_BYTES
+        for block in _blocks(value, max(limit // dtype.itemsize, 1)):
+            yield raw_bytes(np.asarray(self._on_host(block), dtype, order="C"))
+
+
+def _blocks(value: Any, limit: int) -> Iterator[Any]:
+    """Views of at most `limit` elements that cover `value` in row-major order."""
+    count = math.prod(value.shape)
+    if count <= limit:
+        yield value
+    elif rows := limit // (count // len(value)):
+        for start in range(0, len(value), rows):
+            yield value[start : start + rows]
+    else:
+        for row in range(len(value)):
+            yield from _blocks(value[row], limit)

@@ -1,0 +1,172 @@
+"""`open` and `load`."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Collection, ItemsView, Iterable, Iterator, Mapping, ValuesView
+from typing import TYPE_CHECKING, Any
+
+from keelfs import urls
+from keelfs.errors import redact
+from keelfs.tensors.batch import Meter
+from keelfs.tensors.detect import open_catalog
+from keelfs.tensors.dtypes import Array, Shape
+from keelfs.tensors.entries import Catalog, Entry
+from keelfs.tensors.files import Progress, chosen_client
+from keelfs.tensors.frameworks import Framework, framework_named
+
+if TYPE_CHECKING:
+    from keelfs.client import Client
+
+
+class LazyTensor:
+    """A stored tensor. Indexing it, as in NumPy, fetches that part; `[...]` fetches it all."""
+
+    def __init__(self, entry: Entry, framework: Framework) -> None:
+        self._entry = entry
+        self._framework = framework
+
+    @property
+    def shape(self) -> Shape:
+        """The size of each dimension."""
+        return self._entry.shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of dimensions."""
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> Any:
+        """The dtype, as the chosen framework names it."""
+        return self._framework.dtype_of(self._entry)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the elements take in the file, before any compression."""
+        return self._entry.nbytes
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._framework.load_part(self._entry, index)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar has no len()")
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self._entry.read().astype(dtype or self._entry.dtype, copy=False)
+
+    def __repr__(self) -> str:
+        return f"<LazyTensor shape={self.shape} dtype={self._entry.dtype}>"
+
+
+class TensorFile(Mapping[str, LazyTensor]):
+    """An open tensor file or model: names mapped to lazy tensors, all of one version."""
+
+    def __init__(self, catalog: Catalog, framework: Framework) -> None:
+        self._catalog = catalog
+        self._framework = framework
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What the file holds beside tensors."""
+        return self._catalog.metadata()
+
+    def load(
+        self, names: str | Iterable[str] | None = None, *, progress: Progress | None = None
+    ) -> dict[str, Any]:
+        """Fetch whole tensors together. The arguments are those of `tensors.load`."""
+        chosen = self._matching(names)
+        entries = list(map(self._framework.adapt, self._catalog.locate(chosen)))
+        for name, entry in zip(chosen, entries, strict=True):
+            try:
+                self._framework.dtype_of(entry)
+            except TypeError as error:
+                raise TypeError(f"{redact(self._catalog.url)}: {name!r}: {error}") from None
+        meter = Meter(progress, 0 if progress is None else sum(entry.nbytes for entry in entries))
+        tensors = self._framework.load(entries, meter)
+        meter.finish()
+        return dict(zip(chosen, tensors, strict=True))
+
+    def _matching(self, names: str | Iterable[str] | None) -> Collection[str]:
+        known = self._catalog.names
+        if names is None:
+            return known
+        chosen: dict[str, None] = {}
+        for name in [names] if isinstance(names, str) else names:
+            if name in known:
+                chosen[name] = None
+            elif found := list(filter(re.compile(fnmatch.translate(name)).match, known)):
+                chosen.update(dict.fromkeys(found))
+            else:
+                raise self._missing(name)
+        return chosen
+
+    def _missing(self, name: str) -> KeyError:
+        return KeyError(f"{redact(self._catalog.url)} has no tensor {name!r}")
+
+    def __getitem__(self, name: str) -> LazyTensor:
+        if name not in self:
+            raise self._missing(name)
+        return LazyTensor(self._framework.adapt(self._catalog.locate([name])[0]), self._framework)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._catalog.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._catalog.names)
+
+    def __len__(self) -> int:
+        return len(self._catalog.names)
+
+    def items(self) -> ItemsView[str, LazyTensor]:
+        """Names with their tensors. The headers that this needs are fetched together."""
+        self._catalog.locate(self._catalog.names)
+        return super().items()
+
+    def values(self) -> ValuesView[LazyTensor]:
+        """The tensors. The headers that this needs are fetched together."""
+        self._catalog.locate(self._catalog.names)
+        return super().values()
+
+    def close(self) -> None:
+        """Close the files. Arrays that were read stay valid."""
+        self._catalog.close()
+
+    def __enter__(self) -> TensorFile:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<TensorFile {redact(self._catalog.url)!r} with {len(self)} tensors>"
+
+
+def open(
+    url: urls.URL, framework: str = "numpy", device: Any = None, *, client: Client | None = None
+) -> TensorFile:
+    """Open a tensor file, a model's directory or a checkpoint's prefix, reading only headers."""
+    chosen = framework_named(framework, device)
+    return TensorFile(open_catalog(chosen_client(client), urls.to_url(url)), chosen)
+
+
+def load(
+    url: urls.URL,
+    *,
+    names: str | Iterable[str] | None = None,
+    framework: str = "numpy",
+    device: Any = None,
+    progress: Progress | None = None,
+    client: Client | None = None,
+) -> dict[str, Any]:
+    """Load tensors as a dict of arrays that own their memory.
+
+    `names` is a name, a glob or a list of them; one that matches nothing raises `KeyError`.
+    `framework` is "numpy" or "torch". With a torch `device`, tensors move there as they arrive.
+    `progress(done, total)` counts bytes.
+    """
+    with open(url, framework, device, client=client) as file:
+        return file.load(names, progress=progress)

@@ -1,0 +1,167 @@
+"""Random access to the records of an uncompressed file."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from keelfs import urls
+from keelfs.errors import redact
+from keelfs.tasks import parallel_map
+from keelfs.tensors.dtypes import Array
+from keelfs.tensors.errors import shown
+from keelfs.tensors.files import File, chosen_client, find
+from keelfs.tensors.records.framing import (
+    FRAME_BYTES,
+    HEADER_BYTES,
+    check_compression,
+    length_in,
+    trailer_for,
+)
+from keelfs.tensors.records.reader import batches_of
+
+if TYPE_CHECKING:
+    from keelfs.client import Client
+
+_INDEX_SUFFIXES = (".idx", ".index", ".tfindex")
+_ITERATION_BYTES = 8 * 2**20
+
+
+class RecordFile(Sequence[bytes]):
+    """The records of one uncompressed TFRecord file, by number, with checksums verified.
+
+    Their places come from a DALI-style index: the one given, or one beside the file. Without
+    any, opening reads the file once. It pickles, so a `DataLoader` can take it as a data set.
+    """
+
+    def __init__(
+        self, url: urls.URL, index: urls.URL | None = None, *, client: Client | None = None
+    ) -> None:
+        self._client = chosen_client(client)
+        self._file = File(self._client, urls.to_url(url))
+        try:
+            check_compression(self._file, None)
+            self._index_url = self._find_index() if index is None else urls.to_url(index)
+            if self._index_url is None:
+                self._bounds = self._scan()
+            else:
+                with File(self._client, self._index_url) as index_file:
+                    self._bounds = _read_index(index_file, self._file)
+        except BaseException:
+            self.close()
+            raise
+
+    def _find_index(self) -> str | None:
+        url = self._file.url
+        stems = dict.fromkeys([url, re.sub(r"\.tfrec(ords?)?$", "", url)])
+        names = [stem + suffix for stem in stems for suffix in _INDEX_SUFFIXES]
+        found = list(parallel_map(self._is_file, names, len(names)))
+        return names[found.index(True)] if any(found) else None
+
+    def _is_file(self, url: str) -> bool:
+        try:
+            info = find(self._client, url)
+        except PermissionError:  # S3's answer about a missing key, to one who may not list
+            return False
+        return info is not None and not info.is_dir
+
+    def _scan(self) -> Array:
+        with File(self._client, self._file.url) as file:
+            sizes = [np.fromiter(map(len, batch), np.int64) for batch in batches_of(file, None)]
+        self._file.confirm_current(self._client)
+        return np.concatenate([[0], np.cumsum(np.concatenate(sizes) + FRAME_BYTES)])
+
+    def write_index(self, url: urls.URL | None = None) -> None:
+        """Save the records' places, by default where a `RecordFile` looks for them first."""
+        with self._client.open(url or self._file.url + _INDEX_SUFFIXES[0], "wb") as stream:
+            for first in range(0, len(self), 65536):
+                bounds = self._bounds[first : first + 65536 + 1]
+                lines = map("{} {}\n".format, bounds[:-1].tolist(), np.diff(bounds).tolist())
+                stream.write("".join(lines).encode())
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    @overload
+    def __getitem__(self, index: int) -> bytes: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[bytes]: ...
+    def __getitem__(self, index: int | slice) -> bytes | list[bytes]:
+        if isinstance(index, slice):
+            return self.__getitems__(range(len(self))[index])
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Iterable[int]) -> list[bytes]:
+        """Several records, fetched together. A `DataLoader` calls this for each batch."""
+        numbers, count = [], len(self)
+        for number in map(operator.index, indices):
+            if not -count <= number < count:
+                raise IndexError(f"there is no record {number} among {count}")
+            numbers.append(number % count)
+        frames = self._file.read_ranges(
+            [(self._bounds.item(number), self._bounds.item(number + 1)) for number in numbers]
+        )
+        return list(map(self._payload, numbers, frames))
+
+    def __iter__(self) -> Iterator[bytes]:
+        first = 0
+        while first < len(self):
+            end = int(self._bounds.searchsorted(self._bounds[first] + _ITERATION_BYTES))
+            yield from self[first:end]
+            first = end
+
+    def _payload(self, number: int, frame: bytes) -> bytes:
+        payload = frame[HEADER_BYTES:-4]
+        if length_in(frame[:HEADER_BYTES]) != len(payload):
+            fault = (
+                f"corrupt, or {redact(self._index_url)} is wrong" if self._index_url else "corrupt"
+            )
+            raise self._file.error(f"{fault}: record {number} is not where it should be")
+        if trailer_for(payload) != frame[-4:]:
+            raise self._file.error(f"corrupt: the checksum of record {number} does not match")
+        return payload
+
+    def close(self) -> None:
+        """Close the file."""
+        self._file.close()
+
+    def __enter__(self) -> RecordFile:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.close()
+
+
+def _read_index(index: File, records: File) -> Array:
+    """Where each record starts, and where the last one ends."""
+    # No index is larger than this: a line is short, and stands for at least a frame.
+    data = index.read_all(4096 + 8 * records.size)
+    try:
+        lines = data.decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError as error:
+        raise index.error(f"the index is not UTF-8 text ({error})") from None
+    offsets, sizes = _parse_lines(index, lines).T
+    bounds: Array = np.concatenate([[0], offsets + sizes])
+    wrong = (offsets != bounds[:-1]) | (sizes < FRAME_BYTES) | (sizes > records.size)
+    advice = f"it is not the index of {redact(records.url)} as that is now"
+    if wrong.any():
+        number = int(wrong.argmax())
+        raise index.error(f"{advice}: record {number} does not lie right after the one before it")
+    if bounds[-1] != records.size:
+        raise index.error(f"{advice}: it covers {bounds[-1]} bytes of {records.size}")
+    return bounds
+
+
+def _parse_lines(index: File, lines: list[str]) -> Array:
+    if not any(map(str.strip, lines)):
+        return np.empty((0, 2), np.int64)
+    try:
+        return np.loadtxt(lines, "i8,i8", comments=None, ndmin=1).view(np.int64).reshape(-1, 2)
+    except ValueError:
+        sound = re.compile(r"\s*(\d{1,18}\s+\d{1,18}\s*)?", re.ASCII).fullmatch
+        number, line = next(pair for pair in enumerate(lines, 1) if not sound(pair[1]))
+        raise index.error(f"line {number} is {shown(line)}, not 'offset size'") from None

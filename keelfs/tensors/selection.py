@@ -1,0 +1,132 @@
+"""Splits a NumPy index into the positions to fetch and what is left to do in memory."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from keelfs.tensors.dtypes import Array, Shape
+
+# Ascending positions along one axis.
+Positions: TypeAlias = range | Array
+Selection: TypeAlias = tuple[Positions, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Index:
+    """`array[index]` equals `take(array, selection)[rest]`."""
+
+    selection: Selection
+    rest: tuple[Any, ...]
+    only_reshapes: bool  # whether `rest` keeps every element, in order
+
+
+def everything(shape: Shape) -> Selection:
+    """The selection of a whole array."""
+    return tuple(map(range, shape))
+
+
+def shape_of(selection: Selection) -> Shape:
+    """The shape of what `selection` picks."""
+    return tuple(map(len, selection))
+
+
+def as_positions(positions: Positions) -> Array:
+    """The positions as an array."""
+    if isinstance(positions, range):
+        return np.arange(positions.start, positions.stop, positions.step, dtype=np.int64)
+    return positions
+
+
+def shifted(positions: Positions, origin: int) -> Positions:
+    """The positions, counted from `origin`."""
+    if isinstance(positions, range):
+        return range(positions.start - origin, positions.stop - origin, positions.step)
+    return positions - origin
+
+
+def take(array: Array, selection: Selection) -> Array:
+    """The selected elements of an array in memory."""
+    for axis, positions in enumerate(selection):
+        key: Any = positions
+        if isinstance(positions, range):
+            key = slice(positions.start, positions.stop, positions.step)
+        array = array[(slice(None),) * axis + (key,)]
+    return array
+
+
+def parse_index(index: Any, shape: Shape) -> Index:
+    """Read `index` as NumPy would for an array of `shape`."""
+    items = [_index_item(item) for item in (index if isinstance(index, tuple) else (index,))]
+    ellipses = sum(item is Ellipsis for item in items)
+    if ellipses > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    if not ellipses:
+        items.append(Ellipsis)  # also keeps a single element an array
+    used = sum(map(_axes_used, items))
+    if used > len(shape):
+        raise IndexError(f"too many indices: {used} for a tensor with {len(shape)} dimensions")
+
+    selection: list[Positions] = []
+    rest: list[Any] = []
+    only_reshapes = True
+    for item in items:
+        axis = len(selection)
+        if item is None or item is Ellipsis:
+            if item is Ellipsis:
+                selection += everything(shape[axis : axis + len(shape) - used])
+            rest.append(item)
+        elif isinstance(item, slice):
+            positions = range(shape[axis])[item] or range(0)
+            direction = 1 if positions.step > 0 else -1
+            selection.append(positions[::direction])
+            rest.append(slice(None, None, direction))
+            only_reshapes &= direction == 1
+        elif isinstance(item, int):
+            _check_bounds(item, item, axis, shape[axis])
+            selection.append(range(item % shape[axis], item % shape[axis] + 1))
+            rest.append(0)
+        else:
+            only_reshapes = False
+            for wanted in _integer_arrays(item, shape[axis:]):
+                size = shape[len(selection)]
+                if wanted.size:
+                    _check_bounds(int(wanted.min()), int(wanted.max()), len(selection), size)
+                distinct, places = np.unique(wanted.astype(np.int64) % size, return_inverse=True)
+                selection.append(distinct)
+                rest.append(places.reshape(wanted.shape))
+    return Index(tuple(selection), tuple(rest), only_reshapes)
+
+
+def _index_item(item: Any) -> Any:
+    if item is None or item is Ellipsis or isinstance(item, slice) or type(item) is int:
+        return item
+    array = np.asarray(item)
+    if array.dtype.kind in "iu":
+        return array if array.ndim else operator.index(array)
+    if array.dtype.kind == "b" and array.ndim:
+        return array
+    if array.size == 0:
+        return array.astype(np.int64)
+    raise IndexError("only integers, slices, ..., None, integer arrays and masks are valid indices")
+
+
+def _axes_used(item: Any) -> int:
+    if item is None or item is Ellipsis:
+        return 0
+    return item.ndim if isinstance(item, np.ndarray) and item.dtype.kind == "b" else 1
+
+
+def _integer_arrays(item: Array, shape: Shape) -> tuple[Array, ...]:
+    if item.dtype.kind != "b":
+        return (item,)
+    if item.shape != shape[: item.ndim]:
+        raise IndexError(f"a mask of shape {item.shape} does not fit {shape[: item.ndim]}")
+    return item.nonzero()
+
+
+def _check_bounds(lowest: int, highest: int, axis: int, size: int) -> None:
+    if lowest < -size or highest >= size:
+        wrong = lowest if lowest < -size else highest
+        raise IndexError(f"index {wrong} is out of bounds for axis {axis} with size {size}")

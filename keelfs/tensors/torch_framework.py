@@ -1,0 +1,78 @@
+"""Reads entries into ordinary torch tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from keelfs.tensors.batch import Batch, Meter
+from keelfs.tensors.devices import stream_to_device
+from keelfs.tensors.dtypes import Array, DType, Shape, dense_strides
+from keelfs.tensors.entries import Entry
+from keelfs.tensors.frameworks import Framework
+from keelfs.tensors.packed import Packed
+from keelfs.tensors.pages import WORTH_HUGE_PAGES, ask_for_huge_pages
+from keelfs.tensors.selection import Selection
+from keelfs.tensors.torch_load import Loaded
+from keelfs.tensors.torch_memory import array_over, torch, torch_dtype
+
+
+class TorchFramework(Framework):
+    """torch allocates and the bytes land there. Strings, which it cannot hold, stay with NumPy."""
+
+    def __init__(self, device: Any) -> None:
+        self._device = torch.device("cpu" if device is None else device)
+        if self._device.type != "cpu":
+            # Fails before any download if there is no such device, and settles "cuda" on one.
+            self._device = torch.empty(0, device=self._device).device
+
+    def adapt(self, entry: Entry) -> Entry:
+        if type(entry) is Packed:
+            return entry.in_pairs()
+        return entry if entry.dtype.isnative else _Swapped(entry)
+
+    def dtype_of(self, entry: Entry) -> Any:
+        if type(entry) is Loaded:
+            return entry.tensor.dtype
+        return entry.dtype if entry.dtype.hasobject else torch_dtype(entry.dtype)
+
+    def allocate(self, dtype: DType, shape: Shape, axes: Shape | None = None) -> tuple[Any, Array]:
+        if dtype.hasobject:
+            return super().allocate(dtype, shape, axes)
+        if axes:
+            strides = dense_strides(shape, 1, axes)
+            tensor = torch.empty_strided(shape, strides, dtype=torch_dtype(dtype), device="cpu")
+        else:
+            tensor = torch.empty(shape, dtype=torch_dtype(dtype), device="cpu")
+        array = array_over(tensor, dtype)
+        if array.nbytes >= WORTH_HUGE_PAGES:
+            ask_for_huge_pages(tensor.data_ptr(), array.nbytes)
+        return tensor, array
+
+    def plan(self, entry: Entry, batch: Batch) -> Any:
+        if type(entry) is Loaded:
+            return entry.tensor.clone()
+        return super().plan(entry, batch)
+
+    def load(self, entries: Sequence[Entry], meter: Meter) -> list[Any]:
+        if self._device.type == "cpu":
+            return super().load(entries, meter)
+        return stream_to_device(entries, self._device, self.plan, meter)
+
+    def load_part(self, entry: Entry, key: Any) -> Any:
+        tensor = super().load_part(entry, key)
+        return tensor if entry.dtype.hasobject else tensor.to(self._device)
+
+
+class _Swapped(Entry):
+    """A tensor of the other byte order, in this machine's."""
+
+    def __init__(self, stored: Entry) -> None:
+        self._stored = stored
+        self.dtype = stored.dtype.newbyteorder("=")
+        self.shape = stored.shape
+        self.axes = stored.axes
+
+    def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
+        self._stored.plan(selection, out.view(self._stored.dtype), batch)
+        batch.then(lambda: np.ndarray.byteswap(out, True))

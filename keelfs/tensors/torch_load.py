@@ -1,0 +1,55 @@
+"""The files that only torch can read: sparse or quantized tensors, and allowed extra classes."""
+
+import re
+from typing import IO, Any
+
+import numpy as np
+
+from keelfs.tensors.batch import Batch
+from keelfs.tensors.dtypes import Array
+from keelfs.tensors.entries import Entry
+from keelfs.tensors.files import File
+from keelfs.tensors.outgoing import Outgoing
+from keelfs.tensors.selection import Selection, take
+from keelfs.tensors.torch_memory import numpy_dtype, torch
+from keelfs.tensors.torch_save import on_host
+
+TENSOR = torch.Tensor
+
+
+def load_weights(file: File, stream: IO[bytes]) -> Any:
+    """`torch.load` with `weights_only`, onto the CPU."""
+    stream.seek(0)
+    try:
+        return torch.load(stream, map_location="cpu", weights_only=True)
+    except OSError:
+        raise
+    except Exception as error:  # a damaged file fails in any way at all
+        if refused := re.search(r"GLOBAL ([\w.]+)", str(error)):
+            raise file.error(
+                f"its pickle asks for {refused[1]}, which weights_only refuses; if you trust it, "
+                "allow it with torch.serialization.add_safe_globals"
+            ) from None
+        raise file.error(f"corrupt, or refused by weights_only: {str(error)!r}") from None
+
+
+class Loaded(Entry):
+    """A tensor that torch has loaded already."""
+
+    def __init__(self, name: str, tensor: torch.Tensor) -> None:
+        self._name = name
+        self.tensor = tensor.detach()
+        self.shape = tuple(tensor.shape)
+        try:
+            self.dtype = numpy_dtype(tensor.dtype)
+        except TypeError:
+            self.dtype = np.dtype(f"V{tensor.itemsize}")
+
+    def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
+        try:
+            Outgoing(self._name, self.tensor)
+        except TypeError:
+            raise TypeError(
+                f"{self._name!r} is no plain array; load it whole with framework='torch'"
+            ) from None
+        out[...] = take(on_host(self.tensor), selection or ())

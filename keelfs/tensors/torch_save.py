@@ -1,0 +1,91 @@
+"""torch tensors as the source of a save."""
+
+from collections.abc import Mapping
+from typing import IO, Any, cast
+
+import numpy as np
+
+from keelfs.tensors.batch import Meter
+from keelfs.tensors.dtypes import Array, DType
+from keelfs.tensors.outgoing import Outgoing
+from keelfs.tensors.torch_memory import array_over, numpy_dtype, torch, torch_dtype
+
+
+def checked_dtype(name: str, tensor: torch.Tensor) -> DType:
+    """The dtype of a tensor that is a plain block of numbers; `TypeError` for any other."""
+    if tensor.is_meta:
+        raise TypeError(f"{name!r} is on the meta device, so it has no data to save")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"{name!r} is not dense; convert it, as with to_dense()")
+    if tensor.is_quantized:
+        raise TypeError(f"{name!r} is quantized; save its dequantize() or its int_repr()")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        kind = type(tensor).__name__
+        raise TypeError(f"{name!r} is a {kind}; make it a plain tensor, or use keelfs.tensors.dcp")
+    try:
+        return numpy_dtype(tensor.dtype)
+    except TypeError:
+        raise TypeError(f"{name!r} has the dtype {tensor.dtype}, which cannot be saved") from None
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether the tensor's memory holds its values, in order, where they can be read."""
+    return tensor.is_cpu and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+
+
+def on_host(tensor: torch.Tensor) -> Array:
+    """The tensor's values as a row-major array; a view where that is possible."""
+    dtype = numpy_dtype(tensor.dtype)
+    if not is_plain(tensor):
+        tensor = tensor.resolve_conj().resolve_neg()
+        if tensor.itemsize == 1:  # torch cannot gather every one-byte dtype
+            tensor = tensor.view(torch.uint8)
+        tensor = tensor.contiguous().cpu()
+    return array_over(tensor, dtype)
+
+
+def state_dict(tensors: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """The values as torch tensors, which share the memory of arrays where they can."""
+    return {
+        name: value if isinstance(value, torch.Tensor) else _from_array(name, value)
+        for name, value in tensors.items()
+    }
+
+
+def _from_array(name: str, value: Any) -> torch.Tensor:
+    native = Outgoing(name, value).dtype.newbyteorder("=")
+    array = np.require(value, native, ["C", "W"])
+    if not array.size:
+        return torch.empty(array.shape, dtype=torch_dtype(native), device="cpu")
+    flat = torch.from_numpy(array.ravel().view(np.uint8))
+    return flat.view(torch_dtype(native)).view(array.shape)
+
+
+def save_object(value: object, stream: IO[bytes], meter: Meter) -> None:
+    """`torch.save`, but a failed write raises its own error, which torch would bury."""
+    sink = _Sink(stream, meter)
+    try:
+        torch.save(value, cast(IO[bytes], sink))
+    finally:
+        if sink.failure is not None:
+            raise sink.failure
+
+
+class _Sink:
+    def __init__(self, stream: IO[bytes], meter: Meter) -> None:
+        self._stream = stream
+        self._meter = meter
+        self.failure: BaseException | None = None
+
+    def write(self, data: bytes) -> int:
+        if self.failure is None:
+            try:
+                self._stream.write(data)
+                self._meter.advance(len(data))
+            except BaseException as error:
+                self.failure = error
+                raise
+        return len(data)
+
+    def flush(self) -> None:
+        pass
