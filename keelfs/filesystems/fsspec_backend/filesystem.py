@@ -1,0 +1,324 @@
+"""The backend contract in terms of an fsspec filesystem."""
+
+import contextlib
+import errno
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import cachetools
+from fsspec.asyn import AsyncFileSystem
+from fsspec.spec import AbstractFileSystem
+
+from keelfs import urls
+from keelfs.errors import file_changed, is_absence, os_error
+from keelfs.filesystems.base import FileSystem
+from keelfs.filesystems.fsspec_backend import entries
+from keelfs.filesystems.fsspec_backend.failures import translated
+from keelfs.filesystems.fsspec_backend.instances import CONNECTIONS, Instances
+from keelfs.filesystems.fsspec_backend.writer import SpooledWriter, upload
+from keelfs.filesystems.posix.names import is_staging, new_staging_path
+from keelfs.filesystems.rules import check_condition, same_content
+from keelfs.filesystems.types import Capabilities, FileInfo, WriteOptions, Writer
+from keelfs.settings import Settings
+from keelfs.tasks import mutex
+
+# These show an upload whole or not at all, and have directories only as parts of names.
+_OBJECT_STORES = {"abfs", "az", "gcs", "gs", "hf", "lakefs", "oci", "oss", "s3", "tos"}
+_READ_ONLY = {"data", "gist", "git", "libarchive", "tar", "zip"}
+# fsspec's URL parsers would cut a name at these characters.
+_MASK, _UNMASK = str.maketrans("?#", "\0\1"), str.maketrans("\0\1", "?#")
+_MASKED_PATH = re.compile(r"(?<=://)([^/]*)(.*)", re.DOTALL)
+
+
+def _has_own(kind: Any, name: str) -> bool:
+    """Whether a class replaces fsspec's default for a method, blocking or not."""
+    blocking = getattr(kind, name) is not getattr(AbstractFileSystem, name)
+    twin = getattr(kind, "_" + name, None) if kind.async_impl else None
+    return blocking or twin not in (None, getattr(AsyncFileSystem, "_" + name, None))
+
+
+class FsspecBackend(FileSystem):
+    """Files of another fsspec filesystem, made with the setting `backend_options`."""
+
+    def __init__(self, kind: Any, settings: Settings) -> None:
+        super().__init__(settings)
+        self._kind = kind
+        self._protocols = (kind.protocol,) if isinstance(kind.protocol, str) else kind.protocol
+        self._is_store = not _OBJECT_STORES.isdisjoint(self._protocols)
+        self._moves = not self._is_store and _has_own(kind, "mv")
+        self._servers: dict[str, Instances] = {}
+        # The links in each directory listed lately: `info` follows them, and so cannot tell.
+        self._links: cachetools.LRUCache[str, set[str]] = cachetools.LRUCache(1024)
+        self.capabilities = Capabilities(
+            writable=_READ_ONLY.isdisjoint(self._protocols),
+            remote=True,
+            directories=not self._is_store and _has_own(kind, "mkdir"),
+            mtime_resolution_ns=10**9,
+        )
+
+    @property
+    def parallelism(self) -> int:
+        limit = self.settings.concurrency
+        return limit if self._kind.async_impl else min(limit, CONNECTIONS)
+
+    def key(self, url: str) -> str:
+        scheme, path = urls.split_scheme(url)
+        return f"{self._protocols[0]}://{path}" if scheme[:-3] in self._protocols else url
+
+    def _locate(self, url: str) -> tuple[Instances, str]:
+        """The instances that reach a URL, and the path that they know it by."""
+        masked = _MASKED_PATH.sub(lambda found: found[1] + found[2].translate(_MASK), url, 1)
+        options = self._kind._get_kwargs_from_urls(masked) | dict(
+            self.settings.backend_options or {}
+        )
+        path = self._kind._strip_protocol(masked).translate(_UNMASK).rstrip("/")
+        with mutex:
+            if (name := repr(options)) not in self._servers:
+                self._servers[name] = Instances(self._kind, options)
+        return self._servers[name], path or ("/" if "host" in options else self._kind.root_marker)
+
+    @contextlib.contextmanager
+    def _reach(self, url: str) -> Iterator[tuple[Any, str]]:
+        with translated(url):
+            instances, path = self._locate(url)
+            with instances.borrowed() as fs:
+                yield fs, path
+
+    # Looking.
+
+    def _look(self, fs: Any, path: str, url: str) -> FileInfo:
+        if path in ("", "/"):
+            return FileInfo(url, 0, 0, True, None)
+        _forget(fs, path)
+        entry = fs.info(path)
+        if entry["type"] != "directory" and entry.get("size") is None:
+            with fs.open(path, "rb") as file:
+                file.seek(0, os.SEEK_END)
+                entry = {**entry, "size": file.tell()}
+        return entries.describe(url, entry)
+
+    def stat(self, url: str) -> FileInfo:
+        with self._reach(url) as (fs, path):
+            info = self._look(fs, path, url)
+        if url.endswith("/") and not info.is_dir:
+            raise os_error(errno.ENOTDIR, url)
+        return info
+
+    def _names_in(self, url: str) -> dict[str, dict[str, Any]]:
+        try:
+            with self._reach(url) as (fs, path):
+                _forget(fs, path)
+                listed = fs.ls(path, detail=True)
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.ENOENT) or self.stat(url).is_dir:
+                raise
+            listed = []
+        named = {
+            entry["name"].rstrip("/").rpartition("/")[2]: entry
+            for entry in listed
+            if entry["name"].strip("/") != path.strip("/")  # a file, or a marker, lists as itself
+        }
+        if not named and not self.stat(url).is_dir:
+            raise os_error(errno.ENOTDIR, url)
+        links = {name for name, entry in named.items() if entries.is_link(entry)}
+        with mutex:
+            self._links[urls.as_directory(url)] = links
+        return named
+
+    def scandir(self, url: str) -> Iterator[FileInfo]:
+        for name, entry in self._names_in(url).items():
+            if name in ("", ".", "..") or is_staging(name):
+                continue
+            below = urls.join(url, name)
+            unsized = entry["type"] != "directory" and entry.get("size") is None
+            if entries.is_link(entry) or unsized:
+                yield self.find_entry(below) or FileInfo(below, 0, 0, False, None)
+            else:
+                yield entries.describe(below, entry)
+
+    def is_link(self, url: str) -> bool:
+        if self._is_store or self._locate(url)[1] in ("", "/"):
+            return False
+        directory = urls.as_directory(urls.parent(url))
+        with mutex:
+            links = self._links.get(directory)
+        if links is not None:
+            return urls.basename(url) in links
+        entry = self._names_in(directory).get(urls.basename(url))
+        return entry is not None and entries.is_link(entry)
+
+    # Reading.
+
+    def read_into(self, url: str, offset: int, buffer: memoryview, version: str | None) -> int:
+        with self._reach(url) as (fs, path):
+            _forget(fs, path)
+            try:
+                data = _read(fs, path, offset, len(buffer)) if len(buffer) else b""
+            except Exception:
+                # A range past the end is an error to some, and so is the old version's range.
+                info = self._look(fs, path, url)
+                if version in (None, info.version) and (info.is_dir or offset < info.size):
+                    raise
+                data = b""
+            # fsspec has no conditional reads. The version was this before, and must still be.
+            if version is not None and self._look(fs, path, url).version != version:
+                raise file_changed(url)
+        if len(data) > len(buffer):
+            raise os_error(errno.EIO, url, "The filesystem sent more than the range asked for")
+        buffer[: len(data)] = data
+        return len(data)
+
+    # Writing.
+
+    def _refuse_directory(self, url: str) -> None:
+        if url.endswith("/") or (
+            not self._is_store and (info := self.find_entry(url)) and info.is_dir
+        ):
+            raise os_error(errno.EISDIR, url)
+
+    def create(self, url: str, options: WriteOptions) -> Writer:
+        self._refuse_directory(url)
+        return SpooledWriter(lambda chunks: self._publish(url, chunks))
+
+    def _publish(self, url: str, chunks: Iterable[bytes]) -> FileInfo:
+        if self.capabilities.directories:
+            self.makedirs(urls.parent(url))
+        with self._reach(url) as (fs, path):
+            if self._moves and self.settings.atomic_writes:
+                _upload_beside(fs, path, chunks)
+            else:
+                upload(fs, path, chunks)
+            info = self._look(fs, path, url)
+        return info
+
+    def copy(
+        self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
+    ) -> FileInfo | None:
+        origin, old = self._locate(source.url)
+        if not self._is_store or origin is not self._locate(url)[0]:
+            return None
+        if not same_content(self.stat(source.url), source):
+            raise file_changed(source.url)
+        with self._reach(url) as (fs, path):
+            try:
+                fs.cp_file(old, path)
+            except NotImplementedError:
+                return None
+            info = self._look(fs, path, url)
+        progress(source.size)
+        return info
+
+    def rename(self, source: str, url: str, options: WriteOptions) -> bool:
+        origin, old = self._locate(source)
+        if not self._moves or origin is not self._locate(url)[0]:
+            return False
+        if current := self.find_entry(url):
+            check_condition(url, current, options)
+            if current.is_dir or self.stat(source).is_dir:
+                return False  # some would move it into the directory
+        self.makedirs(urls.parent(url))
+        with self._reach(url) as (fs, path):
+            _move(fs, old, path)
+        return True
+
+    # Deleting, and directories.
+
+    def remove(self, url: str) -> None:
+        self._forget_links(url)
+        info = self.find_entry(url)
+        if (info is None or info.is_dir) and not self.is_link(url):
+            raise os_error(errno.EISDIR if info else errno.ENOENT, url)
+        with self._reach(url) as (fs, path):
+            if info and info.is_dir and "sftp" in self._protocols:
+                fs.ftp.remove(path)  # its `rm_file` takes a link to a directory for a directory
+            else:
+                _remove(fs, path)
+
+    def _forget_links(self, url: str) -> None:
+        with mutex:
+            self._links.pop(urls.as_directory(urls.parent(url)), None)
+
+    def rmtree(self, url: str) -> None:
+        self._forget_links(url)
+        if self.is_link(url):
+            raise os_error(errno.ENOTDIR, url)
+        super().rmtree(url)
+
+    def mkdir(self, url: str) -> None:
+        super().mkdir(url)
+        if self.capabilities.directories:
+            try:
+                with self._reach(url) as (fs, path):
+                    fs.mkdir(path, create_parents=False)
+            except OSError:
+                super().mkdir(url)  # many do not say that another writer was first
+                raise
+
+    def rmdir(self, url: str) -> None:
+        super().rmdir(url)
+        if self.capabilities.directories:
+            with self._reach(url) as (fs, path):
+                fs.rmdir(path)
+
+    def sign(self, url: str, seconds: int, method: str) -> str:
+        if method != "GET":
+            raise os_error(errno.ENOTSUP, url, "This filesystem can sign URLs only for GET")
+        with self._reach(url) as (fs, path):
+            return str(fs.sign(path, expiration=seconds))
+
+
+def _forget(fs: Any, path: str) -> None:
+    """fsspec's listings never expire, and `info` is answered from the parent's."""
+    fs.invalidate_cache(path)
+    fs.invalidate_cache(fs._parent(path))
+
+
+def _read(fs: Any, path: str, offset: int, size: int) -> bytes:
+    if fs.async_impl:
+        data: bytes = fs.cat_file(path, start=offset, end=offset + size)
+        return data
+    with fs.open(path, "rb", cache_type="none") as file:  # or it would read megabytes ahead
+        file.seek(offset)
+        pieces = []
+        while size > 0 and (piece := file.read(size)):
+            pieces.append(piece)
+            size -= len(piece)
+    return b"".join(pieces)
+
+
+def _upload_beside(fs: Any, path: str, chunks: Iterable[bytes]) -> None:
+    staging = new_staging_path(path.rpartition("/")[0])
+    if "/" not in path:
+        staging = staging.removeprefix("/")
+    try:
+        upload(fs, staging, chunks)
+        _move(fs, staging, path)
+    except BaseException:
+        with contextlib.suppress(Exception):
+            _remove(fs, staging)
+        raise
+
+
+def _move(fs: Any, old: str, new: str) -> None:
+    fs.mv(old, new)
+    _forget(fs, old)
+    try:
+        fs.info(old)
+    except OSError as error:
+        if is_absence(error):
+            return
+        raise
+    # HDFS answers a rename onto an existing name with a success that says "false".
+    raise OSError(errno.EIO, "The file was not renamed; atomic_writes=False writes in place")
+
+
+def _remove(fs: Any, path: str) -> None:
+    try:
+        fs.rm_file(path)
+    except NotImplementedError:
+        if glob.has_magic(path):  # `rm` would take it for a pattern
+            raise
+        fs.rm(path)
