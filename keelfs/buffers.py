@@ -11,6 +11,7 @@ Buffer: TypeAlias = Any
 
 _HUGE_PAGES_FROM = 4 << 20
 _MADV_HUGEPAGE: int | None = getattr(mmap, "MADV_HUGEPAGE", None)
+_MADV_POPULATE_WRITE = 23 if sys.platform == "linux" else None  # older kernels just refuse it
 
 _allocate = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
     ("PyBytes_FromStringAndSize", ctypes.pythonapi)
@@ -36,6 +37,16 @@ def new_bytes(size: int) -> tuple[bytes, memoryview]:
     window = _Window.from_address(address)
     window.owner = data  # the view keeps the memory alive
     return data, memoryview(window)[:size].cast("B") if size else memoryview(bytearray())
+
+
+def populate(view: memoryview) -> None:
+    """Take a buffer's page faults now, without the GIL and without changing its content."""
+    if _MADV_POPULATE_WRITE is not None:
+        address = ctypes.addressof(ctypes.c_char.from_buffer(view))
+        padding = -address % mmap.PAGESIZE
+        _madvise(
+            address + padding, max(len(view) - padding - mmap.PAGESIZE, 0), _MADV_POPULATE_WRITE
+        )
 
 
 def byte_view(buffer: Buffer) -> memoryview:

@@ -109,6 +109,10 @@ class CachedFileSystem:
             raise
         return info if info.url == url else info._replace(url=url)
 
+    def cached_stat(self, url: str) -> FileInfo | None:
+        info = self.caches.stats.get(self.backend.key(url)) if self.enabled else None
+        return info if info is None or info.url == url else info._replace(url=url)
+
     def knows(self, url: str) -> bool:
         """Tell whether `stat` would answer without asking."""
         return self.enabled and self.caches.stats.holds(self.backend.key(url))

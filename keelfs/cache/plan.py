@@ -12,6 +12,7 @@ from keelfs.tasks import mutex
 
 # More spans than this are a strided read, whose crumbs are not worth a block each.
 _MAX_KEPT_SPANS = 4096
+_WORTH_POPULATING = 256 << 10
 # Takes the bytes that are fetched only to save a request. Nobody reads it.
 _WASTE = buffers.new_bytes(ranges.LARGE_GAP)[1]
 
@@ -44,6 +45,14 @@ class Layout:
                 index += 1
             start += len(found[-1])
         return found
+
+    def populate(self, pieces: Sequence[Span]) -> None:
+        """Fault the pieces' memory in, from the last: their downloads begin with the first."""
+        for piece in reversed(pieces):
+            for view in self.buffers(*piece):
+                if len(view) >= _WORTH_POPULATING:
+                    tasks.check_cancelled()
+                    buffers.populate(view)
 
 
 class Plan:

@@ -186,9 +186,13 @@ class Read:
             def buffers_for(info: FileInfo) -> list[memoryview]:
                 return plan_for(info).missing.buffers(*ranges.resolve([probe], info.size)[0])
 
-            unless = held.info.version if held else None
-            size = abs((probe[1] or 0) - probe[0])
-            await self._race(lambda: fs.fetch(url, *probe, buffers_for, None, unless), size)
+            async def start() -> None:
+                unless = held.info.version if held else None
+                info = await fs.fetch(url, *probe, buffers_for, None, unless)
+                if info is None and self._plan is not None:  # it has changed, and changed back
+                    raise file_changed(url)
+
+            await self._race(start, abs((probe[1] or 0) - probe[0]))
 
         try:
             await tasks.each(send, probes, len(probes))
@@ -241,12 +245,17 @@ class Read:
 
             await self._race(start, piece[1] - piece[0])
 
+        # Page faults can take as long as the download, and need not take the I/O thread's time.
+        faults = None if small or len(pieces) < 4 else tasks.in_thread(layout.populate, pieces)
         try:
             await tasks.each(download, pieces, limit)
         except OSError as error:
             if is_absence(error):
                 raise file_changed(url, "The file has been deleted") from None
             raise
+        finally:
+            if faults is not None:
+                await tasks.settle(faults)
 
     async def _race(self, start: Callable[[], Coroutine[Any, Any, object]], size: int) -> None:
         if self._fs.reads_describe:

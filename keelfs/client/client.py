@@ -64,12 +64,13 @@ class Client(Reading, Writing, Listing, Copying, Disk):
         if_version: str | None = None,
         size_hint: int | None = None,
         durable: bool | None = None,
+        write_args: Mapping[str, Any] | None = None,
     ) -> Any:
         """Open a file in mode `r`, `w`, `x` or `a`, as text (UTF-8 unless told) or with `b`.
 
         A reader stays at the version that it opened. A writer publishes when it is closed, and
         discards on `abort()` or on an exception inside `with`. `size_hint` lets a large upload
-        choose its part size; `durable` overrides the setting.
+        choose its part size; `durable` overrides the setting, and `write_args` adds to it.
         """
         url = to_url(url)
         if mode not in _MODES:
@@ -83,7 +84,7 @@ class Client(Reading, Writing, Listing, Copying, Disk):
             return reader if binary else TextReadFile(reader, self._reduce_file, **text)
         if not binary:  # bad arguments must fail before there is a file that could be published
             io.TextIOWrapper(io.BytesIO(), encoding or "utf-8", errors, newline)
-        options = WriteOptions(kind != "x", if_version, size_hint=size_hint)
+        options = WriteOptions(kind != "x", if_version, size_hint=size_hint, write_args=write_args)
         writer = self._open_for_writing(url, kind, options, durable)
         return writer if binary else TextWriteFile(writer, **text)
 

@@ -100,7 +100,7 @@ class ReadFile(io.BufferedIOBase):
         self._window = io.BytesIO(head)
         self._origin = 0
         self._window_end = len(head)
-        # Reads that followed one another: where they began, and how often they went past the window.
+        # The run of consecutive reads: where it began, and how often it has left the window.
         self._run_start = 0
         self._run_length = 1
         self._lock = threading.RLock()

@@ -1,5 +1,6 @@
 """A client's settings, and which backend serves a URL under them."""
 
+import contextlib
 import errno
 import os
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from keelfs import registry, settings, urls
 from keelfs.cache import CachedFileSystem, Caches
 from keelfs.errors import SettingError, os_error
-from keelfs.filesystems import FileSystem, WriteOptions
+from keelfs.filesystems import FileInfo, FileSystem, WriteOptions
 from keelfs.registry.table import resolved
 from keelfs.settings import Settings
 from keelfs.tasks import mutex, setup_lock
@@ -93,15 +94,23 @@ class Routing:
             url = to_url(url)
             self._mount(url).changed(url, tree=True)
 
-    def _mount(self, url: str) -> CachedFileSystem:
+    def cached_stat(self, url: str) -> FileInfo | None:
+        """Return what `stat` would if it is cached, else None. This never waits."""
+        with contextlib.suppress(OSError):
+            return self._mount(url, start=False).cached_stat(url)
+        return None
+
+    def _mount(self, url: str, start: bool = True) -> CachedFileSystem:
         routes = self._routes
         scheme, marker, _ = url.partition("://")
         if not marker or scheme not in resolved:
-            scheme = urls.scheme_of(url)
+            scheme = "file" if url and ":/" not in url else urls.scheme_of(url)
         name = f"{scheme} {routes.prefix_of(url)}" if routes.prefixes else scheme
         known = routes.mounts.get(name)
         if known is not None and known[0] is resolved.get(scheme):
             return known[1]
+        if not start:
+            raise BlockingIOError
         with setup_lock:
             claim = registry.lookup(scheme, url)
             known = routes.mounts.get(name)
@@ -126,6 +135,8 @@ class Routing:
         if options.conditional and not mount.backend.capabilities.conditional_writes:
             reason = "This filesystem cannot decide a conditional write atomically"
             raise os_error(errno.ENOTSUP, url, reason)
+        if options.write_args and not mount.backend.capabilities.write_args:
+            raise os_error(errno.ENOTSUP, url, "This filesystem takes no write_args")
         if not options.overwrite and options.if_version is not None:
             raise ValueError("if_version needs the file to exist, so it must be overwritten")
         if mount.settings.durable if durable is None else durable:

@@ -81,7 +81,8 @@ class FileSystem(abc.ABC):
 
     def key(self, url: str) -> str:
         """Return one spelling for all URLs of a file, without I/O. The caches use it."""
-        return url
+        scheme, path = urls.split_scheme(url)
+        return scheme.lower() + path
 
     def resolve(self, url: str) -> str:
         """As `key`, but following links."""
@@ -269,7 +270,7 @@ class FileSystem(abc.ABC):
 
         self.remove_many(files())
         for directory in reversed(directories):
-            if self.capabilities.directories and self.find_entry(directory):
+            if self.capabilities.directories and self.find_entry(urls.as_directory(directory)):
                 self.rmdir(directory)
 
     # The rest.

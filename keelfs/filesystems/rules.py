@@ -3,7 +3,7 @@
 import errno
 from collections.abc import Iterable
 
-from keelfs import urls
+from keelfs import tasks, urls
 from keelfs.errors import file_changed, os_error
 from keelfs.filesystems.types import FileInfo, WriteOptions, Writer
 
@@ -25,6 +25,7 @@ def write_all(writer: Writer, chunks: Iterable[memoryview]) -> FileInfo:
     try:
         for chunk in chunks:
             writer.write(chunk)
+        tasks.check_cancelled()
         return writer.commit()
     except BaseException:
         writer.abort()

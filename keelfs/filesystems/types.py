@@ -2,8 +2,8 @@
 
 import abc
 import io
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from keelfs import urls
 
@@ -45,8 +45,14 @@ class Capabilities(NamedTuple):
     directories: bool = False
     """Empty directories can exist: `mkdir` and `rmdir` are implemented."""
     listable: bool = True
+    """If not, `scandir` raises `OSError` with `ENOTSUP`."""
+    write_args: bool = False
+    """A write can carry `WriteOptions.write_args`."""
     flat: bool = False
-    """Names are keys: a file and a directory may share one, and `..` means nothing special."""
+    """Names are keys: a file and a directory may share one, and `..` means nothing special.
+
+    With `directories` too, `remove_many` is also given directories, to delete their markers.
+    """
     mtime_resolution_ns: int = 1
 
 
@@ -59,6 +65,8 @@ class WriteOptions(NamedTuple):
     size_hint: int | None = None
     once: bool = False
     """A failed condition makes the caller write again, so report one only when it is certain."""
+    write_args: Mapping[str, Any] | None = None
+    """This write's additions to the setting of that name."""
 
     @property
     def conditional(self) -> bool:

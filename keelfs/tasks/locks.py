@@ -1,5 +1,6 @@
 """The process's locks. `fork` takes them all, so that a child finds nothing half done."""
 
+import logging  # noqa: F401 - its fork hook must be older than ours, so that ours runs first
 import os
 import threading
 
