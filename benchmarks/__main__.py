@@ -43,6 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE", help="write every measurement, for benchmarks.report")
     add("--data-dir", type=Path, metavar="DIR", help="keep MinIO's data and the fixtures here")
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="a keelfs setting")
+    add("--cold-memory", action="store_true", help="do not touch and free memory before each run")
     add("--profile", choices=PROFILERS, help="profile one round, of keelfs unless --only is given")
     arguments = parser.parse_args()
 
@@ -89,6 +90,7 @@ def main() -> int:
         settings=dict(setting.split("=", 1) for setting in arguments.set),
         profile=arguments.profile,
         keep_fixtures=arguments.data_dir is not None,
+        warm_memory=not arguments.cold_memory,
     )
     with ExitStack() as stack:
         directory = Path(arguments.data_dir or stack.enter_context(temporary_directory())).resolve()
@@ -106,6 +108,7 @@ def main() -> int:
             "storage": machine.filesystem_of(directory),
             "size": arguments.size,
             "rounds": plan.rounds,
+            "warm_memory": plan.warm_memory,
             "settings": plan.settings,
             "hardware": machine.hardware(),
             "versions": machine.versions(),

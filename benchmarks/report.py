@@ -25,11 +25,13 @@ def conditions(results: Results) -> str:
     """What the results were measured on."""
     settings = ", ".join(f"{name}={value}" for name, value in results["settings"].items())
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
+    memory = "was" if results["warm_memory"] else "was not"
     return (
         f"- Server: {results['server']}; local data on {results['storage']}.\n"
         f"- Size: {results['size']}. Rounds: {results['rounds']}, of which figures are medians."
         f" keelfs settings: {settings or 'the defaults'}.\n"
-        f"- Machine: {results['hardware']}; {results['date']}.\n"
+        f"- Machine: {results['hardware']}; {results['date']}."
+        f" Memory {memory} touched and freed before each run.\n"
         f"- Versions: {versions}."
     )
 

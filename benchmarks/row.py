@@ -49,6 +49,7 @@ class Row:
     fixture: Fixture | None = None
     observe: Callable[[Job, Any], Any] = field(default=lambda job, result: result)
     bytes_used: Callable[[float], int] | None = None
+    bytes_moved: Callable[[float], int] | None = None  # Where they are not bytes read from S3.
     metric: str = "wall"
     max_scale: float = 10  # Lower where memory or the slowest peer's time allows no more.
 

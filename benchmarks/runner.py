@@ -35,6 +35,7 @@ class Plan:
     settings: Mapping[str, str] = field(default_factory=dict)
     profile: str | None = None
     keep_fixtures: bool = False
+    warm_memory: bool = True
 
 
 def contenders_of(row: Row) -> list[str]:
@@ -118,6 +119,7 @@ def _run_once(
         "job": asdict(job),
         "digest": expected,
         "profile": plan.profile,
+        "warm_memory": plan.warm_memory,
         "output": str(output),
     }
     environ = os.environ | WORKER_SETTINGS

@@ -2,17 +2,18 @@
 
 import gc
 import json
+import mmap
 import os
 import re
 import resource
 import sys
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from benchmarks.data import digest
+from benchmarks.data import MiB, digest
 from benchmarks.profiling import profiled
 from benchmarks.row import Job, SelfTimed
 from benchmarks.rows import ROWS
@@ -38,6 +39,19 @@ def measure(work: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
     return result, cost
 
 
+def touch_memory(size: int) -> None:
+    """Map, touch and free memory, so that the pages handed out next are ready for use.
+
+    A virtual machine may give free memory back to its host. The first touch then costs seconds a
+    GiB, at random, which would drown what is being measured.
+    """
+    size = min(size, _memory("MemAvailable", "/proc/meminfo") * 3 // 4)
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as pages:
+        with suppress(OSError):  # A kernel without huge pages only takes longer.
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        pages[:: mmap.PAGESIZE] = bytes(-(-size // mmap.PAGESIZE))
+
+
 def _counters() -> dict[str, int]:
     if "keelfs.client" not in sys.modules:
         return {}
@@ -45,8 +59,8 @@ def _counters() -> dict[str, int]:
     return {"requests": stats["requests"], "fetched": stats["bytes_read"]}
 
 
-def _memory(field: str) -> int:
-    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
+def _memory(field: str, table: str = "/proc/self/status") -> int:
+    return int(re.findall(rf"{field}:\s+(\d+)", Path(table).read_text())[0]) * 1024
 
 
 def _children() -> resource.struct_rusage:
@@ -66,6 +80,10 @@ def main(order: dict[str, Any]) -> None:
     work = row.contenders[order["contender"]](job)
     name = f"{row.name}-{order['contender']}"
     gc.collect()
+    if order["warm_memory"]:
+        moved = row.bytes_moved or row.bytes_used
+        # Three times the data is about what the hungriest peer holds.
+        touch_memory(max(512 * MiB, 3 * moved(job.scale) if moved else 0))
     with profiled(order["profile"], name) if order["profile"] else nullcontext():
         result, cost = measure(work)
     # The ceiling keeps no bytes, and counts them itself.

@@ -72,6 +72,7 @@ def test_wrong_bytes_fail_the_run(monkeypatch, tmp_path):
     monkeypatch.setitem(ROWS, "row", Row("row", str, contenders, lambda scale: b"data", []))
     job, output = asdict(Job(1, "", "", "", "", "", None)), tmp_path / "cost.json"
     order = {"row": "row", "job": job, "digest": digest(b"data"), "profile": None, "output": output}
+    order["warm_memory"] = False
     with pytest.raises(ValueError, match="wrong"):
         worker.main(order | {"contender": "wrong"})
     assert not output.exists()
@@ -80,7 +81,7 @@ def test_wrong_bytes_fail_the_run(monkeypatch, tmp_path):
 
 
 def test_peak_memory_counts_what_the_work_freed_and_nothing_earlier():
-    assert len(b"x" * (256 * MiB))
+    worker.touch_memory(256 * MiB)
     _, cost = worker.measure(lambda: len(b"x" * (64 * MiB)))
     assert 60 * MiB < cost["memory"] < 128 * MiB
 

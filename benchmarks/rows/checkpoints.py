@@ -85,6 +85,7 @@ ROWS = [
         {name: partial(save, name) for name in (KEELFS, "s3fs")} | {CEILING: save_bare},
         expect=model,
         observe=saved,
+        bytes_moved=partial(scaled, MODEL_BYTES),
         targets=[Faster("s3fs")],
         max_scale=4,
     ),

@@ -135,6 +135,7 @@ ROWS = [
         through(write, KEELFS, *FACES, "s3fs", "boto3", "obstore", "CRT") | {CEILING: write_bare},
         expect=partial(blob, WRITE),
         observe=written,
+        bytes_moved=partial(scaled, WRITE),
         targets=[
             Faster("boto3", 1.5),
             *map(Faster, ("s3fs", "obstore", "CRT")),
@@ -149,6 +150,7 @@ ROWS = [
         through(write_in_steps, KEELFS, *FACES, "s3fs", "obstore", "CRT") | {CEILING: write_bare},
         expect=partial(blob, WRITE),
         observe=written,
+        bytes_moved=partial(scaled, WRITE),
         targets=[
             *map(Faster, ("s3fs", "obstore", "CRT")),
             Faster("s3fs", 2, "cpu"),

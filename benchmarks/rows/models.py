@@ -151,6 +151,7 @@ def local_safetensors(framework):
         expect=model,
         targets=list(map(Faster, peers)),
         fixture=LOCAL_MODEL,
+        bytes_moved=partial(scaled, MODEL_BYTES),
         max_scale=6,
     )
 
@@ -199,6 +200,7 @@ ROWS = [
         loading("local", ".npy", TO_NUMPY | {"NumPy": with_numpy}),
         expect=matrix,
         observe=only_array,
+        bytes_moved=partial(scaled, MODEL_BYTES),
         targets=[Faster("NumPy")],
         fixture=Fixture("npy", npy_files, remote=False, local=True),
         max_scale=6,

@@ -92,6 +92,7 @@ def copy(direction, work, observe, bare):
         {name: partial(work, name) for name in (KEELFS, "aws", "s5cmd")} | {CEILING: bare},
         expect=files,
         observe=observe,
+        bytes_moved=lambda scale: sum(sizes(scale)),
         targets=[Faster("aws", 2), Faster("s5cmd", 1 / 1.25)],
         fixture=TREE,
         max_scale=5,
