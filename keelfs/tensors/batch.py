@@ -75,11 +75,18 @@ class Batch:
         """Run `step` when all has arrived. Steps run in the order given."""
         self._steps.append(step)
 
-    def run(self, meter: Meter | None = None) -> None:
-        """Do it all."""
+    def run(self, meter: Meter | None = None, *, keep: bool = True) -> None:
+        """Do it all. The bytes are cached if `keep`, and if they fit there together."""
         meter = meter or Meter(None, 0)
+        total = sum(sum(map(len, buffers)) for _, buffers in self._reads.values())
         tasks: list[Callable[[], object]] = [
-            partial(file.handle.read_ranges, ranges, into=buffers, progress=meter.part())
+            partial(
+                file.handle.read_ranges,
+                ranges,
+                buffers,
+                meter.part(),
+                keep=keep and total <= file.cache_room,
+            )
             for file, (ranges, buffers) in self._reads.items()
         ]
         tasks += [partial(_run_job, job, nbytes, meter) for job, nbytes in self._jobs]

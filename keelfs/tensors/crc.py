@@ -1,18 +1,22 @@
 """TensorFlow's checksum: CRC-32C, masked."""
 
-from typing import Any, TypeVar
+from typing import Any, overload
 
 from fastcrc.crc32 import iscsi as crc32c
+
+from keelfs.tensors.dtypes import Array
 
 __all__ = ["crc32c", "mask", "unmask"]
 
 _DELTA = 0xA282EAD8
 _WORD = 0xFFFFFFFF
 
-Words = TypeVar("Words", int, Any)
 
-
-def mask(crc: Words) -> Words:
+@overload
+def mask(crc: int) -> int: ...
+@overload
+def mask(crc: Array) -> Array: ...
+def mask(crc: Any) -> Any:
     """A CRC as it is stored. Takes a number or an array of uint32."""
     return ((crc >> 15 | crc << 17) + _DELTA) & _WORD
 

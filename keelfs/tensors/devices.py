@@ -64,7 +64,7 @@ def stream_to_device(
         for _, stored, start, size, place in loads[turn].pieces:
             batch.read(stored.file, stored.offset + start, arrays[turn % _BUFFERS][place:][:size])
         on_host = [plan_on_host(entries[number], batch) for number in loads[turn].decoded]
-        batch.run(meter)
+        batch.run(meter, keep=False)
         return on_host
 
     # The map runs at most `_BUFFERS` turns ahead, so a buffer is emptied before it is filled again.

@@ -168,7 +168,7 @@ class Plain(Entry):
         scratch = np.empty((math.prod(outer_shape), span), np.uint8)
         batch = Batch()
         self._plan_rows(selection, strides, outer, scratch, batch)
-        batch.run()
+        batch.run(keep=self.file.fits_cache)
         inner = tuple(shifted(positions, int(positions[0])) for positions in selection[outer:])
         blocks: Array = np.ndarray(
             outer_shape + tuple(int(positions[-1]) + 1 for positions in inner),

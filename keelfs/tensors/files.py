@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import io
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from keelfs import urls
 from keelfs.errors import file_changed, is_absence
@@ -18,6 +18,14 @@ if TYPE_CHECKING:
 
 Progress: TypeAlias = Callable[[int, int], object]
 Range: TypeAlias = tuple[int, int]
+
+
+class Sink(Protocol):
+    """Where a format writes its bytes."""
+
+    def write(self, data: Any, /) -> object:
+        """Take all of a contiguous buffer."""
+
 
 _HEAD_BYTES = 4096
 _PARALLEL_OPENS = 32
@@ -46,6 +54,8 @@ class File:
 
     def __init__(self, client: Client, url: str) -> None:
         self.url = url
+        # Caching a job larger than this would cost a copy, and evict itself before any reuse.
+        self.cache_room: int = client.backend(url).settings.cache_bytes // 2
         self.handle = client.open(url, "rb")
         try:
             self.size: int = self.handle.info.size
@@ -58,22 +68,27 @@ class File:
             self.close()
             raise
 
+    @property
+    def fits_cache(self) -> bool:
+        """Whether what is streamed from this file is worth keeping."""
+        return self.size <= self.cache_room
+
     def error(self, reason: str) -> FormatError:
         """The error to raise about this file's content."""
         return FormatError(self.url, reason)
 
-    def read(self, start: int, end: int) -> bytes:
-        """Exactly these bytes."""
-        return self.read_ranges([(start, end)])[0]
+    def read(self, start: int, end: int, *, keep: bool = True) -> bytes:
+        """Exactly these bytes. Unless `keep`, they are not added to the cache."""
+        return self.read_ranges([(start, end)], keep=keep)[0]
 
-    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
+    def read_ranges(self, ranges: Sequence[Range], *, keep: bool = True) -> list[bytes]:
         """Exactly these ranges, fetched together."""
         for start, end in ranges:
             if not 0 <= start <= end <= self.size:
                 raise self.error(
                     f"truncated or corrupt: it needs bytes {start} to {end}, but has {self.size}"
                 )
-        return self.handle.read_ranges(ranges) if ranges else []
+        return self.handle.read_ranges(ranges, keep=keep) if ranges else []
 
     def read_all(self, limit: int) -> bytes:
         """The whole of a file that its format keeps small."""

@@ -1,7 +1,7 @@
 """The files that only torch can read: sparse or quantized tensors, and allowed extra classes."""
 
 import re
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from keelfs.tensors.torch_save import on_host
 TENSOR = torch.Tensor
 
 
-def load_weights(file: File, stream: IO[bytes]) -> Any:
+def load_weights(file: File, stream: Any) -> Any:
     """`torch.load` with `weights_only`, onto the CPU."""
     stream.seek(0)
     try:

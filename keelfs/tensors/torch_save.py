@@ -7,6 +7,7 @@ import numpy as np
 
 from keelfs.tensors.batch import Meter
 from keelfs.tensors.dtypes import Array, DType
+from keelfs.tensors.files import Sink
 from keelfs.tensors.outgoing import Outgoing
 from keelfs.tensors.torch_memory import array_over, numpy_dtype, torch, torch_dtype
 
@@ -61,9 +62,9 @@ def _from_array(name: str, value: Any) -> torch.Tensor:
     return flat.view(torch_dtype(native)).view(array.shape)
 
 
-def save_object(value: object, stream: IO[bytes], meter: Meter) -> None:
+def save_object(value: object, stream: Sink, meter: Meter) -> None:
     """`torch.save`, but a failed write raises its own error, which torch would bury."""
-    sink = _Sink(stream, meter)
+    sink = _Counting(stream, meter)
     try:
         torch.save(value, cast(IO[bytes], sink))
     finally:
@@ -71,8 +72,8 @@ def save_object(value: object, stream: IO[bytes], meter: Meter) -> None:
             raise sink.failure
 
 
-class _Sink:
-    def __init__(self, stream: IO[bytes], meter: Meter) -> None:
+class _Counting:
+    def __init__(self, stream: Sink, meter: Meter) -> None:
         self._stream = stream
         self._meter = meter
         self.failure: BaseException | None = None

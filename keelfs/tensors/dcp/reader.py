@@ -155,7 +155,7 @@ def _fetch(files: dict[str, File], group: list[_Request]) -> list[bytes | torch.
         whole = len(head) + len(tail) == end - start
         known = [(start, head + tail)] if whole else [(start, head), (end - len(tail), tail)]
         values.append(_plan_tensor(Cursor(file, start, end, known), item, batch))
-    batch.run()
+    batch.run(keep=False)
     return values
 
 

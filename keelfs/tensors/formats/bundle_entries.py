@@ -79,7 +79,7 @@ class Partitioned(Entry):
                 )
                 inside.append(shifted(positions[first:end], region.start))
                 target.append(slice(first, end))
-            piece.plan(tuple(inside), out[(*target, ...)], batch)
+            piece.plan(tuple(inside), out[tuple(target)] if target else out, batch)
 
 
 def check_tiling(shape: Shape, pieces: Sequence[tuple[Box, Entry]]) -> None:
@@ -109,5 +109,5 @@ def slice_key(name: str, extents: Sequence[tuple[int, int]]) -> bytes:
 
 def _ordered_signed(value: int) -> bytes:
     width = (~value if value < 0 else value).bit_length() // 7 + 1
-    header = (2**width - 1) << (7 * width)
-    return ((value % 256**width) ^ header).to_bytes(width, "big")
+    header = ((1 << width) - 1) << (7 * width)
+    return ((value % (1 << 8 * width)) ^ header).to_bytes(width, "big")

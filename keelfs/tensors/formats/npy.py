@@ -4,7 +4,7 @@ import ast
 import math
 import re
 from collections.abc import Callable
-from typing import IO, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -13,7 +13,7 @@ from keelfs.tensors.batch import Meter
 from keelfs.tensors.dtypes import DType, Shape, checked_shape, name_of
 from keelfs.tensors.entries import Catalog, Entry, Plain, Transposed
 from keelfs.tensors.errors import shown
-from keelfs.tensors.files import File, stem_of
+from keelfs.tensors.files import File, Sink, stem_of
 from keelfs.tensors.outgoing import Outgoing
 
 MAX_HEADER_BYTES = 256 * 1024
@@ -108,7 +108,7 @@ class Member:
         fields = {"descr": descr, "fortran_order": tensor.is_column_major, "shape": tensor.shape}
         self._header = _encode_header(repr(fields))
 
-    def write(self, stream: IO[Any], meter: Meter) -> None:
+    def write(self, stream: Sink, meter: Meter) -> None:
         """Stream it out."""
         tensor = self.tensor
         stream.write(self._header)

@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -111,8 +111,10 @@ class _Deflated(Encoded):
             batch.then(lambda: self._inflate(iter([data.tobytes()]), out))
 
     def _stream(self) -> Iterator[bytes]:
+        file = self._checksum.file
+
         def step(start: int) -> bytes:
-            return self._checksum.file.read(start, min(start + _STEP, self._span.stop))
+            return file.read(start, min(start + _STEP, self._span.stop), keep=file.fits_cache)
 
         return parallel_map(step, self._span[::_STEP], _STEPS_AHEAD)
 
@@ -131,7 +133,7 @@ class _Deflated(Encoded):
         self._checksum.compare(crc)
 
 
-def write(stream: IO[Any], members: Sequence[npy.Member], meter: Meter) -> None:
+def write(stream: Any, members: Sequence[npy.Member], meter: Meter) -> None:
     """Write the arrays stored, as `numpy.savez` does."""
     with zipfile.ZipFile(stream, "w") as archive:
         for member in members:

@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 from keelfs.tensors.errors import FormatError, shown
 from keelfs.tensors.files import File
 
+_BUILD: Callable[[Any], None] = pickle._Unpickler.dispatch[pickle.BUILD[0]]
+
 
 class NotAllowed(FormatError):
     """The file may be sound, but it uses something outside the allowed set."""
@@ -32,7 +34,7 @@ class _Unpickler(pickle._Unpickler):
     def _build(self) -> None:
         if callable(self.stack[-2]):
             raise pickle.UnpicklingError("it sets attributes on a class or a function")
-        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+        _BUILD(self)
 
     dispatch[pickle.BUILD[0]] = _build
     # The first allocates before it reads; the others find globals without `find_class`.

@@ -4,14 +4,14 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import IO, Any
+from typing import Any
 
 from keelfs.tensors import packed
 from keelfs.tensors.batch import Meter
 from keelfs.tensors.dtypes import Array, DType, Shape, checked_shape, dtype_named, name_of
 from keelfs.tensors.entries import Catalog, Entry, Plain
 from keelfs.tensors.errors import shown
-from keelfs.tensors.files import File
+from keelfs.tensors.files import File, Sink
 from keelfs.tensors.outgoing import Outgoing
 
 MAX_HEADER_BYTES = 100_000_000
@@ -193,7 +193,7 @@ class Contents:
         self._header = len(text).to_bytes(8, "little") + text
         self.size = len(self._header) + reach
 
-    def write(self, stream: IO[Any], meter: Meter) -> None:
+    def write(self, stream: Sink, meter: Meter) -> None:
         """Stream it out."""
         stream.write(self._header)
         for member in self.members:

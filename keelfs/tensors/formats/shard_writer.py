@@ -12,7 +12,7 @@ import os
 import re
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from keelfs import urls
 from keelfs.errors import is_absence
@@ -25,7 +25,7 @@ from keelfs.tensors.formats.shards import INDEX_SUFFIX, Index, is_shard
 from keelfs.tensors.outgoing import Outgoing
 
 if TYPE_CHECKING:
-    from keelfs.client import Client
+    from keelfs.client import Client, WriteFile
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([KMGT])(I?))?B?\s*", re.IGNORECASE)
 
@@ -139,7 +139,7 @@ def _free_names(client: Client, url: str, count: int, save_id: str) -> list[str]
     return names
 
 
-def _create(client: Client, url: str, size: int) -> IO[Any]:
+def _create(client: Client, url: str, size: int) -> WriteFile:
     """Open a new file that cannot replace another save's, on backends that can promise that."""
     try:
         return client.open(url, "xb", size_hint=size, durable=True)

@@ -20,7 +20,7 @@ def read_table(data: bytes) -> dict[bytes, bytes]:
     position = len(data) - _FOOTER_BYTES
     for _ in range(2):  # the handle of a block that TensorFlow leaves empty
         _, position = read_varint(data, position)
-    table = {}
+    table: dict[bytes, bytes] = {}
     reach = 0
     for _, handle in _pairs(_block(data, data[position:], 0)[0]):
         block, reach = _block(data, handle, reach)
