@@ -1,0 +1,58 @@
+"""Guessing where a listing's later pages begin, so that they can be asked for at once.
+
+Keys are read as numbers, with the characters seen so far at each position as its digits. A
+guess only costs time when it is wrong: the listing never relies on one.
+"""
+
+import bisect
+import itertools
+import string
+from collections.abc import Sequence
+
+_POSITIONS = 160
+_SAMPLED_EVERY = 7  # a prime, so that counters show all their digits
+_CLASSES = (string.digits, string.hexdigits[:16], string.ascii_lowercase, string.ascii_uppercase)
+# Less than a page, so that one request usually reaches the next guess.
+_PAGE_SHARE = 0.94
+
+
+class KeySpace:
+    def __init__(self) -> None:
+        self._seen: list[set[str]] = []
+        self._alphabets: list[str] = []
+        self._step = 0
+
+    def learn(self, page: Sequence[str]) -> None:
+        """Take the keys of the newest full page as the model for those that follow."""
+        sample = [key[:_POSITIONS] for key in (*page[::_SAMPLED_EVERY], page[-1])]
+        for position, column in enumerate(itertools.zip_longest(*sample, fillvalue="")):
+            if position == len(self._seen):
+                self._seen.append(set())
+            self._seen[position].update(column)
+        self._alphabets, leading = [], True
+        for seen in self._seen:
+            characters = seen - {""} or {"0"}
+            # Up to the first position that varies, a counter has not shown its range yet.
+            if leading and (len(characters) > 1 or characters <= set(string.digits)):
+                wider = (each for each in _CLASSES if characters <= set(each))
+                characters = set(next(wider, characters))
+            leading = leading and len(seen) == 1
+            self._alphabets.append("".join(sorted(characters)))
+        span = self._number(page[-1]) - self._number(page[0])
+        self._step = span * round(_PAGE_SHARE * 1000) // 1000
+
+    def _number(self, key: str) -> int:
+        number = 0
+        for position, alphabet in enumerate(self._alphabets):
+            digit = bisect.bisect_right(alphabet, key[position : position + 1]) - 1
+            number = number * len(alphabet) + max(digit, 0)
+        return number
+
+    def after(self, key: str) -> str | None:
+        """A name about a page later than `key`; None if there is no telling."""
+        number, characters = self._number(key) + self._step, []
+        for alphabet in reversed(self._alphabets):
+            number, digit = divmod(number, len(alphabet))
+            characters.append(alphabet[digit])
+        guess = "".join(reversed(characters))
+        return guess if not number and guess > key else None

@@ -1,0 +1,96 @@
+"""Long listings guess where pages begin. Whatever the names, they must be whole and in order."""
+
+import bisect
+import random
+import uuid
+from types import SimpleNamespace
+from urllib.parse import parse_qsl, quote_plus, urlsplit
+
+import boto3
+import pytest
+
+import keelfs
+
+choose = random.Random(0)
+WORDS = ["".join(choose.choices("etaoinshrdlu é+%", k=choose.randint(2, 9))) for _ in range(4000)]
+NAMES = {
+    "counter": [f"part-{n:07}.parquet" for n in range(20_000)],
+    "unpadded": [f"{n}.jpg" for n in range(20_000)],
+    "hashes": [f"{uuid.UUID(int=choose.getrandbits(128))}" for _ in range(20_000)],
+    "small directories": [f"n{n // 70 * 13:08}/img_{n % 70}.JPEG" for n in range(20_000)],
+    "large directories": [f"epoch={n // 2500}/{n % 2500:05}" for n in range(20_000)],
+    "splits": [f"{split}/{n:06}" for split in ("test", "train", "valid") for n in range(7000)],
+    "words": [f"{choose.choice(WORDS)}/{choose.choice(WORDS)}" for _ in range(20_000)],
+    "a page and one": [f"{n:04}" for n in range(1001)],
+}
+
+
+class Server:
+    """Answers ListObjectsV2 from a list, through botocore's `before-send` hook."""
+
+    def __init__(self, names, *, order=None, start_after="honoured"):
+        self.keys = sorted({f"d/{name}" for name in names}, key=order)
+        self.start_after = start_after
+        self.guesses = 0
+        session = boto3.Session()
+        session.events.register("before-send.s3", self.answer)
+        self.client = keelfs.Client(session=session)
+
+    def answer(self, request, **_):
+        query = dict(parse_qsl(urlsplit(request.url).query))
+        index = int(query.get("continuation-token", 0))
+        if "start-after" in query:
+            self.guesses += 1
+            if self.start_after == "refused":
+                return SimpleNamespace(status_code=400, headers={}, content=b"")
+            if self.start_after == "honoured":
+                index = bisect.bisect_right(self.keys, query["start-after"])
+        items, last_prefix = [], None
+        while index < len(self.keys):
+            key = self.keys[index]
+            slash = key.find("/", 2) if "delimiter" in query else -1
+            prefix = key[: slash + 1]
+            if not prefix or prefix != last_prefix:
+                if len(items) == 1000:
+                    break
+                if not prefix:
+                    items.append(f"<Contents><Key>{quote_plus(key)}</Key><Size>1</Size></Contents>")
+                elif prefix > query.get("start-after", ""):
+                    items.append(
+                        f"<CommonPrefixes><Prefix>{quote_plus(prefix)}</Prefix></CommonPrefixes>"
+                    )
+            index, last_prefix = index + 1, prefix
+        if index < len(self.keys):
+            items.append(
+                f"<IsTruncated>true</IsTruncated><NextContinuationToken>{index}</NextContinuationToken>"
+            )
+        body = (
+            f"<ListBucketResult><EncodingType>url</EncodingType>{''.join(items)}</ListBucketResult>"
+        )
+        return SimpleNamespace(status_code=200, headers={}, content=body.encode())
+
+    def found(self):
+        return [info.url.removeprefix("s3://bucket/") for info in self.client.find("s3://bucket/d")]
+
+
+@pytest.mark.parametrize("kind", NAMES)
+def test_every_key_comes_once_and_in_order_for_few_extra_requests(kind):
+    server = Server(NAMES[kind])
+    assert server.found() == server.keys
+    print(kind, server.client.stats()["requests"], server.guesses)
+    assert server.client.stats()["requests"] <= 2 * len(server.keys) // 1000 + 4
+    assert server.guesses or kind == "a page and one"
+    assert server.client.listdir("s3://bucket/d") == sorted(
+        {name.split("/")[0] for name in NAMES[kind]}
+    )
+
+
+@pytest.mark.parametrize("start_after", ["ignored", "refused"])
+def test_a_server_without_start_after_is_listed_by_its_tokens(start_after):
+    server = Server(NAMES["counter"][:6000], start_after=start_after)
+    assert server.found() == server.keys
+
+
+def test_a_server_with_an_order_of_its_own_loses_no_key():
+    server = Server(NAMES["unpadded"][:6000], order=lambda key: (len(key), key))
+    assert sorted(server.found()) == sorted(server.keys)
