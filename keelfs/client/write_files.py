@@ -10,7 +10,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable
 from types import TracebackType
-from typing import Any
+from typing import Any, NoReturn, Self
 
 from keelfs import buffers, tasks
 from keelfs.buffers import Buffer
@@ -23,9 +23,12 @@ from keelfs.tasks.futures import this_thread
 log = logging.getLogger("keelfs")
 
 _BUFFER = 256 << 10
+_NOT_PICKLED = "A file that is open for writing cannot be pickled"
 
 _open_files: "weakref.WeakSet[WriteFile]" = weakref.WeakSet()
 _closing_late: "set[WriteFile]" = set()
+# By their files' ids. In a dropped cycle, the collector would close a writer before its file.
+_writers: dict[int, Writer] = {}
 
 
 class WriteFile(io.BufferedIOBase):
@@ -41,12 +44,15 @@ class WriteFile(io.BufferedIOBase):
         self._pending = bytearray()
         self._position = 0  # of `_pending`
         self._size = 0
-        self._failure: str | None = None
+        self._failure = (errno.EIO, "")
+        self._poses_as_seekable = False
+        self._inside_with = False
         self._lock = threading.RLock()
         self._generation = locks.generation
         self._appended_to: int | None = None if "a" in mode else 0
         with tasks.mutex:
             _open_files.add(self)
+        _writers[id(self)] = writer
 
     @property
     def _inherited(self) -> bool:
@@ -58,8 +64,9 @@ class WriteFile(io.BufferedIOBase):
         if self._inherited:
             raise os_error(errno.EBADF, self.name, "This writer belongs to the parent process")
         if self._writer is None:
-            reason = f"The file was discarded because a write failed ({self._failure})"
-            raise os_error(errno.EIO, self.name, reason)
+            code, cause = self._failure
+            reason = f"The file was discarded because a write failed ({cause})"
+            raise os_error(code, self.name, reason)
         return self._writer
 
     def writable(self) -> bool:
@@ -68,13 +75,13 @@ class WriteFile(io.BufferedIOBase):
         return True
 
     def seekable(self) -> bool:
-        return self._writer is not None and self._writer.seekable
+        return self._poses_as_seekable or (self._writer is not None and self._writer.seekable)
 
     def write(self, data: Buffer) -> int:
-        writer = self._writer
-        if writer is None or self._generation != locks.generation:
-            writer = self._live_writer()
+        if self._generation != locks.generation:
+            self._live_writer()  # raises, and the lock's holder may have stayed in the parent
         with self._lock:
+            writer = self._writer or self._live_writer()
             try:
                 if type(data) is not bytes:
                     data = buffers.byte_view(data)
@@ -116,8 +123,8 @@ class WriteFile(io.BufferedIOBase):
         self._guarded(self._drain)
 
     def _guarded(self, action: Callable[[Writer], object]) -> None:
-        writer = self._live_writer()
         with self._lock:
+            writer = self._live_writer()
             try:
                 action(writer)
             except BaseException as error:
@@ -138,6 +145,8 @@ class WriteFile(io.BufferedIOBase):
         """Move within a local file. Elsewhere, files are written from start to end."""
         if not self._live_writer().seekable:
             raise io.UnsupportedOperation("this file is written from start to end")
+        if whence not in (os.SEEK_SET, os.SEEK_CUR, os.SEEK_END):
+            raise ValueError(f"whence value {whence} unsupported")
         self.flush()
         position = offset + (0, self._position, self._size)[whence]
         self._live_writer().seek(position)
@@ -147,9 +156,18 @@ class WriteFile(io.BufferedIOBase):
     def fail(self, error: BaseException) -> None:
         """Discard the file because of an error. Writing or closing afterwards says so."""
         if not self._inherited and self._writer is not None:
-            self._failure = type(error).__name__
-            writer, self._writer = self._writer, None
+            with self._lock:
+                self._discard(error)
+
+    def _discard(self, error: BaseException) -> None:
+        writer, self._writer = self._writer, None
+        if writer is not None:
+            if isinstance(error, OSError) and error.errno:
+                self._failure = (error.errno, str(error.strerror))
+            else:
+                self._failure = (errno.EIO, type(error).__name__)
             self._pending = bytearray()
+            _writers.pop(id(self), None)
             writer.abort()
 
     def abort(self) -> None:
@@ -157,6 +175,7 @@ class WriteFile(io.BufferedIOBase):
         try:
             self.fail(tasks.Cancelled())
         finally:
+            _writers.pop(id(self), None)
             super().close()
 
     def _commit(self, writer: Writer) -> None:
@@ -164,17 +183,22 @@ class WriteFile(io.BufferedIOBase):
         tasks.check_cancelled()
         self.info = self._mount.write(self.name, writer.commit)
         self._writer = None
+        _writers.pop(id(self), None)
 
     def close(self) -> None:
         """Publish the file."""
         if self._inherited:
-            return super().close()
+            return self.abort()
         with self._lock:
             try:
                 if not self.closed:
                     self._guarded(self._commit)
             finally:
                 super().close()
+
+    def __enter__(self) -> Self:
+        self._inside_with = True
+        return super().__enter__()
 
     def __exit__(
         self,
@@ -187,6 +211,9 @@ class WriteFile(io.BufferedIOBase):
     def __del__(self) -> None:
         _close_dropped(self)
 
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise TypeError(_NOT_PICKLED)
+
     def __repr__(self) -> str:
         return f"<keelfs.WriteFile {redact(self.name)!r}>"
 
@@ -197,8 +224,17 @@ class TextWriteFile(io.TextIOWrapper):
     def __init__(self, file: WriteFile, **text: Any) -> None:
         self._file = file
         buffer: Any = file
-        # Written through, so that the binary file holds everything, whichever is closed first.
-        super().__init__(buffer, write_through=True, **text)
+        # Only a seekable file is asked for its position, which decides on a byte order mark.
+        # For an append the answer costs a request.
+        file._poses_as_seekable = "a" not in file.mode or bool("".encode(text["encoding"]))
+        try:
+            # Written through, so that the binary file holds everything, whichever is closed first.
+            super().__init__(buffer, write_through=True, **text)
+        except BaseException:
+            file.abort()
+            raise
+        finally:
+            file._poses_as_seekable = False
 
     @property
     def mode(self) -> str:
@@ -227,6 +263,19 @@ class TextWriteFile(io.TextIOWrapper):
     def abort(self) -> None:
         """Close the file and discard what was written."""
         self._file.abort()
+
+    def close(self) -> None:
+        """Publish the file."""
+        if not self.closed:
+            with self._file:
+                self.flush()
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise TypeError(_NOT_PICKLED)
+
+    def __enter__(self) -> Self:
+        self._file.__enter__()
+        return self
 
     def __exit__(
         self,
@@ -271,7 +320,16 @@ def _close_at_exit() -> None:
     for file in dropped:
         _close_late(file)
     for file in still_open:
-        if died or file._writer is None:
-            file.abort()
-        else:
-            _close_late(file)
+        if file._inherited or file.closed:
+            continue
+        if not file._lock.acquire(blocking=False):  # a daemon thread is in the middle of a write
+            file._discard(tasks.Cancelled())
+            continue
+        try:
+            # A `with` block that never ended has not written all that it meant to.
+            if died or file._inside_with or file._writer is None:
+                file.abort()
+            else:
+                _close_late(file)
+        finally:
+            file._lock.release()

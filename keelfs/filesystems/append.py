@@ -3,7 +3,8 @@
 import errno
 import random
 import tempfile
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import IO, TYPE_CHECKING
 
 from keelfs.errors import FileChangedError, os_error
 from keelfs.filesystems.rules import check_condition, write_all
@@ -24,28 +25,52 @@ class AppendWriter(Writer):
         self._backend = backend
         self._url = url
         self._options = options
-        # Unbuffered, so that a forked child has nothing to flush into its parent's file.
-        self._spool = tempfile.SpooledTemporaryFile(_STEP, buffering=0)  # noqa: SIM115
+        self._head = bytearray()
+        self._overflow: IO[bytes] | None = None
         self._size = 0
 
     def write(self, data: memoryview) -> None:
         self._size += len(data)
-        while data:
-            data = data[self._spool.write(data[:_STEP]) :]
+        room = _STEP - len(self._head)
+        self._head += data[:room]
+        data = data[room:]
+        try:
+            while data:
+                # Unbuffered, so that a forked child has nothing to flush into its parent's file.
+                self._overflow = self._overflow or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                data = data[self._overflow.write(data) :]
+        except OSError as error:
+            reason = f"Cannot keep the appended bytes in a temporary file: {error.strerror}"
+            raise os_error(error.errno or errno.EIO, self._url, reason) from None
+
+    def _chunks(self) -> Iterator[memoryview]:
+        yield memoryview(self._head)
+        if self._overflow is not None:
+            self._overflow.seek(0)
+            while chunk := self._overflow.read(_STEP):
+                yield memoryview(chunk)
 
     def commit(self) -> FileInfo:
-        with self._spool:
+        try:
             for race in range(_MAX_RACES):
                 try:
-                    return self._attempt()
+                    return self._attempt(first=not race)
                 except (FileChangedError, FileExistsError, BlockingIOError):
                     if self._options.if_version is not None:
                         raise
                     pause(random.uniform(0, min(0.002 * 2**race, 0.25)))
+        finally:
+            self.abort()
         raise os_error(errno.EBUSY, self._url, "Nothing was appended: the file keeps changing")
 
-    def _attempt(self) -> FileInfo:
-        old = self._backend.find_entry(self._url)
+    def _attempt(self, *, first: bool) -> FileInfo:
+        try:
+            old = self._backend.find_entry(self._url)
+        except PermissionError:
+            # A bucket that cannot be listed says this of a missing file too. Creating it tells.
+            if not first or self._options.if_version is not None:
+                raise
+            old = None
         if old and old.is_dir:
             if not self._backend.capabilities.flat:
                 raise os_error(errno.EISDIR, self._url)
@@ -58,8 +83,9 @@ class AppendWriter(Writer):
             return old
         else:
             writer = self._backend.extend(old, options._replace(if_version=old.version))
-        self._spool.seek(0)
-        return write_all(writer, map(memoryview, iter(lambda: self._spool.read(_STEP), b"")))
+        return write_all(writer, self._chunks())
 
     def abort(self) -> None:
-        self._spool.close()
+        self._head = bytearray()
+        if self._overflow is not None:
+            self._overflow.close()

@@ -1,12 +1,13 @@
 """Credentials, regions, endpoints, certificates and proxies, as boto3 is set up to find them."""
 
 import errno
+import ipaddress
 import os
 import random
 import re
 import time
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import botocore.config
 import botocore.credentials
@@ -15,7 +16,7 @@ import botocore.httpsession
 import botocore.session
 import botocore.utils
 
-from keelfs.errors import SettingError, os_error
+from keelfs.errors import SettingError, os_error, redact
 from keelfs.filesystems.s3.address import Address
 from keelfs.filesystems.s3.exchange import Link
 from keelfs.filesystems.s3.signing import Keys
@@ -24,7 +25,8 @@ from keelfs.tasks import setup_lock
 
 _BOTO_ERRORS = (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError)
 _FITS_IN_HOST_NAME = re.compile(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]").fullmatch
-_CREDENTIAL_ATTEMPTS = 3
+_CREDENTIAL_ATTEMPTS = 4
+_LONGEST_SIGNATURE = 7 * 86400
 
 
 class Endpoint(NamedTuple):
@@ -35,6 +37,14 @@ class Endpoint(NamedTuple):
     path: str
     region: str
     link: Link
+
+
+def _is_ip_address(name: str | None) -> bool:
+    try:
+        ipaddress.ip_address(name or "")
+    except ValueError:
+        return False
+    return True
 
 
 class Account:
@@ -56,8 +66,11 @@ class Account:
                 self.region = self._default_region()
                 client = self._client(self.region)
             except (*_BOTO_ERRORS, ValueError) as error:
-                raise SettingError(f"The AWS configuration cannot be used: {error}") from None
+                reason = redact(f"The AWS configuration cannot be used: {error}")
+                raise SettingError(reason) from None
         self.endpoint_url: str = client.meta.endpoint_url
+        if "@" in urlsplit(self.endpoint_url).netloc:
+            raise SettingError("An S3 endpoint's URL cannot hold a user name or a password")
         self.config = client.meta.config
         self.max_attempts: int = (
             settings.max_attempts or (self.config.retries or {}).get("total_max_attempts") or 12
@@ -98,15 +111,15 @@ class Account:
         options = client.meta.config.s3 or {}
         parts = urlsplit(client.meta.endpoint_url)
         host = parts.netloc.removesuffix(":443" if parts.scheme == "https" else ":80")
-        on_aws = re.fullmatch(r"s3[^/]*\.amazonaws\.com(\.cn)?", host) is not None
-        style = options.get("addressing_style", "auto")
+        on_aws = re.fullmatch(r"s3[^/]*\.amazonaws\.(com|com\.cn|eu)", host) is not None
+        style = "path" if _is_ip_address(parts.hostname) else options.get("addressing_style")
         path = parts.path.rstrip("/")
         if _FITS_IN_HOST_NAME(bucket) and (style == "virtual" or (on_aws and style != "path")):
             if on_aws and options.get("use_accelerate_endpoint"):
                 host = f"s3-accelerate{'.dualstack' * ('.dualstack.' in host)}.amazonaws.com"
             host = f"{bucket}.{host}"
         elif bucket:
-            path = f"{path}/{bucket}"
+            path = f"{path}/{quote(bucket)}"
         origin = f"{parts.scheme}://{host}"
         endpoint = Endpoint(origin, host, path, region, self._link(origin, client.meta.config))
         self._endpoints[bucket] = endpoint
@@ -129,6 +142,8 @@ class Account:
     def presign(self, address: Address, seconds: int, method: str) -> str:
         if method not in ("GET", "HEAD", "PUT", "DELETE"):
             raise ValueError(f"Cannot sign the method {method!r}")
+        if not 0 < seconds <= _LONGEST_SIGNATURE:
+            raise ValueError(f"A signed URL lasts from 1 to {_LONGEST_SIGNATURE} seconds (7 days)")
         region = self.endpoint(address.bucket).region
         if self._settings.anonymous:
             client = self._client(region)
@@ -160,10 +175,11 @@ class Account:
             try:
                 with setup_lock:
                     return self._fetch_keys(rejected)
-            except (*_BOTO_ERRORS, RuntimeError) as error:
+            # A missing token file or credential program must not pass for a missing object.
+            except (*_BOTO_ERRORS, OSError, RuntimeError, ValueError) as error:
                 # A metadata service that many workers ask at once turns some of them away.
                 if attempt == _CREDENTIAL_ATTEMPTS:
-                    reason = f"No usable AWS credentials ({error}); a public bucket needs "
+                    reason = redact(f"No usable AWS credentials ({error}); a public bucket needs ")
                     raise os_error(errno.EACCES, url, reason + "anonymous=True") from None
             time.sleep(random.uniform(0.05, 0.2) * attempt)
             attempt += 1

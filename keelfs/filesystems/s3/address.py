@@ -41,6 +41,8 @@ def parse(url: str) -> Address:
     bucket, _, key = path.partition("/")
     if path and (objection := _objection_to(bucket)):
         raise invalid_url(url, objection)
+    if ":" in bucket and "@" in path:  # a secret key may hold slashes
+        raise invalid_url(url, "Credentials cannot be given in an s3:// URL")
     try:
         too_long = len(key.encode()) > _MAX_KEY_BYTES
     except UnicodeEncodeError:

@@ -1,16 +1,19 @@
 """Deleting many keys, and uploads that were never finished."""
 
+import errno
 import itertools
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 from urllib.parse import unquote_plus
 from xml.sax.saxutils import escape
 
 from keelfs import tasks
+from keelfs.errors import os_error
 from keelfs.filesystems.s3 import replies
 from keelfs.filesystems.s3.address import Address
 from keelfs.filesystems.s3.listing import iso_time_ns
-from keelfs.filesystems.s3.requests import Request, Requester, XmlRequest
+from keelfs.filesystems.s3.requests import Request, Requester, XmlRequest, backoff
 from keelfs.filesystems.s3.upload import content_md5
 from keelfs.tasks.futures import pause
 
@@ -46,8 +49,9 @@ def _delete(requester: Requester, batch: list[Address]) -> None:
         final = {key: why for key, why in failures.items() if why[0] not in replies.RETRY_CODES}
         if final or attempt >= requester.account.max_attempts:
             raise _failure(batch, final or failures)
-        requester.counters.retries += 1
-        pause(min(0.02 * 2**attempt, 4))
+        error = _failure(batch, failures)
+        requester.note_retry("DeleteObjects", error.filename, attempt, str(error.strerror))
+        pause(backoff(attempt))
         batch = [address for address in batch if address.key in failures] or batch
         attempt += 1
 
@@ -59,9 +63,13 @@ def _delete_batch(requester: Requester, batch: list[Address]) -> dict[str, tuple
     bucket = batch[0]._replace(key="")
     request = XmlRequest("DeleteObjects", "POST", bucket, {"delete": ""}, content_md5(body), body)
     request.patience = 3
+    reply = requester.call(request, (501,))
+    if not reply.ok:  # this server has no bulk delete
+        tasks.for_each(lambda address: delete_one(requester, address), batch, _BATCHES_AT_ONCE)
+        return {}
     return {
         item.findtext("Key", ""): (item.findtext("Code", ""), item.findtext("Message", ""))
-        for item in requester.call(request).xml.iterfind("Error")
+        for item in reply.xml.iterfind("Error")
         if item.findtext("Code") != "NoSuchKey"
     }
 
@@ -77,21 +85,44 @@ def _failure(batch: list[Address], failures: dict[str, tuple[str, str]]) -> OSEr
 
 def abort_uploads(requester: Requester, address: Address, before: float) -> int:
     """Abort the uploads to `address` or below it that began before a Unix time."""
-    bucket = address._replace(key="")
-    query = {"uploads": "", "prefix": address.key, "encoding-type": "url"}
     aborted = 0
+    for upload in _uploads(requester, address._replace(key=""), address.key):
+        inside = upload.key == address.key or upload.key.startswith(address.prefix)
+        if not inside or upload.began_ns > before * 1e9:
+            continue
+        target, query = address._replace(key=upload.key), {"uploadId": upload.id}
+        if upload.certain or requester.call(Request("ListParts", "GET", target, query), (404,)).ok:
+            request = Request("AbortMultipartUpload", "DELETE", target, query)
+            aborted += requester.call(request, (404,)).ok or request.unsure
+    return aborted
+
+
+class _Unfinished(NamedTuple):
+    key: str
+    id: str
+    began_ns: int
+    certain: bool
+    """Whether it is known to be in the bucket that was asked about."""
+
+
+def _uploads(requester: Requester, bucket: Address, prefix: str) -> Iterator[_Unfinished]:
+    query = {"uploads": "", "prefix": prefix, "encoding-type": "url"}
     while True:
-        xml = requester.call(XmlRequest("ListMultipartUploads", "GET", bucket, query)).xml
+        reply = requester.call(XmlRequest("ListMultipartUploads", "GET", bucket, query))
+        # MinIO takes a prefix for a whole key. Given none, it lists the uploads of every bucket.
+        xml, is_minio = reply.xml, reply.headers.get("server", "").startswith("MinIO")
         decode = unquote_plus if xml.findtext("EncodingType") == "url" else str
         for item in xml.iterfind("Upload"):
-            key = decode(item.findtext("Key", ""))
-            inside = key == address.key or key.startswith(address.prefix)
-            if inside and iso_time_ns(item.findtext("Initiated", "")[:19]) <= before * 1e9:
-                upload = {"uploadId": item.findtext("UploadId", "")}
-                target = address._replace(key=key)
-                requester.call(Request("AbortMultipartUpload", "DELETE", target, upload), (404,))
-                aborted += 1
+            key, began = decode(item.findtext("Key", "")), item.findtext("Initiated", "")[:19]
+            yield _Unfinished(key, item.findtext("UploadId", ""), iso_time_ns(began), not is_minio)
         if xml.findtext("IsTruncated") != "true":
-            return aborted
-        query["key-marker"] = decode(xml.findtext("NextKeyMarker", ""))
-        query["upload-id-marker"] = xml.findtext("NextUploadIdMarker", "")
+            break
+        markers = {
+            "key-marker": decode(xml.findtext("NextKeyMarker", "")),
+            "upload-id-marker": xml.findtext("NextUploadIdMarker", ""),
+        }
+        if markers.items() <= query.items():
+            raise os_error(errno.EIO, bucket.url, "The listing of uploads does not advance")
+        query |= markers
+    if is_minio and prefix:
+        yield from _uploads(requester, bucket, "")

@@ -17,7 +17,7 @@ from keelfs.filesystems.s3.download import Download
 from keelfs.filesystems.s3.listing import Listing, iso_time_ns
 from keelfs.filesystems.s3.objects import Objects
 from keelfs.filesystems.s3.requests import Request, Requester, XmlRequest
-from keelfs.filesystems.s3.upload import MAX_PART, MIN_PART, Upload, content_md5
+from keelfs.filesystems.s3.upload import MAX_PART, MIN_PART, WRITE_ID, Upload, content_md5
 from keelfs.filesystems.types import Capabilities, FileInfo, WriteOptions, Writer
 from keelfs.settings import Settings
 
@@ -37,6 +37,7 @@ class S3FileSystem(FileSystem):
             conditional_writes=not self._requester.is_google,  # it ignores the conditions
             directories=True,
             flat=True,
+            write_args=True,
             mtime_resolution_ns=10**9,
         )
 
@@ -67,6 +68,13 @@ class S3FileSystem(FileSystem):
             raise os_error(errno.ENOENT, url, error.strerror) from None
         raise os_error(errno.ENOENT, url)
 
+    def headers(self, url: str) -> dict[str, str]:
+        """Return an object's HTTP headers, by lower-case name: type, metadata, storage class."""
+        address = self._in_bucket(url)
+        if address.names_directory or not (found := tasks.run(self._objects.head(address))):
+            raise os_error(errno.ENOENT, url)
+        return {name: text for name, text in found[1].items() if name != WRITE_ID}
+
     def _listing(self, address: Address, name_prefix: str = "", *, deep: bool = False) -> Listing:
         return Listing(self._requester, address, address.prefix + name_prefix, deep=deep)
 
@@ -91,6 +99,7 @@ class S3FileSystem(FileSystem):
 
     def scandir_prefix(self, url: str, prefix: str) -> Iterable[FileInfo]:
         if (address := parse(url)).bucket:
+            parse(urls.as_directory(url) + prefix if prefix else url)  # it must be a key too
             return self._entries(address, prefix, deep=False)
         return [info for info in self._buckets(address) if info.name.startswith(prefix)]
 
@@ -134,6 +143,8 @@ class S3FileSystem(FileSystem):
         download = Download(address, headers, (start, end), buffers_for, pinned)
         if end is None or end > start:
             reply = await self._requester.send(download, (304, 416))
+            if reply.status == 304 and download.info is not pinned:
+                raise file_changed(url)  # back to `unless_version`, part way through another
             if reply.status != 416:
                 return download.info if reply.ok else None
         # No byte lies in the range, so a GET says nothing about the object.
@@ -163,13 +174,14 @@ class S3FileSystem(FileSystem):
     def _upload(
         self, url: str, options: WriteOptions, inherited: dict[str, str] | None = None
     ) -> Callable[[], Upload]:
-        return functools.partial(Upload, self._objects, self._in_bucket(url), options, inherited)
+        objects = self._objects.writing_with(options.write_args)
+        return functools.partial(Upload, objects, self._in_bucket(url), options, inherited)
 
     def _check_early(self, url: str, options: WriteOptions) -> None:
         """Fail before the data is sent if the condition is false already. The commit decides."""
         if options.conditional and not options.once:
             with contextlib.suppress(PermissionError):
-                found = tasks.run(self._objects.head(parse(url)))
+                found = tasks.run(self._objects.writing_with(options.write_args).head(parse(url)))
                 check_condition(url, found and found[0], options)
 
     def create(self, url: str, options: WriteOptions) -> Writer:
@@ -181,6 +193,7 @@ class S3FileSystem(FileSystem):
     def append(self, url: str, options: WriteOptions) -> Writer:
         if parse(url).names_directory:
             raise os_error(errno.EISDIR, url)
+        self._objects.writing_with(options.write_args)  # bad ones fail now, not on closing
         self._prepare_for_exit(url)
         return super().append(url, options)
 
@@ -221,8 +234,11 @@ class S3FileSystem(FileSystem):
         self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
     ) -> FileInfo:
         # Servers ignore conditions on CopyObject, but honour them on the completion of an upload.
-        in_parts = options.conditional or source.size > writing.COPY_PART
-        keep = not in_parts and not write_args.content_headers(self._objects.write_headers)
+        # Google cannot copy parts, and copies any size in one request.
+        large = source.size > writing.COPY_PART and not self._requester.is_google
+        in_parts = options.conditional or large
+        given = self._objects.writing_with(options.write_args).write_headers
+        keep = not in_parts and not write_args.content_headers(given)
         kept = None if keep else write_args.content_headers(self._headers_of(source))
         start = self._upload(url, options, kept)
         if in_parts and source.size:

@@ -1,6 +1,9 @@
 """Requests about one object that several operations share."""
 
+import copy
 import errno
+from collections.abc import Mapping
+from typing import Any
 
 from keelfs.errors import os_error
 from keelfs.filesystems.s3 import replies, write_args
@@ -10,6 +13,8 @@ from keelfs.filesystems.s3.replies import Reply
 from keelfs.filesystems.s3.requests import Request, Requester
 from keelfs.filesystems.types import FileInfo
 
+_NEEDS_REASON = (400, 403, 409)
+
 
 class Objects:
     """A requester, with the headers that the settings add to object requests."""
@@ -18,12 +23,23 @@ class Objects:
         self.requester = requester
         self.write_headers = write_args.to_headers(requester.settings.write_args or {})
         self.access_headers = write_args.access_headers(self.write_headers)
+        self.source_headers = write_args.source_headers(self.access_headers)
+
+    def writing_with(self, arguments: Mapping[str, Any] | None) -> "Objects":
+        """The same, with one call's `write_args` laid over those of the settings."""
+        if not arguments:
+            return self
+        objects = copy.copy(self)
+        objects.write_headers = self.write_headers | write_args.to_headers(arguments)
+        objects.access_headers = write_args.access_headers(objects.write_headers)
+        return objects
 
     async def head(self, address: Address) -> tuple[FileInfo, dict[str, str]] | None:
         """Return an object's description and headers; None if there is no such key."""
         send, headers = self.requester.send, self.access_headers
-        reply = await send(Request("HeadObject", "HEAD", address, None, headers), (400, 403, 404))
-        if reply.status in (400, 403):
+        request = Request("HeadObject", "HEAD", address, None, headers)
+        reply = await send(request, (*_NEEDS_REASON, 404))
+        if reply.status in _NEEDS_REASON:
             # The reply to a HEAD has no body, and so no reason. The reason may be one that can
             # be mended, such as an expired token.
             headers = {**headers, "range": "bytes=0-0"}

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import pycurl
 
-from keelfs.errors import NoSuchBucketError, file_changed, os_error
+from keelfs.errors import NoSuchBucketError, file_changed, os_error, redact
 from keelfs.filesystems.s3.exchange import Exchange
 from keelfs.filesystems.types import FileInfo
 
@@ -45,6 +45,14 @@ _ERRNO_BY_CURL_CODE = {
     pycurl.E_COULDNT_RESOLVE_HOST: errno.EHOSTUNREACH,
     pycurl.E_COULDNT_RESOLVE_PROXY: errno.EHOSTUNREACH,
 }
+# A long operation fails after its 200 was sent. Other errors there count as the server's own.
+_STATUS_BY_LATE_CODE = {
+    "AccessDenied": 403,
+    "ConditionalRequestConflict": 409,
+    "NoSuchKey": 404,
+    "NoSuchUpload": 404,
+    "PreconditionFailed": 412,
+}
 _RETRY_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 RETRY_CODES = frozenset(
     {
@@ -58,7 +66,7 @@ RETRY_CODES = frozenset(
         "XAmzContentChecksumMismatch",
     }
 )
-NEVER_CONNECTED = frozenset(_ERRNO_BY_CURL_CODE) - {pycurl.E_OPERATION_TIMEDOUT}
+_NEVER_CONNECTED = frozenset(_ERRNO_BY_CURL_CODE) - {pycurl.E_OPERATION_TIMEDOUT}
 _HOPELESS_CURL_CODES = frozenset(
     {
         pycurl.E_FAILED_INIT,
@@ -83,21 +91,25 @@ class Reply:
         self.code = ""
         self.message = exchange.curl_message
         self.xml = _NO_XML
-        if self.status >= 300 or (self.status and expects_xml):
+        if (self.status >= 300 and exchange.content) or (expects_xml and self.ok):
             self._read_xml(exchange.content)
 
     def _read_xml(self, content: bytearray) -> None:
         try:
             # Without the namespace, which some servers leave out, tags are plain names.
             self.xml = ElementTree.fromstring(_NAMESPACE.sub(b"", content.lstrip(), 1))
-        except ElementTree.ParseError:
-            if self.status < 300:
+        except (ElementTree.ParseError, LookupError, ValueError):
+            if self.ok:
                 self.spoil("the reply is not XML")
+            elif plain := _PLAIN_SENTENCE(content.strip()):
+                self.message = plain[0].decode()
         if self.xml.tag == "Error":
             self.code = self.xml.findtext("Code", "")
             self.message = self.xml.findtext("Message", "")
-            if self.status < 300:  # a long operation fails after its status was sent
-                self.status = 412 if self.code == "PreconditionFailed" else 500
+            if self.ok:
+                self.status = _STATUS_BY_LATE_CODE.get(self.code, 500)
+        elif self.ok and self.xml.tag.rpartition("}")[2].lower() == "html":
+            self.spoil("the reply is a web page")
 
     def spoil(self, reason: str) -> None:
         """Count a reply that makes no sense as the server's failure, to be retried."""
@@ -114,9 +126,18 @@ class Reply:
         return self.status in _RETRY_STATUSES or self.code in RETRY_CODES
 
     @property
-    def reason(self) -> str:
+    def may_have_acted(self) -> bool:
+        """Whether the server may have carried out the request, though it failed."""
         if self.curl_code:
-            return self.message
+            return self.transient and self.curl_code not in _NEVER_CONNECTED
+        return self.status >= 500 and self.code != "SlowDown"
+
+    @property
+    def reason(self) -> str:
+        if self.curl_code == pycurl.E_PEER_FAILED_VERIFICATION:
+            return f"{self.message} (the setting ca_bundle names the authorities to trust)"
+        if self.curl_code:
+            return _PASSWORD.sub("***@", redact(self.message))  # libcurl quotes a proxy's URL
         said = ": ".join(filter(None, (self.code, self.message)))
         return f"{said} (HTTP {self.status})" if said else f"HTTP {self.status}"
 
@@ -134,12 +155,20 @@ class Reply:
 
 
 _NO_XML = ElementTree.Element("nothing")
+_PLAIN_SENTENCE = re.compile(rb"[ -;=?-~]{1,200}").fullmatch
+_PASSWORD = re.compile(r"(?<=')[^'/]*@")
 _NAMESPACE = re.compile(rb' xmlns="[^"]*"')
 
 
 def refusal(url: str, code: str, reason: str, status: int = 0) -> OSError:
     number = _ERRNO_BY_CODE.get(code) or _ERRNO_BY_STATUS.get(status, errno.EIO)
     return os_error(number, url, reason)
+
+
+def not_a_bucket(url: str, host: str) -> OSError:
+    """For a bare 404 about a bucket, which must not pass for a missing file."""
+    reason = f"{host} has no such bucket, or is not an S3 server (HTTP 404)"
+    return os_error(errno.ENOENT, url, reason, NoSuchBucketError)
 
 
 @functools.lru_cache(256)

@@ -10,12 +10,12 @@ from urllib.parse import quote
 
 from keelfs import tasks
 from keelfs.counters import Counters
-from keelfs.filesystems.s3 import signing, transport
+from keelfs.filesystems.s3 import replies, signing, transport
 from keelfs.filesystems.s3.account import Account, Endpoint
 from keelfs.filesystems.s3.address import Address
 from keelfs.filesystems.s3.exchange import Exchange, Lane, Sink
 from keelfs.filesystems.s3.hooks import BeforeSend
-from keelfs.filesystems.s3.replies import NEVER_CONNECTED, Reply, http_time
+from keelfs.filesystems.s3.replies import Reply, http_time
 from keelfs.settings import Settings
 
 log = logging.getLogger("keelfs.s3")
@@ -26,7 +26,13 @@ _REGION_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]{0,62}").fullmatch
 # An endpoint that has never answered is more likely mistyped than briefly away.
 _FIRST_CONTACT_SECONDS = 2.5
 _FIRST_CONTACT_ATTEMPTS = 5
+_MAX_REFRESHES = 6
 _FIXED_LINES = ("accept:", "expect:", "user-agent: keelfs")
+
+
+def backoff(failures: int) -> float:
+    """Seconds to wait before the next attempt: doubling, capped, and spread by full jitter."""
+    return random.uniform(0, min(0.02 * 2 ** min(failures, 10), 4))
 
 
 class Request:
@@ -91,12 +97,10 @@ class Requester:
         self._common_headers = (
             {"x-amz-request-payer": "requester"} if settings.requester_pays else {}
         )
-        if self.is_google:  # it would inflate gzip objects, and ignore ranges
-            self._common_headers["accept-encoding"] = "gzip"
-
-    @property
-    def is_google(self) -> bool:
-        return self.account.endpoint_url.rstrip("/").endswith("//storage.googleapis.com")
+        self.is_google = self.account.endpoint_url.rstrip("/").endswith("//storage.googleapis.com")
+        # Unless asked for gzip, Google inflates such objects and ignores ranges. It rewrites this
+        # header, which therefore cannot be signed.
+        self._unsigned_lines = _FIXED_LINES + ("accept-encoding: gzip",) * self.is_google
 
     def call(self, request: Request, accept: Container[int] = ()) -> Reply:
         """As `send`, blocking."""
@@ -106,7 +110,7 @@ class Requester:
         """Return a reply that is a success or has a status in `accept`; raise any other."""
         url, account = request.address.url, self.account
         began = time.monotonic()
-        failures = moves = 0
+        failures = moves = refreshes = 0
         while True:
             keys = None
             if not self.settings.anonymous:
@@ -121,19 +125,28 @@ class Requester:
                 continue
             failures = 1 if request.progressed else failures + 1
             request.progressed = False
-            if not self._worth_retrying(request, reply, endpoint, failures, began):
+            request.unsure |= reply.may_have_acted
+            refreshes += reply.code in _EXPIRED
+            if keys is not None and keys.token:  # a server may quote what it refuses
+                reply.message = reply.message.replace(keys.token, "***")
+            if refreshes > _MAX_REFRESHES or not self._worth_retrying(
+                request, reply, endpoint, failures, began
+            ):
+                if reply.status == 404 and not (reply.code or request.address.key):
+                    raise replies.not_a_bucket(url, endpoint.host)
                 if reply.status in accept and reply.code != "NoSuchBucket":
                     return reply
                 raise reply.error(url, endpoint.host)
-            self.counters.retries += 1
-            log.info("Retrying %s of %r: %r", request.operation, url, reply.reason)
+            self.note_retry(request.operation, url, failures, reply.reason)
             if reply.code in _EXPIRED:
                 await tasks.in_thread(account.fetch_keys, url, keys)
             elif reply.code == "RequestTimeTooSkewed":
                 self._clock_offset = http_time(reply.headers["date"]) - time.time()
-            elif reply.curl_code not in NEVER_CONNECTED and reply.code != "SlowDown":
-                request.unsure = request.unsure or reply.status == 0 or reply.status >= 500
-            await tasks.sleep(random.uniform(0, min(0.02 * 2**failures, 4)))
+            await tasks.sleep(backoff(failures))
+
+    def note_retry(self, operation: str, url: str, failures: int, reason: str) -> None:
+        self.counters.retries += 1
+        log.info("Retrying %s of %r after attempt %d: %r", operation, url, failures, reason)
 
     def _worth_retrying(
         self, request: Request, reply: Reply, endpoint: Endpoint, failures: int, began: float
@@ -148,9 +161,9 @@ class Requester:
             ):
                 return False
         if reply.code in _EXPIRED:
-            return failures <= 6 and not self.settings.anonymous
+            return not self.settings.anonymous
         if reply.code == "RequestTimeTooSkewed":
-            return "date" in reply.headers
+            return bool(http_time(reply.headers.get("date", "")))
         if reply.code == "ConditionalRequestConflict":  # an upload is spent by a conflict
             return request.operation != "CompleteMultipartUpload"
         return reply.transient
@@ -171,7 +184,7 @@ class Requester:
         )
         # libcurl drops "name:", and sends "name;" as an empty header.
         lines = [f"{name}: {text}" if text else f"{name};" for name, text in headers.items()]
-        lines += _FIXED_LINES
+        lines += self._unsigned_lines
         exchange = Exchange(request.method, url, lines, body, request.choose_sink)
         self.counters.requests += 1
         hooks, operation = self._hooks, request.operation
@@ -205,6 +218,6 @@ class Requester:
         region = reply.headers.get("x-amz-bucket-region") or reply.xml.findtext("Region")
         if not region and redirected and request.operation != "HeadBucket":
             probe = Request("HeadBucket", "HEAD", request.address._replace(key=""))
-            answer = await self._attempt(probe, endpoint, self.account.current_keys(), 0)
+            answer = await self.send(probe, range(300, 404))  # even a refusal names the region
             region = answer.headers.get("x-amz-bucket-region")
         return region if region and region != endpoint.region and _REGION_NAME(region) else None

@@ -15,7 +15,7 @@ from fastcrc import crc32
 from keelfs import tasks
 from keelfs.errors import file_changed, os_error
 from keelfs.filesystems.rules import check_condition
-from keelfs.filesystems.s3 import replies, write_args
+from keelfs.filesystems.s3 import replies
 from keelfs.filesystems.s3.address import Address, parse
 from keelfs.filesystems.s3.objects import Objects
 from keelfs.filesystems.s3.replies import Reply
@@ -32,6 +32,7 @@ MAX_PART = 5 << 30
 # Marks an object with the write that made it, so that a retry can recognise its own success.
 WRITE_ID = "x-amz-meta-keelfs-write"
 _CHECKSUM = "x-amz-checksum-crc32"
+_UNSURE = "cannot tell whether the write landed"
 _DATA_PATIENCE = 3
 _SERVER_WORK_PATIENCE = 15
 
@@ -53,6 +54,8 @@ class Upload:
     ) -> None:
         if address.names_directory:
             raise os_error(errno.EISDIR, address.url)
+        if (options.size_hint or 0) > MAX_PARTS * MAX_PART:
+            raise os_error(errno.EFBIG, address.url, "An S3 object holds at most 48.8 TiB")
         self._objects = objects
         self._requester = objects.requester
         self._address = address
@@ -63,7 +66,7 @@ class Upload:
         self._in_flight: deque[tuple[tasks.Future[None], int]] = deque()
         self._parts: list[str] = []
         self._size = 0
-        self._checksums = self._requester.checksums
+        self._checksums = self._requester.checksums and not self._requester.is_google
 
     @property
     def part_count(self) -> int:
@@ -212,13 +215,12 @@ class Upload:
             return {} if options.overwrite else {"if-none-match": "*"}
         # Some servers ignore If-Match when the key is missing. This also proves that the version
         # is the server's own text, and so fit for a header.
-        found = tasks.run(self._objects.head(self._address))
-        check_condition(self._address.url, found and found[0], options)
+        self._check_condition()
         return {"if-match": f'"{options.if_version}"'}
 
     def _source_headers(self, source: FileInfo) -> dict[str, str]:
         origin = parse(source.url)
-        headers = write_args.source_headers(self._objects.access_headers)
+        headers = self._objects.source_headers.copy()
         headers["x-amz-copy-source"] = quote(f"{origin.bucket}/{origin.key}")
         if source.version is not None:
             headers["x-amz-copy-source-if-match"] = f'"{source.version}"'
@@ -233,22 +235,42 @@ class Upload:
 
     def _publish(self, request: Request) -> FileInfo:
         url, options = self._address.url, self._options
-        reply = self._requester.call(request, (404, 409, 412))
-        if reply.ok:
-            return self._describe(reply)
-        if request.unsure:  # an earlier attempt may be what this one ran into
-            found = tasks.run(self._objects.head(self._address))
-            if found and found[1].get(WRITE_ID, "") == self._headers.get(WRITE_ID):
+        try:
+            reply = self._requester.call(request, (404, 409, 412))
+            if reply.ok:
+                return self._describe(reply)
+            # An earlier attempt may be what this one ran into. When a reused connection dies,
+            # libcurl repeats a request that has no body without telling anyone.
+            if (request.unsure or not request.body) and (info := self._own_result()):
                 self.abort()  # some servers keep the upload of a write that they refused
-                return found[0]
-            if options.once or options.overwrite:
-                reason = "A reply was lost and the file has changed since: cannot tell whether"
-                raise os_error(errno.EIO, url, f"{reason} this write landed ({reply.reason})")
+                return info
+        except OSError as error:
+            if request.unsure:
+                error.strerror = f"{error.strerror}; {_UNSURE}"
+            raise
+        if request.unsure and (options.once or options.overwrite):
+            reason = f"A reply was lost, and the next was {reply.reason}; {_UNSURE}"
+            raise os_error(errno.EIO, url, reason)
+        if reply.status == 409 and options.conditional:  # the rival's write may have settled it
+            self._check_condition()
         if reply.status == 412 and not options.overwrite:
             raise os_error(errno.EEXIST, url)
         if reply.status == 404 and reply.code != "NoSuchUpload" and options.if_version is not None:
             raise file_changed(url, "The file has been deleted")
         raise reply.error(url)
+
+    def _own_result(self) -> FileInfo | None:
+        """Describe the object, if this very write made it."""
+        try:
+            found = tasks.run(self._objects.head(self._address))
+        except PermissionError:  # a bucket may allow Put alone
+            return None
+        ours = found and found[1].get(WRITE_ID, "") == self._headers.get(WRITE_ID)
+        return found[0] if found and ours else None
+
+    def _check_condition(self) -> None:
+        found = tasks.run(self._objects.head(self._address))
+        check_condition(self._address.url, found and found[0], self._options)
 
     def _describe(self, reply: Reply) -> FileInfo:
         etag = reply.xml.findtext("ETag") or reply.headers.get("etag")

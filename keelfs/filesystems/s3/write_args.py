@@ -57,12 +57,16 @@ def to_headers(write_args: Mapping[str, Any]) -> dict[str, str]:
     headers = {}
     for name, value in write_args.items():
         if name == "Metadata":
+            if not isinstance(value, Mapping):
+                raise SettingError("write_args: Metadata must map names to text")
             for key, text in value.items():
-                if not _HEADER_NAME(key.lower()):
+                if not (isinstance(key, str) and _HEADER_NAME(key.lower())):
                     raise SettingError(f"write_args: {key!r} cannot be a metadata name")
                 headers[f"x-amz-meta-{key.lower()}"] = _text(name, text)
         elif name == "SSECustomerKey":
             secret = value.encode() if isinstance(value, str) else value
+            if not isinstance(secret, bytes) or len(secret) != 32:
+                raise SettingError("write_args: SSECustomerKey must be the key's 32 bytes")
             digest = hashlib.md5(secret, usedforsecurity=False).digest()
             headers[_HEADERS[name]] = base64.b64encode(secret).decode()
             headers[_HEADERS[name] + "-md5"] = base64.b64encode(digest).decode()
