@@ -1,0 +1,15 @@
+"""keelfs as an fsspec filesystem: `keel+s3://`, `keel+file://`, `keel+memory://` and `register`."""
+
+from keelfs.fsspec.filesystem import KeelFileSystem
+from keelfs.fsspec.local import KeelFileFileSystem, KeelMemoryFileSystem
+from keelfs.fsspec.registration import register
+from keelfs.fsspec.s3 import KeelS3FileSystem, S3FileSystem
+
+__all__ = [
+    "KeelFileFileSystem",
+    "KeelFileSystem",
+    "KeelMemoryFileSystem",
+    "KeelS3FileSystem",
+    "S3FileSystem",
+    "register",
+]

@@ -1,0 +1,239 @@
+"""The methods that read and write content."""
+
+import errno
+import io
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fsspec.compression import compr
+from fsspec.core import get_compression
+
+from keelfs.buffers import Buffer
+from keelfs.client import TextWriteFile
+from keelfs.errors import is_absence, os_error
+from keelfs.fsspec import selecting
+from keelfs.fsspec.base import is_several
+from keelfs.fsspec.files import (
+    CompressedWriteFile,
+    DeferredWriteFile,
+    GuardedWriteFile,
+    RangeFile,
+)
+from keelfs.fsspec.listing import Listing
+from keelfs.fsspec.options import refuse_unknown
+
+_Bounds = Iterable[int | None] | int | None
+
+
+def overwrites(mode: str) -> bool:
+    if mode not in ("overwrite", "create"):
+        raise ValueError(f"Invalid mode {mode!r}: use 'overwrite' or 'create'")
+    return mode == "overwrite"
+
+
+class Contents(Listing):
+    """The part of `KeelFileSystem` that reads and writes."""
+
+    def cat_file(
+        self, path: Any, start: int | None = None, end: int | None = None, **options: Any
+    ) -> bytes:
+        """Return a file's content, or the part between bounds that work as in a slice."""
+        if options:
+            refuse_unknown(options)
+        return self._read(self._url_start + self._strip_protocol(path), start or 0, end)
+
+    def _read(self, url: str, start: int, end: int | None) -> bytes:
+        return self.client.read_bytes(url, start, end)
+
+    def head(self, path: Any, size: int = 1024) -> bytes:
+        """Return the first bytes of a file."""
+        return self.cat_file(path, 0, size)
+
+    def tail(self, path: Any, size: int = 1024) -> bytes:
+        """Return the last bytes of a file."""
+        return self.cat_file(path, -size, None if size else 0)
+
+    def cat(
+        self,
+        path: Any,
+        recursive: bool = False,
+        on_error: str = "raise",
+        start: int | None = None,
+        end: int | None = None,
+        maxdepth: int | None = None,
+        **options: Any,
+    ) -> Any:
+        """Return one file's content, or `{path: content}` of several, read in parallel."""
+        refuse_unknown(options)
+        given = list(map(self._to_url, path if is_several(path) else [path]))
+        patterns = selecting.patterns_among(self.client, given)
+        names = set() if recursive else set(given) - patterns
+        try:
+            found = selecting.select(
+                self.client,
+                given if recursive else sorted(patterns),
+                patterns,
+                recursive=recursive,
+                maxdepth=maxdepth,
+            )
+        except OSError as error:
+            if not is_absence(error) or not (names or is_several(path)):
+                raise
+            found = []
+        if is_several(path) and not recursive and not found:
+            names |= patterns  # as missing files, each with its place in the result
+        wanted = sorted(names.union(info.url for info in found if not info.is_dir))
+        contents = self.client.read_many(
+            wanted,
+            ranges=None if start is None and end is None else [(start, end)] * len(wanted),
+            return_exceptions=on_error != "raise",
+        )
+        if not is_several(path) and wanted == given:
+            return contents[0]
+        skip = len(self._url_start)
+        return {
+            url[skip:]: content
+            for url, content in zip(wanted, contents, strict=True)
+            if on_error != "omit" or not isinstance(content, OSError)
+        }
+
+    def cat_ranges(
+        self,
+        paths: list[Any],
+        starts: _Bounds,
+        ends: _Bounds,
+        max_gap: int | None = None,
+        on_error: str = "return",
+        **options: Any,
+    ) -> list[bytes | OSError]:
+        """Read a range of each path. Those of one file are merged, and come from one version."""
+        refuse_unknown(options)
+        if not is_several(paths):
+            raise TypeError("Expected a list of paths")
+        bounds = (
+            each if isinstance(each, Iterable) else [each] * len(paths) for each in (starts, ends)
+        )
+        known = {path: self._to_url(path) for path in set(paths)}
+        return self.client.read_many(
+            [known[path] for path in paths],
+            ranges=list(zip(*bounds, strict=True)),
+            return_exceptions=on_error == "return",
+        )
+
+    def pipe_file(
+        self, path: Any, value: Buffer = None, mode: str = "overwrite", **options: Any
+    ) -> None:
+        """Write a whole file. With `mode="create"`, it must not exist."""
+        data = options.pop("data", value)  # s3fs's name for it
+        if self._intrans:
+            with self.open(path, "wb" if overwrites(mode) else "xb", **options) as file:
+                file.write(data)
+        else:
+            extra = self._write_args(options) if options else None
+            url = self._to_url(path)
+            self.client.write_bytes(url, data, overwrite=overwrites(mode), write_args=extra)
+
+    def pipe(
+        self, path: Any, value: Buffer = None, mode: str = "overwrite", **options: Any
+    ) -> None:
+        """Write one file, or those of `{path: content}` in parallel."""
+        if not isinstance(path, Mapping):
+            self.pipe_file(path, value, mode, **options)
+        elif self._intrans:
+            for name, data in path.items():
+                self.pipe_file(name, data, mode, **options)
+        else:
+            self.client.write_many(
+                {self._to_url(name): data for name, data in path.items()},
+                overwrite=overwrites(mode),
+                write_args=self._write_args(options),
+            )
+
+    def touch(self, path: Any, truncate: bool = True, **options: Any) -> None:
+        """Create an empty file. Unless `truncate`, one that is there keeps its content."""
+        try:
+            self.pipe_file(path, b"", "overwrite" if truncate else "create", **options)
+        except FileExistsError:
+            if truncate:
+                raise
+            self._update_time(self._to_url(path))
+
+    def _update_time(self, url: str) -> None:
+        reason = "The time of an existing file cannot be changed here"
+        raise os_error(errno.ENOTSUP, url, reason, io.UnsupportedOperation)
+
+    def open(
+        self,
+        path: Any,
+        mode: str = "rb",
+        block_size: int | None = None,
+        cache_options: Any = None,
+        compression: str | None = None,
+        **options: Any,
+    ) -> Any:
+        """Open one of keelfs's file objects, in mode `r`, `w`, `x` or `a`."""
+        path = self._strip_protocol(path)
+        text = None
+        if "b" not in mode:
+            text = {name: options.pop(name, None) for name in ("encoding", "errors", "newline")}
+            text["encoding"] = text["encoding"] or "utf-8"
+            # Bad arguments must fail before there is a file that could be published.
+            io.TextIOWrapper(io.BytesIO(), **text)
+            mode = mode.replace("t", "") + "b"
+        compress = compression and compr[get_compression(path, compression)]
+        if compress is compr[None]:
+            compress = None
+        if "r" in mode:
+            return self._reader(path, mode, compress, text, options)
+        autocommit = options.pop("autocommit", not self._intrans)
+        file: Any = self._writer(path, mode, autocommit, options)
+        if not autocommit and self._intrans:
+            self.transaction.files.append(file)
+        try:
+            if compress:
+                file = CompressedWriteFile(file, compress)
+            return file if text is None else TextWriteFile(file, **text)
+        except BaseException:
+            file.abort()
+            raise
+
+    def _reader(
+        self, path: str, mode: str, compress: Any, text: Any, options: dict[str, Any]
+    ) -> Any:
+        if options:
+            options.pop("autocommit", None)
+            self._write_args(options)  # a reader has no use for them
+        if text is not None and not compress:
+            return self.client.open(self._url_start + path, mode.replace("b", ""), **text)
+        file = self.client.open(self._url_start + path, mode)
+        file.fs, file.path, file.size = self, path, file.info.size
+        if compress:
+            file = compress(file, mode="r")
+        return file if text is None else io.TextIOWrapper(file, **text)
+
+    def _writer(
+        self, path: str, mode: str, autocommit: bool, options: dict[str, Any]
+    ) -> GuardedWriteFile:
+        url = self._url_start + path
+        if "a" in mode and not autocommit and os.path.isabs(url):
+            reason = "A local append shows at once, so it cannot wait for a transaction"
+            raise os_error(errno.ENOTSUP, url, reason)
+        file = self.client.open(url, mode, write_args=self._write_args(options))
+        file.fs, file.path = self, path
+        return (GuardedWriteFile if autocommit else DeferredWriteFile).adopt(file)
+
+    def _open(
+        self,
+        path: str,
+        mode: str = "rb",
+        block_size: int | None = None,
+        autocommit: bool = True,
+        cache_options: Any = None,
+        **options: Any,
+    ) -> Any:
+        """fsspec's caching filesystems call this, and then change the reader's insides."""
+        path = self._strip_protocol(path)
+        if "r" in mode:
+            return RangeFile(self, path, self._reader(path, mode, None, None, options), block_size)
+        return self._writer(path, mode, autocommit, options)

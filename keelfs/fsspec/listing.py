@@ -1,0 +1,279 @@
+"""The methods that look at names."""
+
+import datetime
+import glob
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar
+
+from fsspec.utils import tokenize
+
+from keelfs import urls
+from keelfs.errors import is_absence
+from keelfs.filesystems import FileInfo
+from keelfs.fsspec import selecting
+from keelfs.fsspec.base import Base, text_of
+from keelfs.fsspec.options import refuse_unknown
+
+_Level = tuple[str, Any, Any]
+_OnError = str | Callable[[OSError], object]
+
+
+class Listing(Base):
+    """The part of `KeelFileSystem` that describes and lists."""
+
+    _lists_details: ClassVar[bool] = True
+    """What `ls` does unless told: the filesystems that these stand in for disagree."""
+
+    def _stat(self, path: Any, fresh: bool = False) -> FileInfo:
+        url = self._to_url(path)
+        if text_of(path).endswith("/"):  # where a file has the same name, the directory is meant
+            try:
+                return self.client.stat(urls.as_directory(url), fresh=fresh)
+            except OSError as error:
+                if not is_absence(error):
+                    raise
+        return self.client.stat(url, fresh=fresh)
+
+    def _entry(self, path: Any, fresh: bool = False) -> FileInfo | None:
+        try:
+            return self._stat(path, fresh)
+        except OSError as error:
+            if is_absence(error):
+                return None
+            raise
+
+    def info(self, path: Any, refresh: bool = False, **options: Any) -> dict[str, Any]:
+        """Describe a file or a directory. The answer may be `stat_ttl` old, unless `refresh`."""
+        refuse_unknown(options)
+        return self._describe(self._stat(path, refresh))
+
+    def exists(self, path: Any, refresh: bool = False, **options: Any) -> bool:
+        """Tell whether a file or a directory is there. A failure to find out is raised."""
+        refuse_unknown(options)
+        return self._entry(path, refresh) is not None
+
+    def lexists(self, path: Any, **options: Any) -> bool:
+        """As `exists`, and also true of a link that leads nowhere."""
+        url = self._to_url(path)
+        return self.exists(path, **options) or self.client.backend(url).is_link(url)
+
+    def isdir(self, path: Any) -> bool:
+        """Tell whether a directory is there."""
+        return (info := self._entry(path)) is not None and info.is_dir
+
+    def isfile(self, path: Any) -> bool:
+        """Tell whether a file is there."""
+        return (info := self._entry(path)) is not None and not info.is_dir
+
+    def size(self, path: Any) -> int:
+        """Return a file's size in bytes."""
+        return self.client.stat(self._url_start + self._strip_protocol(path)).size
+
+    def sizes(self, paths: Iterable[Any], batch_size: int | None = None) -> list[int]:
+        """Return the sizes of files, asked for in parallel."""
+        return [info.size for info in self.client.stat_many(map(self._to_url, paths))]
+
+    def modified(self, path: Any, refresh: bool = False, **options: Any) -> datetime.datetime:
+        """Return when a file was last changed."""
+        refuse_unknown(options)
+        return datetime.datetime.fromtimestamp(
+            self._stat(path, refresh).mtime_ns / 1e9, datetime.UTC
+        )
+
+    def ukey(self, path: Any) -> str:
+        """Return a token that changes whenever the file does."""
+        info = self._stat(path)
+        return str(tokenize(info.url, info.size, info.version or info.mtime_ns))
+
+    def checksum(self, path: Any, refresh: bool = False) -> int:
+        """Return a number that changes whenever the file does."""
+        self._stat(path, refresh)
+        return int(self.ukey(path), 16)
+
+    def sign(self, path: Any, expiration: int = 100, method: str = "GET", **options: Any) -> str:
+        """Return an HTTP URL that works without credentials for `expiration` seconds."""
+        refuse_unknown(options)
+        return self.client.sign(self._to_url(path), expires=expiration, method=method)
+
+    def invalidate_cache(self, path: Any = None) -> None:
+        """Drop what is cached about a path and all below it, or about everything."""
+        self.client.invalidate(None if path is None else self._to_url(path))
+
+    def _report(self, found: Iterable[FileInfo], detail: bool) -> Any:
+        if detail:
+            # Sorted so that, where a file and a directory share a name, the file comes last.
+            ordered = sorted(found, key=lambda info: (self._name_of(info), not info.is_dir))
+            return {entry["name"]: entry for entry in map(self._describe, ordered)}
+        start, name_of = len(self._url_start), self._name_of
+        names = [name_of(info) if info.is_dir else info.url[start:] for info in found]
+        names.sort()
+        return list(dict.fromkeys(names))
+
+    def _listed(self, path: Any) -> str:
+        """The URL to list. The name `a//`, which a listing may have given, is not `a`."""
+        url, text = self._to_url(path), text_of(path)
+        if text.endswith("//") and url[-1] != "/" and self.client.backend(url).capabilities.flat:
+            return url + text[len(text.rstrip("/")) :]
+        return url
+
+    def ls(
+        self, path: Any, detail: bool | None = None, refresh: bool = False, **options: Any
+    ) -> list[Any]:
+        """List a directory. A file lists as itself."""
+        refuse_unknown(options)
+        url = self._listed(path)
+        if refresh:
+            selecting.forget_listings(self.client, url)
+        try:
+            found = self.client.scandir(url)
+        except NotADirectoryError:
+            found = [self.client.stat(url, fresh=True)]
+        if self._lists_details if detail is None else detail:
+            return list(map(self._describe, found))
+        names: list[str] = self._report(found, False)
+        return names
+
+    def find(
+        self,
+        path: Any,
+        maxdepth: int | None = None,
+        withdirs: bool = False,
+        detail: bool = False,
+        prefix: str = "",
+        refresh: bool = False,
+        **options: Any,
+    ) -> Any:
+        """List all files below a directory, or those whose path in it starts with `prefix`."""
+        refuse_unknown(options)
+        selecting.check_depth(maxdepth)
+        url = self._listed(path)
+        if refresh:
+            selecting.forget_listings(self.client, url)
+        if not prefix:
+            found = selecting.tree(self.client, url, maxdepth, directories=bool(withdirs))
+            return self._report(found, detail)
+        pattern = glob.escape(urls.join(url, prefix)) + "*"
+        if maxdepth is not None and (maxdepth := maxdepth - prefix.count("/")) < 1:
+            return self._report([], detail)
+        try:
+            found = selecting.select(
+                self.client, [pattern], {pattern}, recursive=True, maxdepth=maxdepth
+            )
+        except OSError as error:
+            if not is_absence(error):
+                raise
+            found = []
+        return self._report((info for info in found if withdirs or not info.is_dir), detail)
+
+    def glob(
+        self,
+        path: Any,
+        maxdepth: int | None = None,
+        detail: bool = False,
+        withdirs: bool = True,
+        refresh: bool = False,
+        **options: Any,
+    ) -> Any:
+        """List what matches a pattern with `*`, `?`, `[...]` and `**`."""
+        refuse_unknown(options)
+        selecting.check_depth(maxdepth)
+        pattern = self._as_given(path)
+        if refresh:
+            selecting.forget_listings(self.client, pattern)
+        if not glob.has_magic(pattern):
+            return self._report(filter(None, [self._entry(path, True)]), detail)
+        found = selecting.matches(self.client, pattern, maxdepth)
+        return self._report((info for info in found if withdirs or not info.is_dir), detail)
+
+    def expand_path(
+        self,
+        path: Any,
+        recursive: bool = False,
+        maxdepth: int | None = None,
+        assume_literal: bool = False,
+        **options: Any,
+    ) -> list[str]:
+        """Turn paths and patterns into paths. A name that exists is never taken as a pattern."""
+        refuse_unknown(options)
+        names = self._all_as_given(path)
+        patterns = set() if assume_literal else selecting.patterns_among(self.client, names)
+        # Unless it is to be descended into, a plain name is passed on without a look.
+        plain = [] if recursive else [name for name in names if name not in patterns]
+        try:
+            found = selecting.select(
+                self.client,
+                names if recursive else sorted(patterns),
+                patterns,
+                recursive=recursive,
+                maxdepth=maxdepth,
+            )
+        except OSError as error:
+            if not plain or not is_absence(error):
+                raise
+            found = []
+        expanded: list[str] = self._report([*found, *map(selecting.directory, plain)], False)
+        return expanded
+
+    def du(
+        self,
+        path: Any,
+        total: bool = True,
+        maxdepth: int | None = None,
+        withdirs: bool = False,
+        **options: Any,
+    ) -> Any:
+        """Return the bytes below a directory: in all, or file by file."""
+        refuse_unknown(options)
+        selecting.check_depth(maxdepth)
+        found = selecting.tree(self.client, self._listed(path), maxdepth, directories=withdirs)
+        if total:
+            return sum(info.size for info in found)
+        return {self._name_of(info): info.size for info in found}
+
+    def walk(
+        self,
+        path: Any,
+        maxdepth: int | None = None,
+        topdown: bool = True,
+        on_error: _OnError = "omit",
+        detail: bool = False,
+        refresh: bool = False,
+        **options: Any,
+    ) -> Iterator[_Level]:
+        """As `os.walk`. With `on_error="omit"`, only absence is passed over."""
+        refuse_unknown(options)
+        selecting.check_depth(maxdepth)
+        url, start = self._listed(path), len(self._url_start)
+        if refresh:
+            selecting.forget_listings(self.client, url)
+
+        def report(error: OSError) -> None:
+            if callable(on_error):
+                on_error(error)
+            elif on_error == "raise" or not is_absence(error):
+                raise error
+
+        def descend(top: str, depth: float) -> Iterator[_Level]:
+            try:
+                found = self.client.scandir(top)
+            except OSError as error:
+                return report(error)
+            inner = {info.name: info for info in found if info.is_dir}
+            files = {info.name: info for info in found if not info.is_dir}
+            names, shown = (
+                {name: self._describe(info) for name, info in each.items()} if detail else [*each]
+                for each in (inner, files)
+            )
+            if topdown:
+                yield top[start:], names, shown
+            for name in names if depth > 1 else ():
+                if not self.client.backend(top).is_link(inner[name].url):
+                    yield from descend(inner[name].url, depth - 1)
+            if not topdown:
+                yield top[start:], names, shown
+
+        if detail or maxdepth:
+            yield from descend(url, maxdepth or float("inf"))
+        else:
+            for top, names, files in self.client.walk(url, topdown, report):
+                yield top[start:], names, files

@@ -1,0 +1,40 @@
+"""fsspec's keyword arguments: each is honoured or refused, unless it only tunes a transfer."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from keelfs.errors import SettingError
+from keelfs.settings import Settings
+
+SETTING_NAMES = frozenset(field.name for field in dataclasses.fields(Settings))
+
+# keelfs sizes its own requests and has its own cache, and the results are the same.
+TUNING = frozenset(
+    {
+        *("batch_size", "block_size", "cache_options", "cache_type", "chunksize", "fill_cache"),
+        *("default_block_size", "default_cache_type", "default_fill_cache", "max_concurrency"),
+        *("max_gap", "max_paths", "size"),
+    }
+)
+
+
+def refuse_unknown(options: Mapping[str, Any], within: str = "") -> None:
+    """Raise for any option that was given a value and is more than tuning."""
+    for name, value in options.items():
+        if value is not None and name not in TUNING:
+            raise SettingError(f"keelfs cannot honour the option {within + name!r}")
+
+
+def take_settings(options: dict[str, Any]) -> dict[str, Any]:
+    """Take out keelfs's own settings, and the options that every fsspec filesystem has."""
+    values = {}
+    lifetime = options.pop("listings_expiry_time", None)
+    if options.pop("use_listings_cache", None) is False:
+        lifetime = 0
+    if lifetime is not None and lifetime < Settings.stat_ttl:
+        values |= {"stat_ttl": lifetime, "listing_ttl": 0, "missing_ttl": 0}
+    for name in SETTING_NAMES & options.keys():
+        if (value := options.pop(name)) is not None:
+            values[name] = value
+    return values

@@ -1,0 +1,89 @@
+"""Taking over one of fsspec's protocols."""
+
+import functools
+from typing import Any
+
+import fsspec
+
+from keelfs import registry
+from keelfs.client import Client
+from keelfs.fsspec.base import restore
+from keelfs.fsspec.filesystem import KeelFileSystem
+from keelfs.fsspec.local import KeelFileFileSystem, KeelMemoryFileSystem
+from keelfs.fsspec.options import TUNING, take_settings
+from keelfs.fsspec.s3 import KeelS3FileSystem, S3FileSystem
+
+_OWN = "keel+"
+_BUILT_IN: dict[str, type[KeelFileSystem]] = {
+    "file": KeelFileFileSystem,
+    "local": KeelFileFileSystem,
+    "memory": KeelMemoryFileSystem,
+    "ram": KeelMemoryFileSystem,
+    "s3": KeelS3FileSystem,
+    "s3a": KeelS3FileSystem,
+}
+
+
+class _AnyScheme(KeelFileSystem):
+    """A plugin's scheme, or one of fsspec's. Options that are no settings go to its backend."""
+
+    @classmethod
+    def _settings_for(cls, options: dict[str, Any]) -> dict[str, Any]:
+        values = take_settings(options)
+        if own := {name: value for name, value in options.items() if name not in TUNING}:
+            values["backend_options"] = {**values.get("backend_options", {}), **own}
+        return values
+
+
+class _Web(_AnyScheme):
+    """As in fsspec's own, a path is the whole URL."""
+
+    @staticmethod
+    def _tidy(path: str) -> str:
+        return path
+
+    def unstrip_protocol(self, name: str) -> str:
+        """Return the URL under this filesystem's protocol."""
+        return _OWN + name if self.protocol[0].startswith(_OWN) else name
+
+
+def _restore(protocol: str, options: dict[str, Any], client: Client) -> Any:
+    return restore(_class_for(protocol), options, client)
+
+
+@functools.cache
+def _class_for(protocol: str) -> type[KeelFileSystem]:
+    scheme = protocol.removeprefix(_OWN)
+    if protocol in S3FileSystem.protocol:
+        return S3FileSystem
+    if (base := _BUILT_IN.get(scheme)) and base.protocol == protocol:
+        return base
+
+    def reduce(self: KeelFileSystem) -> tuple[Any, ...]:  # the class has no name to be found by
+        return _restore, (protocol, self.storage_options, self.client)
+
+    body: dict[str, Any] = {"protocol": (protocol,), "__reduce__": reduce, "__module__": __name__}
+    if scheme in ("http", "https"):
+        base, body = _Web, body | {"_url_start": "", "_spellings": (_OWN,)}
+    elif base is None:
+        spellings = (f"{_OWN}{scheme}://", f"{scheme}://")
+        base, body = _AnyScheme, body | {"_url_start": spellings[1], "_spellings": spellings}
+    kind: type[KeelFileSystem] = type(base)(f"KeelFileSystem[{protocol}]", (base,), body)
+    return kind
+
+
+def register(*schemes: str) -> None:
+    """Have keelfs serve these schemes for fsspec, in this process, in place of what did.
+
+    A scheme may be built in, a plugin's, or one of fsspec's own, which then works behind keelfs's
+    caches. `keel+<scheme>` adds a protocol of that name and leaves the plain one alone.
+    """
+    protocols = [scheme.lower() for scheme in schemes]
+    for protocol in protocols:
+        if (scheme := protocol.removeprefix(_OWN)) not in _BUILT_IN:
+            registry.lookup(scheme, f"{scheme}://")
+    for protocol in protocols:
+        kind, previous = _class_for(protocol), fsspec.registry.get(protocol)
+        if previous is not kind and protocol.removeprefix(_OWN) not in _BUILT_IN:
+            kind.keelfs_replaced = previous
+        fsspec.register_implementation(protocol, kind, clobber=True)
