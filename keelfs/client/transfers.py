@@ -70,7 +70,8 @@ def chunks(
 
 
 def check_regular(mount: CachedFileSystem, info: FileInfo) -> None:
-    if info.version is None and mount.backend.capabilities.versions:
+    can = mount.backend.capabilities
+    if info.version is None and can.versions and not can.remote:
         raise os_error(errno.EINVAL, info.url, "Not a regular file, or a link that leads nowhere")
 
 

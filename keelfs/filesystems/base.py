@@ -145,6 +145,10 @@ class FileSystem(abc.ABC):
 
     # Listing.
 
+    def names(self, url: str) -> tuple[list[str], list[str]] | None:
+        """Return the names of a directory's subdirectories and files, if cheaper than `scandir`."""
+        return None
+
     def scandir_prefix(self, url: str, prefix: str) -> Iterable[FileInfo]:
         """As `scandir`, for the entries whose names start with `prefix`."""
         start = urls.as_directory(url) + prefix

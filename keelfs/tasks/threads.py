@@ -8,7 +8,7 @@ import os
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from typing import Any, TypeVar
 
 from keelfs.tasks.futures import Future, check_cancelled, gather, pause, stop, this_thread
@@ -83,7 +83,9 @@ def sleep(seconds: float) -> Future[None]:
     return in_thread(pause, seconds)
 
 
-def parallel_map(function: Callable[[T], R], items: Iterable[T], limit: int) -> Iterator[R]:
+def parallel_map(
+    function: Callable[[T], R], items: Iterable[T], limit: int
+) -> Generator[R, None, None]:
     """Yield `function(item)` in order, working on up to `limit` items ahead of the consumer."""
     if limit == 1:
         yield from map(function, items)

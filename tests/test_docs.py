@@ -1,0 +1,91 @@
+"""The manual's examples run, its links lead somewhere, and it names all that is public."""
+
+import dataclasses
+import importlib
+import inspect
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import keelfs
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+HEAVY = re.compile(
+    r"^(import|from) (torch|tensorflow|pandas|pyarrow|zarr|xarray|dask|s3fs)|\"torch\"", re.M
+)
+
+
+def examples(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+
+
+def run(arguments, server, directory):
+    environ = os.environ | server.environ
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=directory, env=environ, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.heavy] if HEAVY.search(code) else [])
+        for page in PAGES
+        if (code := examples(page))
+    ],
+)
+def test_examples_run(page, moto_server, tmp_path):
+    moto_server.boto3().create_bucket(Bucket="my-bucket")
+    keelfs.Client(**moto_server.settings).rmtree("s3://my-bucket")
+    script = tmp_path / "script" / "page.py"
+    keelfs.write_bytes(script, examples(page).encode())
+    (tmp_path / "work").mkdir()
+    run([script], moto_server, tmp_path / "work")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    assert [
+        page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
+    ] == []
+
+
+def test_every_setting_and_public_name_is_in_the_manual():
+    settings, api = ((ROOT / "docs" / name).read_text() for name in ("settings.md", "api.md"))
+    names = [field.name for field in dataclasses.fields(keelfs.Settings)]
+    assert [name for name in names if f"`{name}`" not in settings] == []
+    assert [name for name in keelfs.__all__ if not re.search(rf"`(keelfs\.)?{name}\b", api)] == []
+
+
+@pytest.mark.parametrize("module", ["", ".aio", ".fsspec", ".gfile", ".tensors", ".testing"])
+def test_every_public_name_has_a_docstring(module):
+    module = importlib.import_module(f"keelfs{module}")
+    public = {name: getattr(module, name) for name in module.__all__}
+    public |= {
+        f"Client.{name}": getattr(keelfs.Client, name)
+        for name in dir(keelfs.Client)
+        if name[0] != "_"
+    }
+    assert [
+        name for name, value in public.items() if callable(value) and not inspect.getdoc(value)
+    ] == []
+
+
+def test_the_demo_shows_warm_loads_that_fetch_nothing(moto_server, moto_place, tmp_path):
+    for arguments, places in (([], 3), ([moto_place.url], 1)):
+        output = run([ROOT / "examples/demo.py", *arguments], moto_server, tmp_path)
+        assert len(re.findall(r"cold load.*fetched: +16,7\d\d,\d\d\d bytes", output)) == places
+        assert len(re.findall(r"warm load.*requests: 1 +fetched: +0 bytes", output)) == places
+    assert moto_place.client.listdir(moto_place.url) == []
