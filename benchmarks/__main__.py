@@ -86,6 +86,7 @@ def main() -> int:
     plan = Plan(
         scale=SIZES[arguments.size],
         rounds=arguments.rounds,
+        link="bucket" if arguments.url else arguments.link or "standard",
         only=arguments.only,
         settings=dict(setting.split("=", 1) for setting in arguments.set),
         profile=arguments.profile,
@@ -95,15 +96,15 @@ def main() -> int:
     with ExitStack() as stack:
         directory = Path(arguments.data_dir or stack.enter_context(temporary_directory())).resolve()
         if arguments.url:
-            link, server = "bucket", "a bucket of the user's, reached directly"
+            server = "a bucket of the user's, reached directly"
             account = stack.enter_context(users_bucket(arguments.url))
         else:
-            link = arguments.link or "standard"
-            server = f"MinIO over TLS on the same machine, {LINKS[link] or 'bare loopback'}"
-            account = stack.enter_context(own_server(directory / "minio", LINKS[link]))
+            link = LINKS[plan.link]
+            server = f"MinIO over TLS on the same machine, {link or 'bare loopback'}"
+            account = stack.enter_context(own_server(directory / "minio", link))
         results = {
             "date": time.strftime("%Y-%m-%d"),
-            "link": link,
+            "link": plan.link,
             "server": server,
             "storage": machine.filesystem_of(directory),
             "size": arguments.size,

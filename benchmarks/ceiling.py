@@ -81,8 +81,8 @@ class Bare:
                     raise OSError(f"the reply for bytes {span} has another length")
                 self._multi.remove_handle(handle)
                 idle.append(handle)
-            if not done:
-                self._multi.select(0.01)
+            if not done and (milliseconds := self._multi.timeout()):
+                self._multi.select(min(milliseconds, 10) / 1000 if milliseconds > 0 else 0.01)
 
 
 def _new_handle() -> Any:

@@ -52,7 +52,7 @@ def summary(results: Results) -> str:
                 _outcome(row),
             ]
         )
-    return _table(["Work", "keelfs", "Ceiling", "keelfs is as fast as", "Targets"], lines)
+    return _table(["Work", "keelfs", "Ceiling", "Speed-up over each peer", "Targets"], lines)
 
 
 def measurements(results: Results) -> str:

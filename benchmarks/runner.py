@@ -13,7 +13,7 @@ from benchmarks.account import Account
 from benchmarks.data import digest
 from benchmarks.row import Fixture, Job, Row
 from benchmarks.stage import Stage
-from benchmarks.targets import CEILING, FACES, KEELFS, TENTH, FlatMemory, face_targets
+from benchmarks.targets import CEILING, FACES, KEELFS, TENTH, FlatMemory, targets_on
 
 ROOT = Path(__file__).resolve().parents[1]
 TIMEOUT = 1800
@@ -31,6 +31,7 @@ class Plan:
 
     scale: float
     rounds: int
+    link: str
     only: Sequence[str] = ()
     settings: Mapping[str, str] = field(default_factory=dict)
     profile: str | None = None
@@ -96,7 +97,7 @@ def _run_row(
                 else:
                     _say(f"{label}: {cost['wall']:.3f} s, {cost['cpu']:.3f} s of CPU")
                     runs[name].append(cost)
-    targets = [*row.targets, *face_targets(row.contenders)]
+    targets = targets_on(plan.link, row.targets, row.contenders)
     return {
         "name": row.name,
         "title": row.title(scale),

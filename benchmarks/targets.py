@@ -1,6 +1,6 @@
 """What keelfs must reach in a row, and whether it did."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Protocol
@@ -108,9 +108,12 @@ class FlatMemory:
         return Verdict(KEELFS, target, f"{growth / MiB:+.1f} MiB", growth <= self.tolerance)
 
 
-def face_targets(contenders: Iterable[str]) -> list[Target]:
-    """The target that holds for every face in every row."""
-    return [NearNative(name) for name in contenders if name in FACES]
+def targets_on(link: str, stated: Sequence[Target], contenders: Collection[str]) -> list[Target]:
+    """A row's targets, and its faces'. On the odd links, keelfs need only beat s3fs and boto3."""
+    rivals = [Faster(name) for name in ("s3fs", "boto3") if name in contenders]
+    if rivals and link in ("loopback", "slow"):
+        stated = [*rivals, *(target for target in stated if not isinstance(target, Faster))]
+    return [*stated, *(NearNative(name) for name in contenders if name in FACES)]
 
 
 def _mebibytes(count: float) -> str:

@@ -15,7 +15,7 @@ from benchmarks.data import MiB, digest
 from benchmarks.row import Job, Row
 from benchmarks.rows import ROWS
 from benchmarks.runner import contenders_of
-from benchmarks.targets import AtMost, Faster, FlatMemory, NearNative
+from benchmarks.targets import AtMost, Faster, FlatMemory, NearNative, targets_on
 
 
 def run(*arguments, environ=None):
@@ -52,6 +52,14 @@ def test_limits(value, met):
     memory = rounds("memory", keelfs=[value * 10 * MiB]) | {"keelfs-tenth": [{"memory": 4 * MiB}]}
     assert AtMost("memory", lambda scale: 6 * MiB * scale).judge(memory, 2, "wall").met is met
     assert FlatMemory().judge(memory, 1, "wall").met is met
+
+
+def test_targets_follow_the_link():
+    stated = [Faster("s3fs", 3), Faster("CRT"), FlatMemory()]
+    contenders, face = ["keelfs", "keelfs.aio", "s3fs", "boto3", "CRT"], NearNative("keelfs.aio")
+    assert targets_on("standard", stated, contenders) == [*stated, face]
+    ahead = [Faster("s3fs"), Faster("boto3"), FlatMemory(), face]
+    assert targets_on("slow", stated, contenders) == ahead
 
 
 def test_every_target_names_a_contender_of_its_row():

@@ -98,6 +98,6 @@ ROWS = [
         targets=[Faster("s3fs")],
         fixture=Fixture("checkpoint", checkpoint_files),
         bytes_used=partial(scaled, MODEL_BYTES),
-        max_scale=4,
+        max_scale=2,  # s3fs fetches a block of 50 MiB for nearly every tensor.
     ),
 ]
