@@ -1,1 +1,62 @@
-"""The client's calls and file objects for asyncio."""
+"""The client's calls and file objects for asyncio. None of them blocks the loop.
+
+Each function is the method of the same name of a `keelfs.aio.Client` on the default client.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from keelfs.aio.client import *  # noqa: F403
+
+__all__ = [  # noqa: F405
+    "Client",
+    "clean",
+    "configure",
+    "copy",
+    "copy_many",
+    "copytree",
+    "exists",
+    "find",
+    "glob",
+    "glob_entries",
+    "invalidate",
+    "isdir",
+    "isfile",
+    "listdir",
+    "makedirs",
+    "memory_map",
+    "mkdir",
+    "open",
+    "read_bytes",
+    "read_into",
+    "read_many",
+    "read_ranges",
+    "remove",
+    "remove_many",
+    "rename",
+    "rmdir",
+    "rmtree",
+    "scandir",
+    "sign",
+    "stat",
+    "stat_many",
+    "stats",
+    "sync",
+    "walk",
+    "warm",
+    "write_bytes",
+    "write_many",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'keelfs.aio' has no attribute {name!r}")
+    kind = importlib.import_module("keelfs.aio.client").Client
+    value = globals()[name] = kind if name == "Client" else getattr(kind(), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -60,6 +60,24 @@ async def clean_up(function: Callable[[], object]) -> None:
     job.result()
 
 
+def on_loop(callback: Callable[..., object]) -> Callable[..., object]:
+    """Let a worker thread call `callback` on the running loop, and wait for its outcome."""
+    loop = asyncio.get_running_loop()
+
+    def run(outcome: tasks.Future[object], args: tuple[Any, ...]) -> None:
+        try:
+            outcome.finish(callback(*args))
+        except Exception as error:
+            outcome.fail(error)
+
+    def relay(*args: Any) -> object:
+        outcome: tasks.Future[object] = tasks.Future()
+        loop.call_soon_threadsafe(run, outcome, args)
+        return outcome.result()
+
+    return relay
+
+
 def _end_of(job: tasks.Future[Any]) -> asyncio.Future[None]:
     loop = asyncio.get_running_loop()
     ended: asyncio.Future[None] = loop.create_future()

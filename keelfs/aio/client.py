@@ -1,0 +1,265 @@
+"""`keelfs.aio.Client`: each call of the blocking client, on a worker thread."""
+
+import functools
+import time
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, overload
+
+from keelfs.aio.bridge import clean_up, offload, on_loop
+from keelfs.aio.readers import BinaryReader, TextReader
+from keelfs.aio.writers import FileWriter
+from keelfs.client import Client as Blocking
+from keelfs.client import TextReadFile, TextWriteFile, WriteFile, shared_client
+from keelfs.filesystems import FileInfo
+from keelfs.urls import URL, to_url
+
+P = ParamSpec("P")
+T = TypeVar("T")
+File = TypeVar("File", bound=BinaryReader | TextReader | FileWriter)
+
+_CALLBACKS = frozenset({"progress", "report"})
+_BATCH_ITEMS = 2000
+_BATCH_SECONDS = 0.02
+
+
+def _awaitable(
+    method: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    name = method.__name__
+
+    @functools.wraps(method, assigned=("__name__", "__doc__"))
+    async def call(self: "Client", /, *args: Any, **options: Any) -> Any:
+        for option in options.keys() & _CALLBACKS:
+            if options[option] is not None:
+                options[option] = on_loop(options[option])
+        return await offload(functools.partial(getattr(self.blocking, name), *args, **options))
+
+    call.__qualname__ = f"Client.{name}"
+    return call
+
+
+async def _stream(source: Generator[T, None, None], batch_items: int) -> AsyncGenerator[T, None]:
+    """Run a generator on worker threads, many items to a hop."""
+
+    def fetch() -> tuple[list[T], Exception | None]:
+        batch, deadline = [], time.monotonic() + _BATCH_SECONDS
+        try:
+            for item in source:
+                batch.append(item)
+                if len(batch) == batch_items or time.monotonic() > deadline:
+                    break
+        except Exception as error:  # raised after the items that came before it
+            return batch, error
+        return batch, None
+
+    try:
+        while True:
+            batch, error = await offload(fetch)
+            for item in batch:
+                yield item
+            if error is not None:
+                raise error
+            if not batch:
+                return
+    finally:
+        if getattr(source, "gi_suspended", False):  # closing waits for the requests in flight
+            await clean_up(source.close)
+
+
+def _discard(file: Any) -> None:
+    file.abort() if isinstance(file, WriteFile | TextWriteFile) else file.close()
+
+
+class Opening(Generic[File]):
+    """A file about to be opened: await it, or enter it with `async with`."""
+
+    def __init__(self, open_file: Callable[[], Any]) -> None:
+        self._open_file = open_file
+        self._file: File
+
+    async def __aenter__(self) -> File:
+        file = await offload(self._open_file, undo=_discard)
+        if isinstance(file, WriteFile | TextWriteFile):
+            kind: Any = FileWriter
+        else:
+            kind = TextReader if isinstance(file, TextReadFile) else BinaryReader
+        self._file = kind(file)
+        return self._file
+
+    async def __aexit__(self, *outcome: Any) -> None:
+        await self._file.__aexit__(*outcome)
+
+    def __await__(self) -> Generator[Any, None, File]:
+        return self.__aenter__().__await__()
+
+
+class Client:
+    """The calls of `keelfs.Client` as awaitables.
+
+    It works through the given client, or the shared one with the given settings, or else the
+    default one. Cancelling a call stops its work. Callbacks are called on the loop.
+    """
+
+    def __init__(self, client: Blocking | None = None, **settings: Any) -> None:
+        if client is not None and settings:
+            raise TypeError("Give either a client or settings, not both")
+        self.blocking = client or shared_client(**settings)
+        """The `keelfs.Client` that does the work."""
+
+    def __repr__(self) -> str:
+        return f"keelfs.aio.Client({self.blocking!r})"
+
+    @overload
+    def open(self, url: URL, mode: Literal["rb"], **options: Any) -> Opening[BinaryReader]: ...
+
+    @overload
+    def open(
+        self, url: URL, mode: Literal["r", "rt"] = "r", **options: Any
+    ) -> Opening[TextReader]: ...
+
+    @overload
+    def open(
+        self, url: URL, mode: Literal["w", "x", "a", "wb", "xb", "ab"], **options: Any
+    ) -> Opening[FileWriter]: ...
+
+    @overload
+    def open(self, url: URL, mode: str, **options: Any) -> Opening[Any]: ...
+
+    def open(self, url: URL, mode: str = "r", **options: Any) -> Opening[Any]:
+        """As `keelfs.Client.open`. Await the result, or enter it with `async with`."""
+        return Opening(functools.partial(self.blocking.open, url, mode, **options))
+
+    def find(self, url: URL, *, directories: bool = False) -> AsyncGenerator[FileInfo, None]:
+        """As `keelfs.Client.find`, for `async for`."""
+
+        def entries() -> Generator[FileInfo, None, None]:
+            yield from self.blocking.find(url, directories=directories)
+
+        return _stream(entries(), _BATCH_ITEMS)
+
+    def walk(
+        self,
+        url: URL,
+        topdown: bool = True,
+        onerror: Callable[[OSError], object] | None = None,
+        followlinks: bool = False,
+    ) -> AsyncGenerator[tuple[str, list[str], list[str]], None]:
+        """As `keelfs.Client.walk`, for `async for`."""
+        relay = onerror and on_loop(onerror)
+
+        def levels() -> Generator[tuple[str, list[str], list[str]], None, None]:
+            yield from self.blocking.walk(url, topdown, relay, followlinks)
+
+        # From the top down, the caller may prune a directory's names before the walk goes on.
+        return _stream(levels(), 1 if topdown else _BATCH_ITEMS)
+
+    async def configure(self, prefix: URL | None = None, **values: Any) -> None:
+        """As `keelfs.Client.configure`."""
+        await offload(lambda: self.blocking.configure(prefix, **values))
+
+    async def stat(self, url: URL, *, fresh: bool = False) -> FileInfo:
+        """As `keelfs.Client.stat`. Here and in the next three, a cached answer needs no thread."""
+        cached = None if fresh else self.blocking.cached_stat(to_url(url))
+        return cached or await offload(lambda: self.blocking.stat(url, fresh=fresh))
+
+    async def exists(self, url: URL) -> bool:
+        """As `keelfs.Client.exists`."""
+        cached = self.blocking.cached_stat(to_url(url))
+        return True if cached else await offload(self.blocking.exists, url)
+
+    async def isdir(self, url: URL) -> bool:
+        """As `keelfs.Client.isdir`."""
+        cached = self.blocking.cached_stat(to_url(url))
+        return cached.is_dir if cached else await offload(self.blocking.isdir, url)
+
+    async def isfile(self, url: URL) -> bool:
+        """As `keelfs.Client.isfile`."""
+        cached = self.blocking.cached_stat(to_url(url))
+        return not cached.is_dir if cached else await offload(self.blocking.isfile, url)
+
+    async def read_many(
+        self,
+        urls: Iterable[URL],
+        *,
+        ranges: Sequence[tuple[int | None, int | None]] | None = None,
+        return_exceptions: bool = False,
+    ) -> list[Any]:
+        """As `keelfs.Client.read_many`."""
+        read = self.blocking.read_many
+        return await offload(lambda: read(urls, ranges=ranges, return_exceptions=return_exceptions))
+
+    async def stat_many(
+        self, urls: Iterable[URL], *, fresh: bool = False, return_exceptions: bool = False
+    ) -> list[Any]:
+        """As `keelfs.Client.stat_many`."""
+        stat = self.blocking.stat_many
+        return await offload(lambda: stat(urls, fresh=fresh, return_exceptions=return_exceptions))
+
+    clean = _awaitable(Blocking.clean)
+    copy = _awaitable(Blocking.copy)
+    copy_many = _awaitable(Blocking.copy_many)
+    copytree = _awaitable(Blocking.copytree)
+    disk_cache = _awaitable(Blocking.disk_cache)
+    glob = _awaitable(Blocking.glob)
+    glob_entries = _awaitable(Blocking.glob_entries)
+    invalidate = _awaitable(Blocking.invalidate)
+    listdir = _awaitable(Blocking.listdir)
+    makedirs = _awaitable(Blocking.makedirs)
+    memory_map = _awaitable(Blocking.memory_map)
+    mkdir = _awaitable(Blocking.mkdir)
+    read_bytes = _awaitable(Blocking.read_bytes)
+    read_into = _awaitable(Blocking.read_into)
+    read_ranges = _awaitable(Blocking.read_ranges)
+    remove = _awaitable(Blocking.remove)
+    remove_many = _awaitable(Blocking.remove_many)
+    rename = _awaitable(Blocking.rename)
+    rmdir = _awaitable(Blocking.rmdir)
+    rmtree = _awaitable(Blocking.rmtree)
+    scandir = _awaitable(Blocking.scandir)
+    settings = _awaitable(Blocking.settings)
+    sign = _awaitable(Blocking.sign)
+    stats = _awaitable(Blocking.stats)
+    sync = _awaitable(Blocking.sync)
+    warm = _awaitable(Blocking.warm)
+    write_bytes = _awaitable(Blocking.write_bytes)
+    write_many = _awaitable(Blocking.write_many)
+
+
+if TYPE_CHECKING:  # the package's functions, which it makes on first use
+    _client = Client()
+    clean = _client.clean
+    configure = _client.configure
+    copy = _client.copy
+    copy_many = _client.copy_many
+    copytree = _client.copytree
+    exists = _client.exists
+    find = _client.find
+    glob = _client.glob
+    glob_entries = _client.glob_entries
+    invalidate = _client.invalidate
+    isdir = _client.isdir
+    isfile = _client.isfile
+    listdir = _client.listdir
+    makedirs = _client.makedirs
+    memory_map = _client.memory_map
+    mkdir = _client.mkdir
+    open = _client.open
+    read_bytes = _client.read_bytes
+    read_into = _client.read_into
+    read_many = _client.read_many
+    read_ranges = _client.read_ranges
+    remove = _client.remove
+    remove_many = _client.remove_many
+    rename = _client.rename
+    rmdir = _client.rmdir
+    rmtree = _client.rmtree
+    scandir = _client.scandir
+    sign = _client.sign
+    stat = _client.stat
+    stat_many = _client.stat_many
+    stats = _client.stats
+    sync = _client.sync
+    walk = _client.walk
+    warm = _client.warm
+    write_bytes = _client.write_bytes
+    write_many = _client.write_many
