@@ -1,0 +1,249 @@
+"""`GFile`."""
+
+import codecs
+import errno
+import io
+import os
+import tempfile
+from collections.abc import Iterator
+from typing import Any, Self
+
+import keelfs
+from keelfs.errors import is_absence
+from keelfs.gfile.errors import FailedPreconditionError, failure, translated
+from keelfs.gfile.names import Name, text_of, url_of
+from keelfs.gfile.output import Output
+
+_MODES = ("r", "w", "a", "r+", "w+", "a+")
+_ECHO_IN_MEMORY = 8 << 20
+
+
+class GFile:
+    """A file as `tf.io.gfile.GFile` has it: opened on first use, with positions in bytes.
+
+    Modes are `r`, `w` and `a`, with an optional `+` and `b`. Text is UTF-8. Closing publishes
+    what was written, and an exception inside `with` discards it.
+    """
+
+    def __init__(self, name: Name, mode: str = "r") -> None:
+        self._name, self._mode = name, mode
+        self._kind, self._binary = mode.replace("b", ""), "b" in mode
+        if self._kind not in _MODES:
+            reason = f"Invalid mode {mode!r}: use r, w or a, with an optional + and b"
+            raise failure(errno.EINVAL, text_of(name), reason)
+        self._reader: Any = None
+        self._resume_at = 0
+        self._rewound = False  # from the end to the start
+        self._output: Output | None = None
+        # In `w+` and `r+`, a copy of what was written: nobody can read the file itself yet.
+        self._echo: Any = None
+        self._closed = False
+
+    @property
+    def name(self) -> Name:
+        """The name as it was given."""
+        return self._name
+
+    @property
+    def mode(self) -> str:
+        """The mode as it was given."""
+        return self._mode
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close` has been called."""
+        return self._closed
+
+    def _refusal(self, code: int, reason: str) -> OSError:
+        return failure(code, text_of(self._name), reason)
+
+    def _open_reader(self) -> Any:
+        if self._kind in ("w", "a"):
+            raise self._refusal(errno.EACCES, "File isn't open for reading")
+        if self._output is not None:
+            self._output.flush()
+        self._reader = keelfs.open(url_of(self._name), "rb")
+        if self._resume_at:
+            self._reader.seek(self._resume_at)
+        return self._reader
+
+    def _close_reader(self) -> int:
+        """Close the reader, and return where it stood."""
+        if self._reader is None:
+            return self._resume_at
+        reader, self._reader = self._reader, None
+        with reader:
+            return int(reader.tell()) if reader.seekable() else 0
+
+    def read(self, n: int = -1) -> Any:
+        """Read `n` bytes, or all that are left. In text mode a character is never cut."""
+        try:
+            reader = self._reader or self._open_reader()
+            if n < -1:
+                raise self._refusal(errno.EINVAL, f"Can't read a negative number of bytes: {n}")
+            data = reader.read(n)
+            if self._binary:
+                return data
+            text, used = codecs.utf_8_decode(data)
+            rest = data[used:]
+            while rest:
+                more = reader.read(1)
+                last, used = codecs.utf_8_decode(rest + more, None, not more)
+                text, rest = text + last, (rest + more)[used:]
+            return text
+        except OSError as error:
+            raise translated(error) from None
+
+    def readline(self) -> Any:
+        """Read a line with its end. In text mode, `\\r\\n` comes as `\\n`."""
+        try:
+            line = (self._reader or self._open_reader()).readline()
+        except OSError as error:
+            raise translated(error) from None
+        return line if self._binary else line.decode().replace("\r\n", "\n")
+
+    def readlines(self) -> list[Any]:
+        """Read all the lines that are left."""
+        return list(self)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._lines() if self._kind == "r" else self
+
+    def _lines(self) -> Iterator[Any]:
+        try:
+            reader = self._reader or self._open_reader()
+            if self._binary:
+                for line in reader:
+                    yield line
+            else:
+                for line in reader:
+                    yield line.decode().replace("\r\n", "\n")
+        except OSError as error:
+            raise translated(error) from None
+
+    def __next__(self) -> Any:
+        if line := self.readline():
+            return line
+        raise StopIteration
+
+    next = __next__
+
+    def seek(self, offset: int | None = None, whence: int = 0, position: int | None = None) -> None:
+        """Move the position for reading. `position` is an old name for `offset`."""
+        try:
+            reader = self._reader or self._open_reader()
+            if (offset is None) == (position is None):
+                raise TypeError("seek() takes either an offset or a position")
+            if whence not in (os.SEEK_SET, os.SEEK_CUR, os.SEEK_END):
+                raise self._refusal(errno.EINVAL, f"Invalid whence {whence}: use 0, 1 or 2")
+            here = reader.tell()
+            target = (offset or position or 0) + (here if whence == os.SEEK_CUR else 0)
+            end = 0 if reader is self._echo else reader.info.size
+            if whence == os.SEEK_END or target > end:  # a local file may have grown
+                end = reader.seek(0, os.SEEK_END)
+                target += end if whence == os.SEEK_END else 0
+            reader.seek(here if target < 0 else min(target, end))
+            if target < 0:
+                raise self._refusal(errno.EINVAL, f"Seeking to a negative position: {target}")
+            if target > end:
+                raise self._refusal(errno.ERANGE, "Seeking past the end of the file")
+            self._rewound = target == 0 and here >= end
+        except OSError as error:
+            raise translated(error) from None
+
+    def seekable(self) -> bool:
+        """Return True."""
+        return True
+
+    def fileno(self) -> int:
+        """Raise `io.UnsupportedOperation`: there is no descriptor."""
+        raise io.UnsupportedOperation("A GFile has no file descriptor")
+
+    def tell(self) -> int:
+        """Return the position for reading, or in `w` and `a` the one for writing."""
+        try:
+            if self._kind in ("w", "a"):
+                return (self._output or self._open_output()).tell()
+            return int((self._reader or self._open_reader()).tell())
+        except OSError as error:
+            raise translated(error) from None
+
+    def size(self) -> int:
+        """Return the file's size, counting all that this object has written."""
+        try:
+            if self._output is not None:
+                return self._output.tell()
+            return keelfs.stat(url_of(self._name)).size
+        except OSError as error:
+            raise translated(error) from None
+
+    def _open_output(self) -> Output:
+        if self._kind == "r":
+            raise self._refusal(errno.EACCES, "File isn't open for writing")
+        if self._closed and "a" not in self._kind:
+            raise self._refusal(errno.EBADF, "The file is closed: writing would empty it")
+        url = url_of(self._name)
+        if self._kind == "r+":
+            self._check_nothing_is_lost(url)
+        self._output = Output(url, append="a" in self._kind)
+        if self._kind in ("w+", "r+"):
+            self._close_reader()
+            self._reader = self._echo = tempfile.SpooledTemporaryFile(_ECHO_IN_MEMORY)  # noqa: SIM115
+        return self._output
+
+    def _check_nothing_is_lost(self, url: str) -> None:
+        if self._rewound and self._reader.tell() == 0:
+            return
+        try:
+            size = keelfs.stat(url, fresh=True).size
+        except OSError as error:
+            if is_absence(error):
+                return
+            raise
+        if size:
+            reason = "Writing in mode r+ replaces the whole file: read it all and seek(0) first"
+            raise failure(errno.ENOTSUP, url, reason, FailedPreconditionError)
+
+    def write(self, file_content: Any) -> None:
+        """Write bytes, or text as UTF-8, after what was written before."""
+        try:
+            data = (self._output or self._open_output()).write(file_content)
+            if self._echo is not None:
+                position = self._echo.tell()
+                self._echo.seek(0, os.SEEK_END)
+                self._echo.write(data)
+                self._echo.seek(position)
+            elif self._reader is not None:  # it would stay at the version before this append
+                self._resume_at = self._close_reader()
+        except OSError as error:
+            raise translated(error) from None
+
+    def flush(self) -> None:
+        """Show what was written to others, unless it replaces a file: only closing does that."""
+        try:
+            if self._output is not None:
+                self._output.flush()
+        except OSError as error:
+            raise translated(error) from None
+
+    def _finish(self, *, keep: bool) -> None:
+        try:
+            self._close_reader()
+            if keep and not self._closed and self._output is None and self._kind[0] != "r":
+                self._output = Output(url_of(self._name), append="a" in self._kind)
+            output, self._output, self._closed = self._output, None, True
+            self._resume_at, self._rewound, self._echo = 0, False, None
+            if output is not None:
+                output.close() if keep else output.discard()
+        except OSError as error:
+            raise translated(error) from None
+
+    def close(self) -> None:
+        """Publish what was written. Reading afterwards starts from the beginning."""
+        self._finish(keep=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        self._finish(keep=kind is None)

@@ -1,0 +1,100 @@
+"""The writing side of a `GFile`, where `flush` shows what was written."""
+
+import contextlib
+import errno
+from typing import Any
+
+import keelfs
+from keelfs.client import WriteFile, default_client
+from keelfs.errors import is_absence, os_error
+from keelfs.gfile.names import is_local
+
+_ABSENT = object()
+_LOST = "What was written is lost, because a flush failed"
+
+
+class Output:
+    """A client's writers show nothing before they close, so a flush closes one and appends on."""
+
+    def __init__(self, url: str, *, append: bool) -> None:
+        self._url = url
+        self._appending = append
+        self._replacing = False
+        # The new file as our last flush left it.
+        self._created: keelfs.FileInfo | None = None
+        self._writer: WriteFile | None = keelfs.open(url, "ab" if append else "wb")
+
+    def _resume(self) -> WriteFile:
+        # Had someone replaced our new file, we would be adding to theirs. A local one stays open.
+        version = self._created.version if self._created and not is_local(self._url) else None
+        self._writer = keelfs.open(self._url, "ab", if_version=version)
+        return self._writer
+
+    def write(self, content: Any) -> Any:
+        """Write text or bytes, and return the bytes."""
+        writer = self._writer or self._resume()
+        if isinstance(content, str):
+            try:
+                content = content.encode()
+            except UnicodeError as error:
+                writer.fail(error)
+                raise
+        writer.write(content)
+        return content
+
+    def tell(self) -> int:
+        return self._writer.tell() if self._writer else keelfs.stat(self._url, fresh=True).size
+
+    def flush(self) -> None:
+        if (writer := self._writer) is None:
+            return
+        if writer.closed:
+            raise os_error(errno.EIO, self._url, _LOST)
+        if not self._appending and not self._replacing:
+            self._replacing = not self._may_show_early()
+        if self._replacing or (self._appending and is_local(self._url)):  # that is in place
+            return writer.flush()
+        writer.close()
+        self._writer = None
+        if self._created or not self._appending:
+            self._created, self._appending = writer.info, True
+        if is_local(self._url):
+            self._resume()  # now, so that it follows the file if that is renamed
+
+    def _may_show_early(self) -> bool:
+        """Whether the file is new, on a filesystem where it can be appended to."""
+        if not default_client().backend(self._url).capabilities.conditional_writes:
+            return False
+        return self._version_now() is _ABSENT
+
+    def _version_now(self) -> object:
+        try:
+            return keelfs.stat(self._url, fresh=True).version
+        except OSError as error:
+            if is_absence(error):
+                return _ABSENT
+            raise
+
+    def close(self) -> None:
+        if self._writer is not None:
+            try:
+                if self._writer.closed:
+                    raise os_error(errno.EIO, self._url, _LOST)
+                self._writer.close()
+            except BaseException:
+                self.discard()
+                raise
+
+    def discard(self) -> None:
+        """Drop what was not flushed, and a new file altogether unless it is another's by now."""
+        writer, created = self._writer, self._created
+        if created and writer and is_local(self._url):
+            with contextlib.suppress(OSError):
+                writer.close()  # tells the version that appending in place has led to
+            created = writer.info
+            if created is None:  # a write failed, as on a full disk
+                return keelfs.remove_many([self._url])
+        elif writer:
+            writer.abort()
+        if created and self._version_now() == created.version:
+            keelfs.remove(self._url)

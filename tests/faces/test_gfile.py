@@ -1,0 +1,231 @@
+"""What `gfile` promises beyond TensorFlow: flushing, errors, and each documented departure."""
+
+import io
+import os
+import pickle
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+import keelfs
+from keelfs import gfile
+
+
+@pytest.fixture
+def url(default_place):
+    return default_place / "file"
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    keelfs.write_many({"f": b"data", "d/x": b"x"})
+
+
+def test_it_imports_no_tensorflow():
+    code = "import sys, keelfs.gfile as g; g.exists('x'); assert 'tensorflow' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("mode", ["w", "a"])
+def test_flush_shows_a_new_file(url, mode):
+    with gfile.GFile(url, mode) as file:
+        for count in range(1, 4):
+            file.write("é")
+            file.flush()
+            file.flush()
+            assert keelfs.read_bytes(url) == "é".encode() * count
+            assert file.tell() == file.size() == 2 * count
+        file.write(b"!")
+    assert keelfs.read_bytes(url) == "ééé!".encode()
+
+
+@pytest.mark.parametrize("unflushed", ["", "more"])
+def test_an_exception_removes_a_new_file_that_was_flushed(url, unflushed):
+    with pytest.raises(KeyError), gfile.GFile(url, "w") as file:
+        for _ in range(2):
+            file.write("event")
+            file.flush()
+        if unflushed:
+            file.write(unflushed)
+        raise KeyError
+    assert not keelfs.exists(url)
+
+
+def test_a_file_that_replaced_our_new_one_is_neither_extended_nor_removed(url):
+    with pytest.raises((KeyError, gfile.AbortedError)), gfile.GFile(url, "w") as file:
+        file.write("ours")
+        file.flush()
+        keelfs.write_bytes(url, b"theirs")
+        file.write("more")
+        file.flush()
+        raise KeyError
+    assert keelfs.read_bytes(url) == b"theirs"
+
+
+def test_an_existing_file_is_replaced_only_by_closing(url):
+    keelfs.write_bytes(url, b"old")
+    with pytest.raises(KeyError), gfile.GFile(url, "w") as file:
+        file.write("new")
+        file.flush()
+        assert keelfs.read_bytes(url) == b"old"
+        raise KeyError
+    with pytest.raises(KeyError), gfile.GFile(url, "w"):
+        raise KeyError
+    assert keelfs.read_bytes(url) == b"old"
+    with gfile.GFile(url, "w") as file:
+        file.write("new")
+        file.flush()
+    assert keelfs.read_bytes(url) == b"new"
+
+
+def test_an_exception_keeps_the_appends_that_were_flushed(url):
+    keelfs.write_bytes(url, b"old ")
+    with pytest.raises(KeyError), gfile.GFile(url, "a") as file:
+        file.write("flushed")
+        file.flush()
+        file.write(" pending")
+        raise KeyError
+    assert keelfs.read_bytes(url) == b"old flushed"
+
+
+@pytest.mark.parametrize("content", [7, "\ud800"])
+def test_a_failed_write_keeps_the_old_file(url, content):
+    keelfs.write_bytes(url, b"old")
+    file = gfile.GFile(url, "w")
+    with pytest.raises((TypeError, UnicodeError)):
+        file.write(content)
+    with pytest.raises(gfile.OpError, match="discarded"):
+        file.close()
+    assert keelfs.read_bytes(url) == b"old"
+
+
+def test_a_dropped_writer_is_closed_and_parents_are_created(url):
+    gfile.GFile(url + "/a/b", "w").write("kept")
+    assert gfile.GFile(url + "/a/b").read() == "kept"
+
+
+def test_writing_after_close_does_not_empty_the_file(url):
+    with gfile.GFile(url, "w") as file:
+        file.write("whole")
+    with pytest.raises(gfile.FailedPreconditionError):
+        file.write("late")
+    file.close()
+    assert keelfs.read_bytes(url) == b"whole"
+
+
+def test_r_plus_replaces_only_what_has_been_read(url):
+    with gfile.GFile(url, "r+") as file:
+        file.write("first")
+    with gfile.GFile(url, "r+") as file:
+        with pytest.raises(gfile.FailedPreconditionError, match="r\\+"):
+            file.write("x")
+        text = file.read()
+        with pytest.raises(gfile.FailedPreconditionError):
+            file.write("x")
+        file.seek(0)
+        file.write(text.upper()[:3])
+    assert keelfs.read_bytes(url) == b"FIR"
+
+
+def test_a_plus_reads_its_own_appends(url):
+    keelfs.write_bytes(url, b"one\n")
+    with gfile.GFile(url, "a+") as file:
+        assert file.read() == "one\n"
+        file.write("two\n")
+        assert list(file) == ["two\n"]
+
+
+def test_carriage_returns_and_characters_are_not_lost(url):
+    keelfs.write_bytes(url, "a\rb\r\n€😀z".encode())
+    assert gfile.GFile(url, "rb").readline() == b"a\rb\r\n"
+    assert gfile.GFile(url).readlines() == ["a\rb\n", "€😀z"]
+    file = gfile.GFile(url)
+    assert next(iter(file)) == "a\rb\n"
+    assert [file.read(1), file.tell(), file.read(2), file.read(9)] == ["€", 8, "😀", "z"]
+    keelfs.write_bytes(url, "€".encode()[:2])
+    with pytest.raises(UnicodeDecodeError):
+        gfile.GFile(url).read(1)
+
+
+def test_libraries_take_it_for_a_file(url):
+    with gfile.GFile(url, "wb") as file:
+        np.save(file, np.arange(5))
+    with gfile.GFile(url, "rb") as file:
+        assert np.load(file).tolist() == [0, 1, 2, 3, 4]
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr("name", "text")
+    keelfs.write_bytes(url, content.getvalue())
+    assert zipfile.ZipFile(gfile.GFile(url, "rb")).read("name") == b"text"
+
+
+def test_glob_grammar(default_place):
+    names = ["a1", "a*", "b2", "d/a1", "d/e/a1"]
+    keelfs.write_many({default_place / name: b"" for name in names})
+    for pattern, expected in {
+        "[^a]?": ["b2"],
+        "a\\*": ["a*"],
+        "**/a1": ["d/a1"],
+        "?[[:digit:]]": ["a1", "b2"],
+        "d": ["d"],
+        "absent/*": [],
+    }.items():
+        assert gfile.glob(default_place / pattern) == [default_place / name for name in expected]
+
+
+@pytest.mark.parametrize(
+    ("call", "name", "kind"),
+    [
+        (lambda: gfile.stat("absent"), gfile.NotFoundError, FileNotFoundError),
+        (lambda: gfile.listdir("f"), gfile.NotFoundError, NotADirectoryError),
+        (lambda: gfile.copy("f", "d/x"), gfile.AlreadyExistsError, FileExistsError),
+        (lambda: gfile.remove("d"), gfile.FailedPreconditionError, IsADirectoryError),
+        (lambda: gfile.makedirs("f"), gfile.FailedPreconditionError, FileExistsError),
+        (lambda: gfile.GFile("f").write(""), gfile.PermissionDeniedError, PermissionError),
+        (lambda: gfile.GFile("f", "x"), gfile.InvalidArgumentError, OSError),
+        # TensorFlow hides these, or loses data.
+        (lambda: gfile.mkdir("f"), gfile.AlreadyExistsError, FileExistsError),
+        (lambda: gfile.isdir("nope://x"), gfile.UnimplementedError, keelfs.InvalidURLError),
+        (lambda: gfile.GFile("d").readline(), gfile.FailedPreconditionError, IsADirectoryError),
+        (lambda: gfile.copy("f", "f", True), gfile.InvalidArgumentError, OSError),
+        (lambda: gfile.copy("d", "f", True), gfile.FailedPreconditionError, IsADirectoryError),
+    ],
+)
+def test_errors_have_both_names(here, call, name, kind):
+    with pytest.raises(name) as caught:
+        call()
+    copy = pickle.loads(pickle.dumps(error := caught.value))
+    assert isinstance(copy, name) and isinstance(copy, kind) and isinstance(error, kind)
+    assert error.filename and error.filename in error.message == copy.message
+    assert keelfs.read_bytes("f") == b"data"
+
+
+def test_rmtree_never_follows_a_link(here):
+    os.mkdir("tree")
+    os.symlink("../d", "tree/link")
+    with pytest.raises(gfile.FailedPreconditionError):
+        gfile.rmtree("tree/link/")
+    gfile.rmtree("tree")
+    assert sorted(os.listdir()) == ["d", "f"] and os.listdir("d") == ["x"]
+
+
+def test_walk_reports_a_missing_top_and_can_be_pruned(here):
+    errors = []
+    assert list(gfile.walk("absent", onerror=errors.append)) == []
+    assert [isinstance(error, gfile.NotFoundError) for error in errors] == [True]
+    assert [directories.clear() for _, directories, _ in gfile.walk(".")] == [None]
+
+
+def test_the_empty_name_and_other_kinds_of_path(here):
+    gfile.makedirs("")
+    assert not gfile.exists("") and not gfile.isdir("") and gfile.glob("") == []
+    assert gfile.stat(b"f") == gfile.stat(keelfs.Path("f")) == (4, os.stat("f").st_mtime_ns, False)
+    assert gfile.join(keelfs.Path("s3://bucket/a"), "b") == "s3://bucket/a/b"
+
+
+def test_rename_between_filesystems(here, memory_place):
+    gfile.rename("d", memory_place / "d")
+    assert gfile.listdir(memory_place / "d") == ["x"] and not gfile.exists("d")
