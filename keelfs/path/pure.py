@@ -1,0 +1,237 @@
+"""The part of `Path` that needs no I/O."""
+
+import fnmatch
+import functools
+import itertools
+import operator
+import os
+import posixpath
+import urllib.parse
+from typing import Any, Self
+
+from pathlib_abc import JoinablePath
+
+from keelfs import urls
+from keelfs.client import Client, shared_client
+from keelfs.errors import redact
+from keelfs.urls import URL
+
+# These have the directory rules of POSIX and no host. Any other URL is kept exactly as written.
+_TREES = ("memory://", "ram://")
+
+
+def _tidy(url: str) -> str:
+    """Spell a local or memory path as pathlib does."""
+    scheme, path = urls.split_scheme(url)
+    if scheme.lower() == "file://" and path.startswith(("/", "localhost/")):
+        scheme, path = "", path.removeprefix("localhost")
+    if scheme and scheme not in _TREES:
+        return url
+    names = [name for name in path.split("/") if name and name != "."]
+    return (scheme or "/" * path.startswith("/")) + "/".join(names) or "."
+
+
+def _dissect(url: str) -> tuple[str, str]:
+    """Split into the anchor and the names, without a final slash."""
+    scheme, path = urls.split_scheme(url)
+    if not scheme:
+        return ("/", path[1:]) if path.startswith("/") else ("", "" if path == "." else path)
+    if scheme in _TREES or not path:
+        return scheme, path
+    host, _, key = path.partition("/")
+    return f"{scheme}{host}/", key
+
+
+def _names(path: str) -> list[str]:
+    return path.removesuffix("/").split("/") if path else []
+
+
+def _join(url: str, segment: str) -> str:
+    if urls.split_scheme(segment)[0]:
+        return segment
+    if segment.startswith("/"):  # it starts afresh, but never leaves its bucket
+        return (_dissect(url)[0] or "/") + segment[1:]
+    if segment in ("", "."):
+        return url
+    return urls.as_directory(url) + segment
+
+
+class _Parser:
+    """What pathlib-abc needs to take a URL apart."""
+
+    sep = "/"
+    altsep = None
+    splitext = staticmethod(posixpath.splitext)
+    normcase = staticmethod(str)
+
+    @staticmethod
+    def split(url: str) -> tuple[str, str]:
+        return (urls.parent(url), urls.basename(url)) if _dissect(url)[1] else (url, "")
+
+
+@functools.total_ordering
+class PurePath(JoinablePath):  # type: ignore[misc]
+    """A URL and the client that serves it. Paths are equal when their URLs are."""
+
+    __slots__ = ("__keelfs_url__", "_client")
+    _client: Client
+    parser = _Parser
+
+    def __init__(self, *segments: URL, client: Client | None = None, **settings: Any) -> None:
+        if client is not None and settings:
+            raise TypeError("Give either a client or settings, not both")
+        url, inherited = ".", None
+        for segment in segments:
+            if isinstance(segment, bytes):
+                raise TypeError("A path is made of text, not bytes")
+            text = urls.to_url(segment)
+            if isinstance(segment, PurePath) and (inherited is None or "://" in text):
+                inherited = segment._client
+            url = _join(url, text)
+        self.__keelfs_url__ = _tidy(url)
+        self._client = client or (None if settings else inherited) or shared_client(**settings)
+
+    @classmethod
+    def _exactly(cls, url: str, client: Client) -> Self:
+        path = cls.__new__(cls)
+        path.__keelfs_url__, path._client = url, client
+        return path
+
+    @property
+    def client(self) -> Client:
+        """The client that serves this path."""
+        return self._client
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the path is on the local filesystem."""
+        return urls.scheme_of(self.__keelfs_url__) == "file"
+
+    def with_segments(self, *segments: URL) -> Self:
+        """Return another path, served by the same client."""
+        return type(self)(*segments, client=self._client)
+
+    def joinpath(self, *segments: URL) -> Self:
+        """Append names. A URL starts afresh, and a leading `/` starts at the anchor."""
+        return type(self)(self, *segments)
+
+    def __truediv__(self, segment: URL) -> Self:
+        return self.joinpath(segment) if isinstance(segment, str | os.PathLike) else NotImplemented
+
+    def __rtruediv__(self, segment: URL) -> Self:
+        is_path = isinstance(segment, str | os.PathLike)
+        return type(self)(segment, self) if is_path else NotImplemented
+
+    def __str__(self) -> str:
+        return self.__keelfs_url__
+
+    __vfspath__ = as_posix = __str__
+
+    def __fspath__(self) -> str:
+        if not self.is_local:
+            raise TypeError(f"{self!r} is not a local path; use its methods, or str() for the URL")
+        return self.__keelfs_url__
+
+    def __bytes__(self) -> bytes:
+        return os.fsencode(self)
+
+    def __repr__(self) -> str:
+        return f"keelfs.Path({redact(self.__keelfs_url__)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._exactly, (self.__keelfs_url__, self._client)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, PurePath):
+            return NotImplemented
+        return _dissect(self.__keelfs_url__) == _dissect(other.__keelfs_url__)
+
+    def __hash__(self) -> int:
+        return hash(_dissect(self.__keelfs_url__))
+
+    def __lt__(self, other: object) -> bool:
+        if not isinstance(other, PurePath):
+            return NotImplemented
+        return self != other and (self.parts, str(self)) < (other.parts, str(other))
+
+    @property
+    def anchor(self) -> str:
+        """The drive and the root: `/`, `s3://bucket/`, `memory://`, or nothing."""
+        return _dissect(self.__keelfs_url__)[0]
+
+    @property
+    def drive(self) -> str:
+        """The anchor without its last slash."""
+        return self.anchor[:-1]
+
+    @property
+    def root(self) -> str:
+        """`/`, unless the path is relative."""
+        return self.anchor[-1:]
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The anchor, if any, and each name."""
+        anchor, path = _dissect(self.__keelfs_url__)
+        return (anchor, *_names(path)) if anchor else tuple(_names(path))
+
+    @property
+    def parent(self) -> Self:
+        """The directory that holds this path. An anchor is its own parent."""
+        return self._exactly(self.parser.split(self.__keelfs_url__)[0], self._client)
+
+    def is_absolute(self) -> bool:
+        """Tell whether the path has an anchor, as every URL does."""
+        return bool(self.anchor)
+
+    def with_name(self, name: str) -> Self:
+        """Return the path with its last name replaced."""
+        if not self.name:
+            raise ValueError(f"{self!r} has an empty name")
+        if name in ("", ".") or "/" in name:
+            raise ValueError(f"Invalid name {name!r}")
+        return self.parent.joinpath(name)
+
+    def is_relative_to(self, other: URL) -> bool:
+        """Tell whether this path is `other` or lies below it, going by their text."""
+        base = self.with_segments(other)
+        return self.anchor == base.anchor and self.parts[: len(base.parts)] == base.parts
+
+    def relative_to(self, other: URL, *, walk_up: bool = False) -> Self:
+        """Return the names that lead from `other` to this path; with `walk_up`, also by `..`."""
+        base = self.with_segments(other)
+        ours, theirs = self.parts, base.parts
+        shared = sum(itertools.takewhile(bool, map(operator.eq, ours, theirs)))
+        if self.anchor != base.anchor or (shared < len(theirs) and not walk_up):
+            raise ValueError(f"{self!r} is not in the subpath of {base!r}")
+        if ".." in theirs[shared:]:
+            raise ValueError(f"'..' segment in {base!r} cannot be walked")
+        names = [".."] * (len(theirs) - shared) + list(ours[shared:])
+        text = "/".join(names)
+        if names and (not names[0] or urls.split_scheme(text)[0]):
+            raise ValueError(f"The rest of {self!r} would not be a relative path")
+        return self._exactly(text or ".", self._client)
+
+    def match(self, pattern: URL) -> bool:
+        """Tell whether the last names match a pattern; all of them, if that is absolute."""
+        wanted = self.with_segments(pattern)
+        if not (patterns := wanted.parts):
+            raise ValueError("empty pattern")
+        parts = self.parts if wanted.anchor else self.parts[bool(self.anchor) :][-len(patterns) :]
+        return len(parts) == len(patterns) and all(map(fnmatch.fnmatchcase, parts, patterns))
+
+    def as_uri(self) -> str:
+        """Return a URL as it is, and an absolute local path as a percent-encoded `file://` URI."""
+        if not self.anchor:
+            raise ValueError("relative path can't be expressed as a file URI")
+        return "file://" + urllib.parse.quote(bytes(self)) if self.is_local else str(self)
+
+    @classmethod
+    def from_uri(cls, uri: str) -> Self:
+        """Undo `as_uri`."""
+        if not (path := cls(uri)).anchor or "://" not in uri:
+            raise ValueError(f"Not an absolute URI: {redact(uri)!r}")
+        return cls(os.fsdecode(urllib.parse.unquote_to_bytes(str(path)))) if path.is_local else path
