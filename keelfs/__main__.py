@@ -1,0 +1,5 @@
+"""`python -m keelfs`."""
+
+from keelfs.cli import main
+
+main()

@@ -1,0 +1,67 @@
+"""The `keelfs` command. The client is imported only once a subcommand needs it."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+import keelfs
+from keelfs.cli import listing, tools, transfers
+from keelfs.cli.session import CONNECTION_OPTIONS, Session
+from keelfs.cli.terminal import complain
+
+
+@click.group(params=list(CONNECTION_OPTIONS))
+@click.version_option(keelfs.__version__, message="keelfs %(version)s")
+def command() -> None:
+    """Work with files at any URL: a local path, s3://bucket/key, or a plugin's scheme.
+
+    Quote patterns, so that the shell leaves them alone. Settings come from KEELFS_* variables,
+    and S3 credentials from wherever the AWS tools find them.
+    """
+
+
+for _subcommand in (*listing.COMMANDS, *transfers.COMMANDS, *tools.COMMANDS):
+    command.add_command(_subcommand)
+
+
+class _Terminated(KeyboardInterrupt):
+    """Unwinds as Ctrl-C does, so that unfinished writes are discarded."""
+
+
+def _terminate(number: int, frame: object) -> NoReturn:
+    raise _Terminated
+
+
+def _run(arguments: list[str]) -> int:
+    session = Session()
+    try:
+        with command.make_context("keelfs", arguments or ["--help"], obj=session) as context:
+            command.invoke(context)
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    finally:
+        sys.stdout.flush()
+    return int(session.failed)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run the command and exit. Every failure is one line on standard error, and status 1."""
+    signal.signal(signal.SIGTERM, _terminate)
+    try:
+        status = _run(list(sys.argv[1:] if arguments is None else arguments))
+    except BrokenPipeError:
+        status = 128 + signal.SIGPIPE
+    except KeyboardInterrupt as stop:
+        status = 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
+    except Exception as error:
+        complain(error)
+        status = 1
+    try:
+        sys.stdout.flush()
+    except OSError:  # reported above; the interpreter would try again, and print a trace
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)

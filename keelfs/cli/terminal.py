@@ -1,0 +1,81 @@
+"""What the command prints. A name is the file owner's text, and never steers the terminal."""
+
+import functools
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable, Sequence
+
+import click
+
+from keelfs.errors import redact
+
+# Control characters, marks that reorder text, and bytes that were not UTF-8.
+_UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def escaped(text: str) -> str:
+    """Spell out the characters that a terminal would obey."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def shown(name: str) -> str:
+    """A name for standard output: escaped on a terminal, and exact in a pipe."""
+    return escaped(name) if _to_terminal() else name
+
+
+@functools.cache
+def _to_terminal() -> bool:
+    return sys.stdout.isatty()
+
+
+def say(line: str) -> None:
+    """Print a line. Names come out as the bytes that the filesystem has."""
+    sys.stdout.buffer.write(os.fsencode(line + "\n"))
+    if _to_terminal():
+        sys.stdout.buffer.flush()
+
+
+def say_json(**fields: object) -> None:
+    """Print an object on one line, in ASCII."""
+    import json
+
+    say(json.dumps(fields))
+
+
+def say_table(rows: Iterable[Sequence[str]], alignment: str) -> None:
+    """Print columns, each aligned `<` or `>`."""
+    table = [list(map(shown, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        cells = zip(row, alignment, widths, strict=True)
+        say("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip(" "))
+
+
+def complain(error: Exception) -> None:
+    """Print a failure as one line."""
+    if isinstance(error, click.UsageError):
+        path = error.ctx.command_path if error.ctx else "keelfs"
+        text = f"{error.format_message()} (see '{path} --help')"
+    elif isinstance(error, OSError) and error.strerror:
+        text = error.strerror if error.filename is None else f"{error.filename}: {error.strerror}"
+    elif isinstance(error, OSError | ValueError | click.ClickException):
+        text = str(error)
+    else:
+        text = f"{type(error).__name__}: {error}"
+    print("keelfs:", escaped(redact(text)), file=sys.stderr)
+
+
+def human_size(size: float) -> str:
+    """Write a count of bytes as `1.5 MiB`."""
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB", "PiB"):
+        if size < 1023.95 or unit == "PiB":
+            break
+        size /= 1024
+    return f"{size:.{0 if unit == 'B' else 1}f} {unit}"
+
+
+def local_time(ns: int) -> str:
+    """Write a time in the user's zone; a dash where the filesystem has none."""
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(ns // 10**9)) if ns else "-"

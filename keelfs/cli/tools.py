@@ -1,0 +1,138 @@
+"""`tensors`, `plugins`, `cache` and `clean`."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from keelfs.cli.listing import json_option
+from keelfs.cli.session import CONNECTION_OPTIONS, Session, setting_option, subcommand
+from keelfs.cli.terminal import human_size, say, say_json, say_table, shown
+
+if TYPE_CHECKING:
+    from keelfs.cache.disk import DiskCache
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+@subcommand()
+@click.argument("url")
+@json_option
+def tensors(session: Session, url: str, as_json: bool) -> None:
+    """List the tensors in a file or a model, from headers alone."""
+    import keelfs.tensors
+
+    with session.bar("reading headers"), keelfs.tensors.open(url, client=session.client) as file:
+        rows = [(name, str(t.dtype), list(t.shape), t.nbytes) for name, t in file.items()]
+    if as_json:
+        for name, dtype, shape, size in rows:
+            say_json(name=name, dtype=dtype, shape=shape, size=size)
+        return
+    cells = [(name, dtype, str(shape), human_size(size)) for name, dtype, shape, size in rows]
+    say_table([("NAME", "DTYPE", "SHAPE", "SIZE"), *cells], "<<<>")
+    elements, size = sum(math.prod(row[2]) for row in rows), sum(row[3] for row in rows)
+    say(f"{len(rows):,} tensor{'s' * (len(rows) != 1)}, {elements:,} elements, {human_size(size)}")
+
+
+@click.command()
+@json_option
+def plugins(as_json: bool) -> None:
+    """List the schemes, where each comes from, and why one failed."""
+    import keelfs.registry
+
+    statuses = keelfs.registry.plugins()
+    if as_json:
+        for status in statuses:
+            say_json(**status._asdict())
+        return
+    rows = [
+        (scheme, origin, version or "-", " ".join(f"failed: {error}".split()) if error else "ok")
+        for scheme, origin, version, error in statuses
+    ]
+    say_table([("SCHEME", "ORIGIN", "VERSION", "STATUS"), *rows], "<<<<")
+
+
+_CACHE_DIR = setting_option(
+    "--cache-dir", "cache_dir", metavar="DIR", help="Use this in place of KEELFS_CACHE_DIR."
+)
+
+
+def _disk_cache(session: Session) -> DiskCache:
+    if (disk := session.client.disk_cache()) is None:
+        raise click.ClickException("There is no disk cache: give --cache-dir or KEELFS_CACHE_DIR")
+    return disk
+
+
+@click.group(invoke_without_command=True, params=[_CACHE_DIR, *CONNECTION_OPTIONS])
+@click.pass_context
+def cache(context: click.Context) -> None:
+    """Show, clear or warm the disk cache."""
+    if context.invoked_subcommand is None:
+        context.invoke(show)
+
+
+@subcommand(_CACHE_DIR)
+@json_option
+def show(session: Session, as_json: bool) -> None:
+    """Show where the cache is and how full."""
+    disk = _disk_cache(session)
+    usage = disk.usage()
+    if as_json:
+        return say_json(directory=str(disk.directory), **usage._asdict())
+    say(f"Directory: {shown(str(disk.directory))}")
+    say(f"     Used: {human_size(usage.bytes)} of {human_size(usage.limit)}")
+    say(f"   Blocks: {usage.blocks}")
+
+
+@subcommand(_CACHE_DIR)
+def clear(session: Session) -> None:
+    """Empty the cache."""
+    with session.bar("clearing"):
+        _disk_cache(session).clear()
+
+
+@subcommand(_CACHE_DIR)
+@click.argument("operands", metavar="URL...", nargs=-1, required=True)
+def warm(session: Session, operands: tuple[str, ...]) -> None:
+    """Bring files and directories into the cache."""
+    _disk_cache(session)
+    total = 0
+    with session.bar("warming") as bar:
+        for url, progress in [(i.url, bar.part(i.size)) for i in session.expand(operands)]:
+            with session.going_on():
+                total += session.client.warm(url, progress=progress)
+    if not session.failed:
+        say(f"{human_size(total)} cached")
+
+
+for _action in (show, clear, warm):
+    cache.add_command(_action)
+
+
+def _parse_age(context: Any, option: Any, text: str) -> float:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd]?)", text)):
+        raise click.BadParameter(f"{text!r} is not an age such as 90s, 30m, 12h or 7d")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+@subcommand()
+@click.argument("url")
+@click.option(
+    "--older-than",
+    metavar="AGE",
+    default="1d",
+    show_default=True,
+    callback=_parse_age,
+    help="Spare younger ones, whose writers may be alive.",
+)
+def clean(session: Session, url: str, older_than: float) -> None:
+    """Discard what crashed writers left below a directory."""
+    with session.bar("cleaning"):
+        count = session.client.clean(url, older_than=older_than)
+    say(f"{count} unfinished write{'s' * (count != 1)} discarded")
+
+
+COMMANDS = (tensors, plugins, cache, clean)
