@@ -36,15 +36,20 @@ class Read:
         *,
         exact: bool = True,
         keep: bool = True,
+        split: bool = True,
         hedger: Hedger | None = None,
     ) -> None:
-        """Unless `exact`, a buffer may reach past the end of the file."""
+        """Unless `exact`, a buffer may reach past the end of the file.
+
+        A caller that runs many reads side by side has no need to `split` long ranges.
+        """
         self._fs = fs
         self._url = url
         self._wanted = wanted
         self._into = into
         self._exact = exact
         self._keep = keep
+        self._split = split
         self._hedger = hedger or Hedger(fs.counters)
         self._plan: Plan | None = None
         self._rest: tasks.Future[None] | None = None
@@ -235,7 +240,7 @@ class Read:
 
     async def _download(self, layout: Layout, runs: list[Span]) -> None:
         fs, url, info = self._fs, self._url, self.plan.file.info
-        pieces = ranges.split(runs)
+        pieces = ranges.split(runs) if self._split else runs
         small = sum(end - start for start, end in pieces) < _SMALL_PIECE * len(pieces)
         limit = min(fs.backend.parallelism, len(pieces) if small else ranges.PIECES_AT_ONCE)
 

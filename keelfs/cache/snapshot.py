@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from keelfs import tasks
 from keelfs.cache.blocks import BlockCache, FileBlocks
 from keelfs.cache.hedging import Hedger
-from keelfs.cache.ranges import PIECES_AT_ONCE, Range
+from keelfs.cache.ranges import Range
 from keelfs.cache.reads import Read
 from keelfs.errors import FileChangedError
 from keelfs.filesystems import FileInfo, Progress
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 STEP = 256 << 10
 """What opening fetches, and what a sequential reader takes from the cache at a time."""
 
+_PIECES_AHEAD = 24
 _SMALLEST_AHEAD = 512 << 10
 _LARGEST_AHEAD = 4 << 20
 # The window is this many times what was read in a row. A reader that began at the start of the
@@ -50,17 +51,12 @@ class Snapshot:
         *,
         keep: bool = True,
     ) -> list[bytes]:
-        read = self._start(wanted, into, keep)
+        read = Read(self._fs, self.info.url, wanted, into, keep=keep, hedger=self._hedger)
         try:
             return read.wait(read.pinned(self._file), progress)
         except FileChangedError:
             self._fs.outdated(self.info.url)
             raise
-
-    def _start(
-        self, wanted: Sequence[Range], into: Sequence[memoryview] | None, keep: bool
-    ) -> Read:
-        return Read(self._fs, self.info.url, wanted, into, keep=keep, hedger=self._hedger)
 
     def peek(self, start: int, end: int) -> bytes | None:
         """Return some cached bytes from `start`, at most up to `end`, without waiting."""
@@ -82,7 +78,7 @@ class Snapshot:
             share = blocks.budget * 3 // 8 // len(blocks.streams)
         growth = _GROWTH if run_start else _GROWTH_FROM_START
         window = min((position - run_start) * growth, share)
-        piece = min(max(window // PIECES_AT_ONCE, _SMALLEST_AHEAD), _LARGEST_AHEAD, window)
+        piece = min(max(window // _PIECES_AHEAD, _SMALLEST_AHEAD), _LARGEST_AHEAD, window)
         piece -= piece % STEP
         self._frontier = max(self._frontier, end)
         while self._ahead and (self._ahead[0].done or self._ahead[0].orphaned):
@@ -96,7 +92,7 @@ class Snapshot:
 
     async def _prefetch(self, span: tuple[int, int]) -> None:
         """A failure here is dropped: the read that needs the bytes meets it again, and reports."""
-        read = self._start([span], None, True)
+        read = Read(self._fs, self.info.url, [span], split=False, hedger=self._hedger)
         if read.lacks_something(self._file):
             await read.pinned(self._file)
 

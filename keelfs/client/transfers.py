@@ -60,7 +60,9 @@ def chunks(
                 window[0][0].result()
                 yield (room := window.popleft()[1])
             view = room[: end - start]
-            read = Read(mount, info.url, [(start, end)], [view], keep=False, hedger=hedger)
+            read = Read(
+                mount, info.url, [(start, end)], [view], keep=False, split=False, hedger=hedger
+            )
             window.append((tasks.spawn(read.pinned(version)), view))
         while window:
             window[0][0].result()
