@@ -4,7 +4,10 @@ import errno
 import os
 import re
 
-_USERINFO = re.compile(r"(?<=://)([^/:@]*):[^@]*@")
+# A password may hold `/` and `@`, unescaped.
+_USERINFO = re.compile(r"(?<=://)([^/:@]*):[^@]*@(?:[^/@]*@)*")
+# Under other schemes, `?` is part of a name.
+_QUERY = re.compile(r"""(https?://[^\s?'"]*)\?[^\s'"]+""", re.IGNORECASE)
 
 
 class FileChangedError(OSError):
@@ -28,8 +31,10 @@ class SettingError(ValueError, TypeError):
 
 
 def redact(url: str) -> str:
-    """Hide the password in a `scheme://user:password@host` URL."""
-    return _USERINFO.sub(r"\1:***@", url)
+    """Hide the password in `scheme://user:password@host`, and an HTTP URL's query."""
+    if "@" in url:
+        url = _USERINFO.sub(r"\1:***@", url)
+    return _QUERY.sub(r"\1?***", url) if "?" in url else url
 
 
 def os_error(

@@ -1,19 +1,20 @@
 """`memory://`: a directory tree in this process, shared by all clients."""
 
 import errno
+import functools
 import io
 import itertools
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keelfs import urls
 from keelfs.errors import file_changed, os_error
 from keelfs.filesystems.base import FileSystem
 from keelfs.filesystems.rules import check_condition
 from keelfs.filesystems.types import Capabilities, FileInfo, Progress, Span, WriteOptions, Writer
-from keelfs.tasks import mutex
+from keelfs.tasks import check_cancelled, mutex
 
 
 class _File(NamedTuple):
@@ -36,32 +37,36 @@ _tree_id = os.urandom(6).hex()
 _serial = itertools.count()
 
 
-def _names(url: str) -> list[str]:
+@functools.lru_cache(4096)
+def _names(url: str) -> tuple[str, ...]:
     path = url.partition("://")[2]
     if path.startswith((".", "/")) or "/." in path:
         path = os.path.normpath("/" + path)
-    names = path.split("/")
-    return [name for name in names if name] if "" in names else names
+    return tuple(filter(None, path.split("/")))
 
 
-def _descend(url: str, names: list[str], *, create: bool = False) -> _File | _Directory:
+def _node(url: str, names: Sequence[str] | None = None) -> _File | _Directory:
+    """Look a name up. That needs no lock, since each change to a table is one step."""
+    node: Any = _root
+    try:
+        for name in _names(url) if names is None else names:
+            node = node.entries[name]
+    except KeyError:
+        raise os_error(errno.ENOENT, url) from None
+    except AttributeError:
+        raise os_error(errno.ENOTDIR, url) from None
+    if url[-1] == "/" and type(node) is _File:
+        raise os_error(errno.ENOTDIR, url)
+    found: _File | _Directory = node
+    return found
+
+
+def _make_directories(url: str, names: Sequence[str]) -> _File | _Directory:
     node: _File | _Directory = _root
     for name in names:
-        if not isinstance(node, _Directory):
+        if isinstance(node, _File):
             raise os_error(errno.ENOTDIR, url)
-        if (child := node.entries.get(name)) is None:
-            if not create:
-                raise os_error(errno.ENOENT, url)
-            child = node.entries[name] = _Directory()
-        node = child
-    return node
-
-
-def _node(url: str) -> _File | _Directory:
-    with mutex:
-        node = _descend(url, _names(url))
-    if url[-1] == "/" and isinstance(node, _File):
-        raise os_error(errno.ENOTDIR, url)
+        node = node.entries.get(name) or node.entries.setdefault(name, _Directory())
     return node
 
 
@@ -80,14 +85,16 @@ def _entries(url: str) -> dict[str, _File | _Directory]:
 def _slot(url: str, *, create: bool = False) -> tuple[dict[str, _File | _Directory], str]:
     """The table that holds `url`, and its name there."""
     *above, name = _names(url) or [""]
-    if isinstance(directory := _descend(url, above, create=create), _File):
+    directory = _make_directories(url, above) if create else _node(url, above)
+    if isinstance(directory, _File):
         raise os_error(errno.ENOTDIR, url)
     return (directory.entries, name) if name else ({"": _root}, "")
 
 
 def _describe(url: str, node: _File | _Directory) -> FileInfo:
     if isinstance(node, _File):
-        return FileInfo(url, len(node.data), node.mtime_ns, False, node.version)
+        # Half the time of `FileInfo(...)`, which would be much of a lookup.
+        return tuple.__new__(FileInfo, (url, len(node.data), node.mtime_ns, False, node.version))
     return FileInfo(url, 0, node.mtime_ns, True, None)
 
 
@@ -111,18 +118,23 @@ def _store(url: str, data: bytes, options: WriteOptions) -> FileInfo:
 
 
 class _MemoryFile(io.BytesIO):
-    def __init__(self, url: str, file: _File) -> None:
-        super().__init__(file.data)  # shares the bytes
-        self.info = _describe(url, file)
-        self._data = file.data
+    """Shares the stored bytes, as `getvalue` does."""
+
+    __slots__ = ("info",)
+    info: FileInfo
 
     readall = io.BytesIO.read
 
     def writable(self) -> bool:
         return False
 
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if offset < 0 and offset + (0, self.tell(), self.info.size)[whence] < 0:
+            raise os_error(errno.EINVAL, self.info.url, "Negative seek position")
+        return super().seek(offset, whence)
+
     def read_span(self, start: int, end: int | None) -> bytes:
-        return self._data[start:end]
+        return self.getvalue()[start:end]
 
     def read_spans_into(
         self, spans: Sequence[Span], views: Sequence[memoryview], progress: Progress | None
@@ -138,7 +150,7 @@ class _MemoryFile(io.BytesIO):
         """Stored bytes never change."""
 
     def memory_map(self) -> memoryview:
-        return memoryview(self._data)
+        return memoryview(self.getvalue())
 
 
 class _MemoryWriter(Writer):
@@ -177,6 +189,12 @@ class MemoryFileSystem(FileSystem):
         directory = urls.as_directory(url)
         return [_describe(directory + name, node) for name, node in entries]
 
+    def names(self, url: str) -> tuple[list[str], list[str]]:
+        with mutex:
+            entries = _entries(url).copy()
+        directories = [name for name, node in entries.items() if type(node) is _Directory]
+        return directories, [name for name, node in entries.items() if type(node) is _File]
+
     def read_into(self, url: str, offset: int, buffer: memoryview, version: str | None) -> int:
         file = _file(url)
         if version is not None and file.version != version:
@@ -186,7 +204,9 @@ class MemoryFileSystem(FileSystem):
         return len(piece)
 
     def open_direct(self, url: str) -> _MemoryFile:
-        return _MemoryFile(url, _file(url))
+        opened = _MemoryFile((file := _file(url)).data)
+        opened.info = _describe(url, file)
+        return opened
 
     def create(self, url: str, options: WriteOptions) -> Writer:
         return _MemoryWriter(url, options)
@@ -194,7 +214,9 @@ class MemoryFileSystem(FileSystem):
     def put(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
         owner = data.obj
         immutable = type(owner) is bytes and len(owner) == len(data)
-        return _store(url, bytes(owner if immutable else data), options)
+        content = bytes(owner if immutable else data)
+        check_cancelled()
+        return _store(url, content, options)
 
     def copy(
         self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
@@ -217,8 +239,9 @@ class MemoryFileSystem(FileSystem):
                     raise os_error(errno.ENOTEMPTY, url)
             entries, name = _slot(url, create=True)
             old_entries, old_name = _slot(source)
-            del old_entries[old_name]
-            entries[name] = node
+            entries[name] = node  # first, so that a lookup finds it under one name or the other
+            if entries is not old_entries or name != old_name:
+                del old_entries[old_name]
         return True
 
     def remove(self, url: str) -> None:
@@ -233,6 +256,11 @@ class MemoryFileSystem(FileSystem):
             if name in entries:
                 raise os_error(errno.EEXIST, url)
             entries[name] = _Directory()
+
+    def makedirs(self, url: str) -> None:
+        with mutex:
+            if isinstance(_make_directories(url, _names(url)), _File):
+                raise os_error(errno.EEXIST, url)
 
     def rmdir(self, url: str) -> None:
         with mutex:

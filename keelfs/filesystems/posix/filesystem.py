@@ -5,12 +5,13 @@ import errno
 import os
 import shutil
 from collections.abc import Callable
+from typing import Any
 
 from keelfs import tasks, urls
 from keelfs.errors import file_changed, os_error
 from keelfs.filesystems.base import FileSystem
 from keelfs.filesystems.posix import publish, writer
-from keelfs.filesystems.posix.names import STAGING_PREFIX, describe, is_staging, local_path, naming
+from keelfs.filesystems.posix.names import absolute, describe, is_staging, local_path, naming
 from keelfs.filesystems.posix.reader import PosixFile
 from keelfs.filesystems.types import Capabilities, FileInfo, WriteOptions, Writer
 
@@ -65,6 +66,18 @@ class PosixFileSystem(FileSystem):
                 found.append(describe(directory + name, status))
         return found
 
+    def names(self, url: str) -> tuple[list[str], list[str]]:
+        directories, files = [], []
+        with naming(url), os.scandir(local_path(url)) as entries:
+            for entry in entries:
+                name = entry.name
+                # Only a link takes a system call to tell, and only that can fail.
+                if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                    directories.append(name)
+                elif name[0] != "." or not is_staging(name):
+                    files.append(name)
+        return directories, files
+
     def open_direct(self, url: str) -> PosixFile:
         return PosixFile(url)
 
@@ -86,13 +99,20 @@ class PosixFileSystem(FileSystem):
         return writer.create(url, options, atomic=self.settings.atomic_writes)
 
     def append(self, url: str, options: WriteOptions) -> Writer:
+        if options.if_version is not None:  # only a replacement can be decided in one step
+            return super().append(url, options)
         return writer.append(url, options)
 
     def copy(
         self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
     ) -> FileInfo:
         with self._open_at(source.url, source.version) as file:
-            mode = os.fstat(file.fileno()).st_mode & 0o777  # a private file stays private
+            status = os.fstat(file.fileno())
+            if not self.settings.atomic_writes and options.overwrite and _is_file(url, status):
+                reason = "Cannot copy a file onto itself"  # opening it would empty the source
+                raise os_error(errno.EINVAL, url, reason, shutil.SameFileError)
+            # A private file stays private, and the next `sync` may replace a read-only one.
+            mode = status.st_mode & 0o777 | 0o200
             output = writer.create(url, options, atomic=self.settings.atomic_writes, mode=mode)
             try:
                 while count := _copy_step(file, output):
@@ -109,7 +129,7 @@ class PosixFileSystem(FileSystem):
         with naming(source):
             os.lstat(old)
         with naming(url):
-            directory = os.path.dirname(os.path.join(os.getcwd(), new.rstrip("/")))
+            directory = os.path.dirname(absolute(new.rstrip("/") or "/"))
             publish.make_parents(directory, durable=options.durable)
             try:
                 if options.overwrite:
@@ -156,21 +176,35 @@ class PosixFileSystem(FileSystem):
         # With a trailing slash, shutil would follow the link and empty its target.
         if os.path.islink(path.rstrip("/")) or not self.stat(url).is_dir:
             raise os_error(errno.ENOTDIR, url)
-        shutil.rmtree(path)
+
+        def fail(function: object, failed: str, raised: Any) -> None:
+            if not isinstance(raised[1], FileNotFoundError):  # someone else has deleted it
+                with naming(url + failed.removeprefix(path)):
+                    raise raised[1]
+
+        shutil.rmtree(path, onerror=fail)
 
     def clean(self, url: str, before: float) -> int:
-        def fail(error: OSError) -> None:
-            raise error
+        path, removed = local_path(url), 0
 
-        removed = 0
-        for directory, _, names in os.walk(local_path(url), onerror=fail):
+        def fail(error: OSError) -> None:
+            with naming(url + error.filename.removeprefix(path)):
+                raise error
+
+        for directory, _, names in os.walk(path, onerror=fail):
             for name in names:
-                if name.startswith(STAGING_PREFIX) and is_staging(name):
+                if is_staging(name):
                     with contextlib.suppress(FileNotFoundError):
-                        if os.lstat(path := os.path.join(directory, name)).st_mtime <= before:
-                            os.unlink(path)
+                        if os.lstat(staged := os.path.join(directory, name)).st_mtime <= before:
+                            os.unlink(staged)
                             removed += 1
         return removed
+
+
+def _is_file(url: str, status: os.stat_result) -> bool:
+    """Whether `url` is a name of the file that has this status."""
+    path = local_path(url)
+    return os.path.exists(path) and os.path.samestat(os.stat(path), status)
 
 
 def _copy_step(file: PosixFile, output: Writer) -> int:

@@ -9,15 +9,16 @@ from keelfs import urls
 from keelfs.errors import invalid_url
 from keelfs.filesystems.types import FileInfo
 
-STAGING_PREFIX = ".keelfs-"
 is_staging = re.compile(r"\.keelfs-[0-9a-f]{16}\.tmp").fullmatch
 
 
 def new_staging_path(directory: str) -> str:
-    return f"{directory}/{STAGING_PREFIX}{os.urandom(8).hex()}.tmp"
+    return f"{directory}/.keelfs-{os.urandom(8).hex()}.tmp"
 
 
 def local_path(url: str) -> str:
+    if "\0" in url:
+        raise invalid_url(url, "A local path cannot hold a null character")
     if "://" not in url:
         return url
     scheme, path = urls.split_scheme(url)
@@ -28,12 +29,18 @@ def local_path(url: str) -> str:
     raise invalid_url(url, "Malformed URL: file:// takes an absolute path, as in file:///tmp/x")
 
 
+def absolute(path: str) -> str:
+    """Unlike `os.path.abspath`, this leaves `..` for the kernel to resolve."""
+    return path if path.startswith("/") else f"{os.getcwd()}/{path}"
+
+
 def describe(url: str, status: os.stat_result) -> FileInfo:
     mtime, size = status.st_mtime_ns, status.st_size
     if S_ISREG(status.st_mode):
         # The change time catches a rewrite that puts the old mtime back, as `cp -p` does.
         version = f"{status.st_ino}-{size}-{mtime}-{status.st_ctime_ns}"
-        return FileInfo(url, size, mtime, False, version)
+        # Listings spend much of their time here, and `FileInfo(...)` takes twice as long.
+        return tuple.__new__(FileInfo, (url, size, mtime, False, version))
     return FileInfo(url, 0, mtime, S_ISDIR(status.st_mode), None)
 
 

@@ -4,24 +4,29 @@ import contextlib
 import ctypes
 import errno
 import fcntl
+import logging
 import os
+import time
 from collections.abc import Iterator
 
 from keelfs.errors import os_error
+from keelfs.tasks.futures import pause
+
+log = logging.getLogger("keelfs")
 
 UNSUPPORTED = frozenset({errno.ENOSYS, errno.ENOTSUP, errno.EINVAL, errno.EPERM})
 
 _renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
 _AT_FDCWD = -100
 _RENAME_NOREPLACE = 1
+# Our writers hold the lock for one rename. `flock DIRECTORY COMMAND` holds it for good.
+_LOCK_SECONDS = 10.0
 
 
 def rename_to_free_name(source: str, target: str) -> None:
     """Rename, or raise `FileExistsError`, by the best means that the filesystem has."""
     if _renameat2 is not None:
         old, new = os.fsencode(source), os.fsencode(target)
-        if b"\0" in old + new:
-            raise ValueError("embedded null byte")
         if not _renameat2(_AT_FDCWD, old, _AT_FDCWD, new, _RENAME_NOREPLACE):
             return
         if (code := ctypes.get_errno()) not in UNSUPPORTED:
@@ -46,7 +51,7 @@ def directory_lock(directory: str, *, exclusive: bool) -> Iterator[None]:
         try:
             descriptor = os.open(directory or ".", os.O_RDONLY | os.O_DIRECTORY)
             held.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+            _lock(descriptor, directory, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
             # Closing would not release it while a forked child has the descriptor.
             held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
         except OSError as error:
@@ -54,6 +59,17 @@ def directory_lock(directory: str, *, exclusive: bool) -> Iterator[None]:
                 reason = f"Cannot lock the directory to decide the write ({error.strerror})"
                 raise os_error(errno.ENOTSUP, directory, reason) from error
         yield
+
+
+def _lock(descriptor: int, directory: str, kind: int) -> None:
+    began = time.monotonic()
+    while True:
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        if (waited := time.monotonic() - began) >= _LOCK_SECONDS:
+            log.warning("Another program keeps the directory %r locked, slowing writes", directory)
+            raise os_error(errno.EBUSY, directory, "another program keeps it locked")
+        pause(min(waited / 4, 0.05))
 
 
 def make_parents(directory: str, *, durable: bool) -> None:

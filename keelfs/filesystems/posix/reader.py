@@ -49,7 +49,7 @@ class PosixFile(io.FileIO):
         return data
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if whence == os.SEEK_CUR:
+        if whence == os.SEEK_CUR and self.info.version is not None:
             offset, whence = self._position + offset, os.SEEK_SET
         self._position = super().seek(offset, whence)
         return self._position
@@ -78,6 +78,8 @@ class PosixFile(io.FileIO):
     def read_spans_into(
         self, spans: Sequence[Span], views: Sequence[memoryview], progress: Progress | None
     ) -> None:
+        if self.info.version is None:  # it has no size, so every range would come out empty
+            raise os_error(errno.ESPIPE, self.info.url, "Only a regular file can be read by range")
         total, done = sum(map(len, views)), 0
         # Copying from the page cache is bound by page faults, which threads take side by side.
         threads = _THREADS if total > _PIECE else 1

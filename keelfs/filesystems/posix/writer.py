@@ -7,9 +7,10 @@ import os
 import time
 from stat import S_IMODE, S_ISDIR, S_ISREG
 
+from keelfs import tasks
 from keelfs.errors import os_error
 from keelfs.filesystems.posix import publish
-from keelfs.filesystems.posix.names import describe, local_path, naming, new_staging_path
+from keelfs.filesystems.posix.names import absolute, describe, local_path, naming, new_staging_path
 from keelfs.filesystems.rules import check_condition
 from keelfs.filesystems.types import FileInfo, WriteOptions, Writer
 
@@ -24,15 +25,16 @@ class _Target:
     def __init__(self, url: str, options: WriteOptions) -> None:
         self.url = url
         path = local_path(url)
-        # Absolute, because the working directory may change before the commit.
-        self.path = path if path.startswith("/") else f"{os.getcwd()}/{path}"
+        self.path = absolute(path)  # the working directory may change before the commit
         self.status = self.look(options)
         if path.endswith("/") or (self.status and S_ISDIR(self.status.st_mode)):
             raise os_error(errno.EISDIR, url)
         self.special = self.path.startswith(_KERNEL_NAMES) or bool(
             self.status and not S_ISREG(self.status.st_mode)
         )
-        if not self.special and options.overwrite and os.path.islink(self.path):
+        if not self.special and os.path.islink(self.path):
+            if not options.overwrite:  # a link that leads nowhere
+                raise os_error(errno.EEXIST, url)
             self.path = os.path.realpath(self.path)
         self.directory = os.path.dirname(self.path)
 
@@ -69,7 +71,7 @@ class StagedWriter(Writer):
         self._target = target
         self._options = options
         old = target.status
-        if old and not os.access(target.path, os.W_OK):
+        if old and not os.access(target.path, os.W_OK, effective_ids=True):
             raise os_error(errno.EACCES, target.url)
         first_name = new_staging_path(target.directory)
         try:
@@ -124,6 +126,7 @@ class StagedWriter(Writer):
                 os.fsync(self.file.fileno())
             # NFS reports a failed write on close, and that must come before the rename.
             os.close(os.dup(self.file.fileno()))
+            tasks.check_cancelled()
             if options.overwrite:
                 self._replace()
             else:

@@ -1,0 +1,137 @@
+"""Symbolic and hard links."""
+
+import errno
+import os
+import shutil
+
+import pytest
+
+import keelfs
+
+
+@pytest.fixture
+def top(tmp_path, fs):
+    """`tree` has a file, and links to a file and a directory that are outside it."""
+    fs.write_many({tmp_path / "tree/own": b"own", tmp_path / "outside/file": b"outside"})
+    (tmp_path / "tree/to-file").symlink_to("../outside/file")
+    (tmp_path / "tree/to-dir").symlink_to("../outside")
+    return tmp_path
+
+
+def test_replacing_keeps_a_link(fs, top):
+    fs.write_bytes(top / "tree/to-file", b"new")
+    assert (top / "tree/to-file").is_symlink()
+    assert (top / "outside/file").read_bytes() == b"new"
+
+
+def test_a_link_that_leads_nowhere(fs, tmp_path):
+    (link := tmp_path / "link").symlink_to("later/target")
+    assert not fs.exists(link)
+    assert fs.listdir(tmp_path) == [info.name for info in fs.scandir(tmp_path)] == ["link"]
+    with pytest.raises(FileExistsError):
+        fs.open(link, "x")
+    with pytest.raises(OSError, match="leads nowhere"):
+        fs.copytree(tmp_path, "memory://never-made")
+    fs.write_bytes(link, b"1")
+    assert (tmp_path / "later/target").read_bytes() == b"1"
+
+
+@pytest.mark.parametrize("followlinks", [False, True])
+def test_walk_treats_links_as_os_does(fs, top, followlinks):
+    (top / "tree/loop").symlink_to("loop")
+    expected = os.walk(top / "tree", followlinks=followlinks)
+    found = fs.walk(top / "tree", followlinks=followlinks)
+    assert list(found) == [(path, sorted(dirs), sorted(files)) for path, dirs, files in expected]
+
+
+def test_deep_listings_do_not_follow_links(fs, top):
+    (top / "tree/to-itself").symlink_to(".")
+    assert [info.name for info in fs.find(top / "tree")] == ["own", "to-file"]
+    assert fs.glob(top / "tree/**/file") == []
+    assert fs.glob(top / "tree/*/file") == [f"{top}/tree/to-dir/file"]
+
+
+def test_copytree_follows_links_and_refuses_a_loop(fs, top):
+    fs.copytree(top / "tree", top / "copy")
+    assert not any(path.is_symlink() for path in (top / "copy").iterdir())
+    assert (top / "copy/to-dir/file").read_bytes() == b"outside"
+    (top / "tree/to-itself").symlink_to(".")
+    with pytest.raises(OSError) as caught:
+        fs.copytree(top / "tree", top / "second")
+    assert caught.value.errno == errno.ELOOP and not (top / "second").exists()
+
+
+@pytest.mark.parametrize(
+    "delete",
+    [
+        lambda fs, top, away: fs.rmtree(top / "tree"),
+        lambda fs, top, away: fs.remove(top / "tree/to-dir"),
+        lambda fs, top, away: fs.rename(top / "tree", away),
+        lambda fs, top, away: fs.rename(top / "tree/to-dir", away),
+        lambda fs, top, away: fs.rename(f"{top}/tree/to-dir/", away),
+        lambda fs, top, away: fs.sync(top / "empty", top / "tree", delete=True),
+    ],
+)
+def test_deleting_takes_the_link_and_not_what_it_leads_to(fs, top, memory_place, delete):
+    (top / "empty").mkdir()
+    delete(fs, top, memory_place / "away")
+    assert not os.path.lexists(top / "tree/to-dir")
+    assert (top / "outside/file").read_bytes() == b"outside"
+
+
+@pytest.mark.parametrize("slash", ["", "/"])
+def test_rmtree_refuses_a_link(fs, top, slash):
+    with pytest.raises(NotADirectoryError):
+        fs.rmtree(f"{top}/tree/to-dir{slash}")
+    assert (top / "outside/file").exists()
+
+
+def test_sync_keeps_a_linked_directory_of_the_target(fs, top):
+    fs.write_bytes(top / "source/to-dir/new", b"new")
+    fs.sync(top / "source", top / "tree", delete=True)
+    assert os.listdir(top / "tree") == ["to-dir"]
+    assert sorted(os.listdir(top / "outside")) == ["file", "new"]
+
+
+def test_sync_replaces_a_linked_directory_by_a_file_and_spares_its_content(fs, top):
+    fs.write_bytes(top / "source/to-dir", b"a file now")
+    fs.sync(top / "source", top / "tree", delete=True)
+    assert (top / "tree/to-dir").read_bytes() == b"a file now"
+    assert os.listdir(top / "outside") == ["file"]
+
+
+@pytest.mark.parametrize("call", ["copy", "rename"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_file_and_a_link_to_it_are_one_file(fs, top, call, order):
+    with pytest.raises(shutil.SameFileError):
+        getattr(fs, call)(*[top / "outside/file", top / "tree/to-file"][::order], overwrite=True)
+    assert (top / "tree/to-file").read_bytes() == b"outside"
+
+
+@pytest.mark.parametrize("call", ["copytree", "sync", "rename"])
+def test_a_link_does_not_hide_that_a_tree_goes_into_itself(fs, top, call):
+    with pytest.raises(OSError, match="into itself"):
+        getattr(fs, call)(top / "outside", top / "tree/to-dir/inner")
+    assert os.listdir(top / "outside") == ["file"]
+
+
+@pytest.mark.parametrize("old", ["outside", "tree"])
+def test_a_link_is_switched_by_renaming_another_over_it(fs, top, old):
+    (top / "latest").symlink_to(old)
+    (top / "next").symlink_to("outside")
+    fs.rename(top / "next", top / "latest", overwrite=True)
+    assert os.readlink(top / "latest") == "outside" and not os.path.lexists(top / "next")
+
+
+def test_dots_after_a_link_are_the_kernels(top):
+    fs = keelfs.Client(cache=True)
+    fs.write_bytes(top / "own", b"beside the target")
+    assert fs.stat(top / "tree/own").size == 3
+    assert fs.stat(f"{top}/tree/to-dir/../own").size == 17
+
+
+def test_a_copy_in_place_onto_a_hard_link_does_not_empty_the_source(top):
+    os.link(top / "tree/own", top / "twin")
+    with pytest.raises(shutil.SameFileError):
+        keelfs.Client(atomic_writes=False).copy(top / "tree/own", top / "twin", overwrite=True)
+    assert (top / "twin").read_bytes() == b"own"
