@@ -1,8 +1,10 @@
 """The calls that copy and move."""
 
 import errno
+import itertools
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from keelfs import tasks, urls
 from keelfs.client import transfers
@@ -10,9 +12,19 @@ from keelfs.client.differences import compare, delete_moved
 from keelfs.client.routing import Routing
 from keelfs.client.spool import Spool
 from keelfs.client.transfers import Copy
-from keelfs.client.trees import Entry, Selection, SyncResult, Tree, pair_up, without_implied
+from keelfs.client.trees import (
+    Entry,
+    Namesakes,
+    Obstacles,
+    Selection,
+    SyncResult,
+    Tree,
+    in_the_way,
+    pair_up,
+    without_implied,
+)
 from keelfs.errors import file_changed, os_error
-from keelfs.filesystems import FileInfo, Progress, WriteOptions
+from keelfs.filesystems import FileInfo, FileSystem, Progress, WriteOptions
 from keelfs.filesystems.rules import check_condition, same_content
 from keelfs.urls import URL, to_url
 
@@ -27,9 +39,11 @@ class Copying(Routing):
         options = WriteOptions(overwrite, durable=durable or target.settings.durable)
         return Copy(self._mount(source.url), source, target, url, options)
 
-    def _file_job(self, src: URL, dst: URL, overwrite: bool) -> Copy:
-        src, dst = to_url(src), to_url(dst)
-        job = self._job(self._mount(src).stat(src, fresh=True), dst, overwrite)
+    def _file_job(self, source: URL | FileInfo, dst: URL, overwrite: bool) -> Copy:
+        if not isinstance(source, FileInfo):
+            source = self._mount(src := to_url(source)).stat(src, fresh=True)
+        src, dst = source.url, to_url(dst)
+        job = self._job(source, dst, overwrite)
         if job.source.is_dir:
             raise os_error(errno.EISDIR, src)
         if overwrite and job.origin.backend.resolve(src) == job.target.backend.resolve(dst):
@@ -50,33 +64,63 @@ class Copying(Routing):
 
     def copy_many(
         self,
-        pairs: Iterable[tuple[URL, URL]],
+        pairs: Iterable[tuple[URL | FileInfo, URL]],
         *,
         overwrite: bool = False,
         progress: Progress | None = None,
+        finished: Callable[[str], object] | None = None,
+        write_args: Mapping[str, Any] | None = None,
     ) -> None:
-        """Copy `(src, dst)` pairs in parallel. Every source is found before anything is copied."""
+        """Copy `(src, dst)` pairs in parallel. Every source is found before anything is copied.
+
+        A `src` may be a `FileInfo` from a listing, which saves a request. `finished` is told
+        each `dst` once it is written.
+        """
+
+        def plan(pair: tuple[URL | FileInfo, URL]) -> Copy:
+            job = self._file_job(*pair, overwrite)
+            if write_args:
+                self._prepare_write(job.url, WriteOptions(write_args=write_args))  # may refuse
+            return job._replace(options=job.options._replace(write_args=write_args))
+
         pairs = list(pairs)
-        limit = max((self._mount(to_url(src)).backend.parallelism for src, _ in pairs), default=1)
-        jobs = list(tasks.parallel_map(lambda pair: self._file_job(*pair, overwrite), pairs, limit))
-        transfers.copy_all(jobs, sum(job.source.size for job in jobs), progress)
+        unknown = (to_url(src) for src, _ in pairs if not isinstance(src, FileInfo))
+        limit = max((self._mount(src).backend.parallelism for src in unknown), default=1)
+        jobs = list(tasks.parallel_map(plan, pairs, limit))
+        total = sum(job.source.size for job in jobs)
+        transfers.copy_all(
+            jobs, total, progress, (lambda job: finished(job.url)) if finished else None
+        )
 
     def copytree(
-        self, src: URL, dst: URL, *, overwrite: bool = False, progress: Progress | None = None
+        self,
+        src: URL,
+        dst: URL,
+        *,
+        overwrite: bool = False,
+        skip_existing: bool = False,
+        progress: Progress | None = None,
     ) -> SyncResult:
         """Copy what a directory holds into another, which may exist. Links are followed.
 
-        Unless `overwrite`, a file that is there already is an error, and nothing is copied.
+        A file that is there already is an error, and nothing is copied, unless `skip_existing`
+        leaves it or `overwrite` replaces it.
         """
         source, target = self._trees(src, dst)
         plan: Spool[Entry] = Spool()
-        existing = () if overwrite else target.entries_if_any()
+        overwrite = overwrite and not skip_existing
+        existing, obstacles = () if overwrite else target.entries_if_any(), Obstacles(target)
         for path, info, other in pair_up(without_implied(source.entries()), existing):
+            if obstacle := obstacles.at(path, info, other):
+                raise in_the_way(obstacle)
             if info is not None and other is not None and not other.is_dir:
-                raise os_error(errno.EEXIST, other.url)
-            if info is not None:
+                if not skip_existing:
+                    raise os_error(errno.EEXIST, other.url)
+            elif info is not None:
                 plan.append((path, info))
-        return self._copy_entries(plan, source, target, overwrite, progress)
+        size = self._measure(plan, source, target)
+        self._copy_entries(plan, size, target, overwrite, progress)
+        return size
 
     def sync(
         self,
@@ -93,9 +137,10 @@ class Copying(Routing):
     ) -> SyncResult:
         """Copy the files that `dst` lacks, has at another size, or has older than `src`.
 
-        `checksum` compares contents instead of times. `delete` removes, last of all, what `src`
-        does not have. `include` and `exclude` are patterns; files that they rule out are neither
-        copied nor deleted. `report` is told `("copy", url)` or `("delete", url)` for each file.
+        `checksum` compares contents instead of times. `delete` removes what `src` does not have:
+        last of all, unless a copy needs its name. `include` and `exclude` are patterns; files
+        that they rule out are neither copied nor deleted. `report` is told `("copy", url)` or
+        `("delete", url)` for each file.
         """
         source, target = self._trees(src, dst)
         if delete and urls.is_within(source.real_name(), target.real_name()):
@@ -105,26 +150,27 @@ class Copying(Routing):
         )
         difference = compare(source, target, selection, checksum=checksum, delete=delete)
         report = report or (lambda action, url: None)
+        size = self._measure(difference.copies, source, target)
         if dry_run:
-            result = SyncResult(*self._measure(difference.copies, source, target), 0)
             for path, info in difference.copies:
                 if not info.is_dir:
                     report("copy", target.place_for(path, info))
         else:
-            result = self._copy_entries(
+            difference.obstacles.carry_out(target)
+            self._copy_entries(
                 difference.copies,
-                source,
+                size,
                 target,
                 True,
                 progress,
                 report=report,
                 create_root=not difference.target_exists,
             )
-            if difference.files.count or difference.directories.count:
-                target.delete(difference.files, difference.directories)
-        for info in difference.files:
+            difference.extras.carry_out(target)
+        deleted = (difference.obstacles.files, difference.extras.files)
+        for info in itertools.chain(*deleted):
             report("delete", info.url)
-        return result._replace(deleted=difference.files.count)
+        return size._replace(deleted=sum(files.count for files in deleted))
 
     def _trees(self, src: URL, dst: URL) -> tuple[Tree, Tree]:
         src, dst = to_url(src), to_url(dst)
@@ -133,26 +179,32 @@ class Copying(Routing):
             raise os_error(errno.EINVAL, dst, "Cannot copy or move a directory into itself")
         return source, target
 
-    def _measure(self, plan: Spool[Entry], source: Tree, target: Tree) -> tuple[int, int]:
+    def _measure(self, plan: Spool[Entry], source: Tree, target: Tree) -> SyncResult:
         """Check every name before anything is written; count the files and their bytes."""
         real_source, real_target = source.real_name(), target.real_name()
         nested = urls.is_within(real_source, real_target)
+        namesakes, flat = Namesakes(), target.mount.backend.capabilities.flat
         count = total = 0
         for path, info in plan:
             url = target.place_for(path, info)
             if nested and urls.is_within(urls.join(real_target, path), real_source):
                 raise os_error(errno.EINVAL, url, "This would be written into the source")
+            if not flat and (file := namesakes.file_above(path)):
+                reason = "A file and a directory share this name, which the target does not allow"
+                raise os_error(errno.EINVAL, file.url, reason)
             if info.is_dir and info.size:
                 raise os_error(errno.EINVAL, info.url + "/", "This directory marker holds data")
             if not info.is_dir:
                 transfers.check_regular(source.mount, info)
                 count, total = count + 1, total + info.size
-        return count, total
+                if not flat:
+                    namesakes.add(path, info)
+        return SyncResult(count, total, 0)
 
     def _copy_entries(
         self,
         plan: Spool[Entry],
-        source: Tree,
+        size: SyncResult,
         target: Tree,
         overwrite: bool,
         progress: Progress | None,
@@ -160,8 +212,7 @@ class Copying(Routing):
         durable: bool = False,
         create_root: bool = True,
         report: Report | None = None,
-    ) -> SyncResult:
-        count, total = self._measure(plan, source, target)
+    ) -> None:
         directories = (target.place_for(path, info) for path, info in plan if info.is_dir)
         mount = target.mount
         tasks.for_each(
@@ -174,10 +225,8 @@ class Copying(Routing):
             for path, info in plan
             if not info.is_dir
         )
-        transfers.copy_all(
-            jobs, total, progress, (lambda job: report("copy", job.url)) if report else None
-        )
-        return SyncResult(count, total, 0)
+        finished = (lambda job: report("copy", job.url)) if report else None
+        transfers.copy_all(jobs, size.bytes_copied, progress, finished)
 
     def rename(
         self, src: URL, dst: URL, *, overwrite: bool = False, progress: Progress | None = None
@@ -192,14 +241,14 @@ class Copying(Routing):
         is_link = origin.backend.is_link(src)
         source = origin.backend.find_entry(src) if is_link else origin.backend.stat(src)
         source = source or FileInfo(src, 0, 0, False, None)
-        if origin.backend.resolve(src) == target.backend.resolve(dst):
+        if _own_name(origin.backend, src) == _own_name(target.backend, dst):
+            return check_condition(dst, source, WriteOptions(overwrite))
+        same = origin.backend.resolve(src) == target.backend.resolve(dst)
+        if same and not (is_link and target.backend.is_link(dst)):
             check_condition(dst, source, WriteOptions(overwrite))
-            if origin.backend.is_link(src) != target.backend.is_link(dst):
-                raise os_error(
-                    errno.EINVAL, dst, "One is a link to the other", shutil.SameFileError
-                )
-            return
-        trees = self._trees(src, dst) if source.is_dir else None
+            raise os_error(errno.EINVAL, dst, "One is a link to the other", shutil.SameFileError)
+        if source.is_dir and not is_link:
+            self._trees(src, dst)  # refuses a move into itself
         options = WriteOptions(overwrite, durable=target.settings.durable)
         try:
             if transfers.shares_backend(origin, target) and target.backend.rename(
@@ -208,8 +257,8 @@ class Copying(Routing):
                 target.count_request()
                 if progress:
                     progress(source.size, source.size)
-            elif trees:
-                self._move_tree(*trees, options, progress)
+            elif source.is_dir:
+                self._move_tree(*self._trees(src, dst), options, progress)
             else:
                 transfers.copy_all([self._job(source, dst, overwrite, True)], source.size, progress)
                 if not same_content(origin.backend.stat(src), source):
@@ -231,5 +280,13 @@ class Copying(Routing):
             listed.append(entry)
         for entry in without_implied(listed):
             plan.append(entry)
-        self._copy_entries(plan, source, target, options.overwrite, progress, durable=True)
+        size = self._measure(plan, source, target)
+        self._copy_entries(plan, size, target, options.overwrite, progress, durable=True)
         delete_moved(source, listed)
+
+
+def _own_name(backend: FileSystem, url: str) -> str:
+    """One spelling of a name: for a link, of the link and not of what it leads to."""
+    if not backend.is_link(url):
+        return backend.resolve(url)
+    return urls.join(backend.resolve(urls.parent(url)), urls.basename(url))

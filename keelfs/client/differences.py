@@ -7,7 +7,15 @@ from keelfs import tasks, urls
 from keelfs.client import transfers
 from keelfs.client.globbing import with_directories
 from keelfs.client.spool import Spool
-from keelfs.client.trees import Entry, Selection, Tree, pair_up, without_implied
+from keelfs.client.trees import (
+    Entry,
+    Obstacles,
+    Selection,
+    Tree,
+    in_the_way,
+    pair_up,
+    without_implied,
+)
 from keelfs.errors import file_changed
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.rules import same_content, tree_order
@@ -15,11 +23,26 @@ from keelfs.filesystems.rules import same_content, tree_order
 _COMPARED_AT_ONCE = 8
 
 
+class Deletions:
+    """What is to be deleted from a tree."""
+
+    def __init__(self) -> None:
+        self.files: Spool[FileInfo] = Spool()
+        self.directories: Spool[FileInfo] = Spool()
+
+    def add(self, info: FileInfo, *, is_link: bool) -> None:
+        (self.directories if info.is_dir and not is_link else self.files).append(info)
+
+    def carry_out(self, tree: Tree) -> None:
+        if self.files.count or self.directories.count:
+            tree.delete(self.files, self.directories)
+
+
 class Difference(NamedTuple):
+    obstacles: Deletions
+    """These have names that the copies need, so they go first."""
     copies: Spool[Entry]
-    files: Spool[FileInfo]
-    """To delete from the target, as are the directories."""
-    directories: Spool[FileInfo]
+    extras: Deletions
     target_exists: bool
 
 
@@ -39,8 +62,10 @@ def compare(
     """List both trees to their ends. Nothing is changed, so a failure here costs nothing."""
     missing: Spool[Entry] = Spool()
     doubtful: Spool[tuple[str, FileInfo, FileInfo]] = Spool()
-    files: Spool[FileInfo] = Spool()
-    directories: Spool[FileInfo] = Spool()
+    obstacles, extras, finder = Deletions(), Deletions(), Obstacles(target)
+    # A file of the target may turn out to be an obstacle only when later names have been seen.
+    unmatched: Spool[tuple[FileInfo, bool]] = Spool()
+    blocking: set[str] = set()
     tick = max(tree.mount.backend.capabilities.mtime_resolution_ns for tree in (source, target))
     target_exists, link = False, "\0"
     left, right = _complete(source, source.entries()), _complete(target, target.entries_if_any())
@@ -51,11 +76,19 @@ def compare(
             link = path
         if not selection.takes(path):
             continue
+        obstacle = finder.at(path, info, other)
+        if obstacle and not delete:
+            raise in_the_way(obstacle)
+        if obstacle and obstacle is not other and not behind_link:
+            blocking.add(obstacle.url)
         if info is None:
             assert other is not None
-            if delete and not behind_link:  # what a link leads to is outside the tree
-                is_directory = other.is_dir and path != link
-                (directories if is_directory else files).append(other)
+            if not delete or behind_link:  # what a link leads to is outside the tree
+                continue
+            if obstacle:
+                obstacles.add(other, is_link=path == link)
+            else:
+                unmatched.append((other, path == link))
         elif other is None or (not info.is_dir and info.size != other.size):
             missing.append((path, info))
         elif not info.is_dir:
@@ -65,6 +98,8 @@ def compare(
                 doubtful.append((path, info, other))
             elif newer_by > 0:
                 missing.append((path, info))
+    for info, is_link in unmatched:
+        (obstacles if info.url in blocking else extras).add(info, is_link=is_link)
     copies: Spool[Entry] = Spool()
     for entry in without_implied(missing):
         copies.append(entry)
@@ -77,18 +112,17 @@ def compare(
 
     for entry in filter(None, tasks.parallel_map(if_different, doubtful, _COMPARED_AT_ONCE)):
         copies.append(entry)
-    return Difference(copies, files, directories, target_exists)
+    return Difference(obstacles, copies, extras, target_exists)
 
 
 def delete_moved(source: Tree, copied: Iterable[Entry]) -> None:
     """Delete what was copied, and nothing that has been written since."""
     backend = source.mount.backend
-    files: Spool[FileInfo] = Spool()
-    directories: Spool[FileInfo] = Spool()
-    root = FileInfo(source.url, 0, 0, True, None)
-    if backend.is_link(source.url.rstrip("/") or "/"):
-        return source.delete([root._replace(url=source.url.rstrip("/"))], directories)
-    directories.append(root)
+    moved, root = Deletions(), FileInfo(source.url, 0, 0, True, None)
+    if backend.is_link(name := source.url.rstrip("/") or "/"):
+        moved.add(root._replace(url=name), is_link=True)
+        return moved.carry_out(source)
+    moved.add(root, is_link=False)
     newer = None
     for _, info, old in pair_up(source.entries(follow_links=False), copied):
         if info is None:
@@ -96,7 +130,7 @@ def delete_moved(source: Tree, copied: Iterable[Entry]) -> None:
         if old is None or not (info.is_dir or same_content(info, old)):
             newer = info
         else:
-            (directories if info.is_dir and not backend.is_link(info.url) else files).append(info)
-    source.delete(files, directories)
+            moved.add(info, is_link=info.is_dir and backend.is_link(info.url))
+    moved.carry_out(source)
     if newer is not None:
         raise file_changed(newer.url, "This was written during the move, and was left where it is")

@@ -1,6 +1,7 @@
 """`glob`: list only what can match."""
 
 import fnmatch
+import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -10,7 +11,7 @@ from keelfs.errors import is_absence
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.rules import tree_order
 
-_MAGIC = re.compile(r"[*?]|\[.+?\]")
+_MAGIC = re.compile(r"[*?]|\[.+?\]", re.DOTALL)
 _ESCAPED = re.compile(r"\[([*?\[])\]")
 _DEEP = "**"
 
@@ -26,6 +27,19 @@ def _literal_start(segment: str) -> tuple[str, bool]:
             return text, False
         text, position = text + escaped[1], escaped.end()
     return text + segment[position:], True
+
+
+def bare_names(mount: CachedFileSystem, url: str) -> tuple[list[str], list[str]] | None:
+    """A directory's subdirectories and files, where that is quicker than describing them."""
+    # With the cache on, a listing is to fill it.
+    if mount.enabled or (names := mount.backend.names(url)) is None:
+        return None
+    mount.count_request()
+    return names
+
+
+def _undescribed(base: str, names: Iterable[str], is_dir: bool) -> list[FileInfo]:
+    return [FileInfo(base + name, 0, 0, is_dir, None) for name in names]
 
 
 def with_directories(url: str, entries: Iterable[FileInfo]) -> Iterator[FileInfo]:
@@ -79,8 +93,28 @@ class _DeepPattern:
         last = self._matchers[-1]
         return self._end - 1 in self._states and (last is None or last(name) is not None)
 
+    def search(self, mount: CachedFileSystem, root: str) -> list[FileInfo] | None:
+        """Find the matches by `bare_names`; None if the backend has none."""
+        found, pending, last = [], [(root, self._start)], self._matchers[-1]
+        while pending:
+            base, states = pending.pop()
+            try:
+                names = bare_names(mount, base)
+            except (FileNotFoundError, NotADirectoryError):  # deleted since its parent was listed
+                continue
+            if names is None:
+                return None
+            if self._end - 1 in states:
+                found += _undescribed(base, filter(last, names[0]), True)
+                found += _undescribed(base, filter(last, names[1]), False)
+            for name in names[0]:
+                if not mount.backend.is_link(base + name):
+                    pending.append((f"{base}{name}/", self._step(states, name)))
+        return found
 
-def glob(route: Route, pattern: str) -> list[FileInfo]:
+
+def glob(route: Route, pattern: str, *, describe: bool) -> list[FileInfo]:
+    """Return the sorted matches. Unless `describe`, only `url` and `is_dir` need be right."""
     scheme, path = urls.split_scheme(pattern)
     directories_only = path.endswith("/") and path != "/"
     segments = (path[:-1] if directories_only else path).split("/")
@@ -106,7 +140,7 @@ def glob(route: Route, pattern: str) -> list[FileInfo]:
         last = index == len(segments) - 1
         start, literal = _literal_start(segment)
         if segment == _DEEP:
-            found = attempt(lambda base: _deep(route, base, segments[index:]), bases)  # noqa: B023
+            found = attempt(functools.partial(_deep, route, segments[index:], describe), bases)
             break
         if literal and not last:
             bases = [f"{base}{start}/" for base in bases]
@@ -114,26 +148,32 @@ def glob(route: Route, pattern: str) -> list[FileInfo]:
             names = [base + start + "/" * directories_only for base in bases]
             found = attempt(lambda url: [route(url).stat(url, fresh=True)], names)
         else:
-            found = attempt(lambda base: _level(route, base, start, segment), bases)  # noqa: B023
+            found = attempt(
+                functools.partial(_level, route, start, segment, describe and last), bases
+            )
             bases = [tree_order(info) for info in found if info.is_dir]
     if directories_only:
         found = [info._replace(url=tree_order(info)) for info in found if info.is_dir]
     if relative:
         found = [info._replace(url=info.url[2:]) for info in found]
-    # Where a file and a directory share a name, it stands for the file.
-    by_url = {info.url: info for info in sorted(found, key=lambda info: not info.is_dir)}
-    return sorted(by_url.values())
+    if backend.capabilities.flat:  # a name that a file and a directory share stands for the file
+        files = {info.url for info in found if not info.is_dir}
+        found = [info for info in found if not info.is_dir or info.url not in files]
+    return sorted(found)
 
 
-def _level(route: Route, base: str, start: str, segment: str) -> list[FileInfo]:
-    matches = re.compile(fnmatch.translate(segment)).match
+def _level(route: Route, start: str, segment: str, describe: bool, base: str) -> list[FileInfo]:
+    mount, matches = route(base), re.compile(fnmatch.translate(segment)).match
+    if not describe and (names := bare_names(mount, base)) is not None:
+        directories, files = (filter(matches, each) for each in names)
+        return _undescribed(base, directories, True) + _undescribed(base, files, False)
     skip = len(base)
-    return [
-        info for info in route(base).scandir(base, start) if matches(info.url[skip:].rstrip("/"))
-    ]
+    return [info for info in mount.scandir(base, start) if matches(info.url[skip:].rstrip("/"))]
 
 
-def _deep(route: Route, base: str, segments: Sequence[str]) -> list[FileInfo]:
-    matches, skip = _DeepPattern(segments).matches, len(base)
-    entries = with_directories(base, route(base).tree(base))
-    return [info for info in entries if matches(info.url[skip:].removesuffix("/"))]
+def _deep(route: Route, segments: Sequence[str], describe: bool, base: str) -> list[FileInfo]:
+    mount, pattern, skip = route(base), _DeepPattern(segments), len(base)
+    if not describe and (found := pattern.search(mount, base)) is not None:
+        return found
+    entries = with_directories(base, mount.tree(base))
+    return [info for info in entries if pattern.matches(info.url[skip:].removesuffix("/"))]

@@ -1,6 +1,5 @@
 """The calls that look at names."""
 
-import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, overload
 
@@ -12,6 +11,8 @@ from keelfs.filesystems import FileInfo
 from keelfs.urls import URL, to_url, to_urls
 
 _LISTED_AHEAD = 32
+
+_Level = tuple[str, list[str], list[str]]
 
 
 class Listing(Routing):
@@ -89,8 +90,19 @@ class Listing(Routing):
 
     def listdir(self, url: URL) -> list[str]:
         """Return the names in a directory, sorted."""
-        start = len(urls.as_directory(url := to_url(url)))
-        return list(dict.fromkeys(info.url[start:].rstrip("/") for info in self.scandir(url)))
+        directories, files = self._names(to_url(url))
+        return sorted(dict.fromkeys(directories + files))  # on S3, one name may be both
+
+    def _names(self, url: str) -> tuple[list[str], list[str]]:
+        """The sorted names of a directory's subdirectories, and of its files."""
+        mount = self._mount(url)
+        if (names := globbing.bare_names(mount, url)) is not None:
+            return sorted(names[0]), sorted(names[1])
+        entries, start = mount.scandir(url), len(urls.as_directory(url))
+        return (
+            sorted(info.url[start:].rstrip("/") for info in entries if info.is_dir),
+            [info.url[start:] for info in entries if not info.is_dir],
+        )
 
     def find(self, url: URL, *, directories: bool = False) -> Iterator[FileInfo]:
         """Describe every file below a directory, streamed in the order of their URLs.
@@ -113,56 +125,50 @@ class Listing(Routing):
     ) -> Iterator[tuple[str, list[str], list[str]]]:
         """As `os.walk`, with sorted names. With no `onerror`, only absence is passed over."""
         top = to_url(url)
-        mount = self._mount(top)
-        scan = functools.partial(_scan, self.scandir)
+        backend = self._mount(top).backend
 
-        def descend(listed: _Listed) -> Iterator[tuple[str, list[str], list[str]]]:
-            directory, entries = listed
-            if isinstance(entries, OSError):
-                if onerror is not None:
-                    onerror(entries)
-                elif not is_absence(entries):
-                    raise entries
-                return
-            inside = urls.as_directory(directory)
-            start = len(inside)
-            names = [info.url[start:].rstrip("/") for info in entries if info.is_dir]
-            files = [info.url[start:] for info in entries if not info.is_dir]
-            if topdown:
-                yield directory, names, files
-            below = [inside + (name or "/") for name in names]
-            if not followlinks:
-                below = [each for each in below if not mount.backend.is_link(each)]
-            ahead = min(mount.backend.parallelism, _LISTED_AHEAD, len(below) or 1)
-            for each in tasks.parallel_map(scan, below, ahead):
-                yield from descend(each)
-            if not topdown:
-                yield directory, names, files
+        def scan(directory: str) -> _Level | OSError:
+            try:
+                return directory, *self._names(directory)
+            except OSError as error:
+                return error
 
-        yield from descend(scan(top))
+        # For each directory on the way down: itself, and the listings of its subdirectories.
+        stack: list[tuple[_Level | None, Iterator[_Level | OSError]]] = [(None, map(scan, [top]))]
+        while stack:
+            above, listings = stack[-1]
+            level = next(listings, None)
+            if level is None:
+                stack.pop()
+                if above is not None and not topdown:
+                    yield above
+            elif not isinstance(level, OSError):
+                if topdown:
+                    yield level
+                inside = urls.as_directory(level[0])
+                below = [inside + (name or "/") for name in level[1]]
+                if not followlinks:
+                    below = [each for each in below if not backend.is_link(each)]
+                ahead = min(backend.parallelism, _LISTED_AHEAD, len(below) or 1)
+                stack.append((level, tasks.parallel_map(scan, below, ahead)))
+            elif onerror is not None:
+                onerror(level)
+            elif not is_absence(level):
+                raise level
 
     def glob(self, pattern: URL) -> list[str]:
         """Return the sorted URLs that match a pattern with `*`, `?`, `[...]` and `**`.
 
         Names that start with a dot match like any other. A final `/` keeps directories only.
+        `**` does not follow links, and `d/**` leaves out `d` itself.
         """
-        return [info.url for info in self.glob_entries(pattern)]
+        return [info.url for info in globbing.glob(self._mount, to_url(pattern), describe=False)]
 
     def glob_entries(self, pattern: URL) -> list[FileInfo]:
         """As `glob`, with a description of each match."""
-        return globbing.glob(self._mount, to_url(pattern))
+        return globbing.glob(self._mount, to_url(pattern), describe=True)
 
     def sign(self, url: URL, *, expires: int = 3600, method: str = "GET") -> str:
         """Return an HTTP URL that works without credentials for `expires` seconds."""
         url = to_url(url)
         return self._mount(url).backend.sign(url, expires, method)
-
-
-_Listed = tuple[str, list[FileInfo] | OSError]
-
-
-def _scan(scandir: Callable[[str], list[FileInfo]], url: str) -> _Listed:
-    try:
-        return url, scandir(url)
-    except OSError as error:
-        return url, error

@@ -67,8 +67,9 @@ class Tree(NamedTuple):
         backend = self.mount.backend
         try:
             backend.remove_many(files)
-            if backend.capabilities.flat:
-                backend.remove_many(directories)
+            if backend.capabilities.flat and backend.capabilities.directories:
+                # With the slash, since a file may have the name without it.
+                backend.remove_many(info._replace(url=tree_order(info)) for info in directories)
             elif backend.capabilities.directories:
                 for directory in reversed(directories):
                     try:
@@ -111,6 +112,55 @@ def without_implied(entries: Iterable[Entry]) -> Iterator[Entry]:
             yield entry
     if held is not None:
         yield held
+
+
+class Namesakes:
+    """Finds, in a sorted listing, the paths below a name that came earlier as a file."""
+
+    def __init__(self) -> None:
+        # `a.txt` sorts between `a` and `a/`, so more than one file may be waiting.
+        self._files: list[Entry] = []
+
+    def add(self, path: str, info: FileInfo) -> None:
+        """Note a file, after asking `file_above` about it."""
+        self._files.append((path, info))
+
+    def file_above(self, path: str) -> FileInfo | None:
+        while self._files and not path.startswith(self._files[-1][0]):
+            self._files.pop()
+        for name, info in self._files:
+            if path.startswith("/", len(name)):
+                return info
+        return None
+
+
+class Obstacles:
+    """Finds what a target has as a file where the source has a directory, and the reverse."""
+
+    def __init__(self, target: Tree) -> None:
+        self._flat = target.mount.backend.capabilities.flat
+        self._sources, self._targets = Namesakes(), Namesakes()
+        self._last: FileInfo | None = None
+
+    def at(self, path: str, info: FileInfo | None, other: FileInfo | None) -> FileInfo | None:
+        """Take the next step of `pair_up`; return the entry of the target that is in the way."""
+        if self._flat or (info is not None and other is not None):
+            return None
+        source_file, target_file = self._sources.file_above(path), self._targets.file_above(path)
+        if (file := info or other) is not None and not file.is_dir:
+            (self._sources if info else self._targets).add(path, file)
+        if other is not None:
+            return other if source_file else None
+        if target_file is None or target_file is self._last:
+            return None
+        self._last = target_file
+        return target_file
+
+
+def in_the_way(info: FileInfo) -> OSError:
+    if info.is_dir:
+        return os_error(errno.EISDIR, info.url, "A directory is where the source has a file")
+    return os_error(errno.ENOTDIR, info.url, "A file is where the source has a directory")
 
 
 class Selection(NamedTuple):

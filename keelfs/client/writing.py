@@ -1,5 +1,6 @@
 """The calls that write and delete."""
 
+import contextlib
 import errno
 import time
 from collections.abc import Iterable, Mapping
@@ -12,7 +13,7 @@ from keelfs.client.routing import Routing
 from keelfs.client.write_files import WriteFile
 from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo, WriteOptions
-from keelfs.urls import URL, to_url, to_urls
+from keelfs.urls import URL, parent, to_url, to_urls
 
 
 class Writing(Routing):
@@ -26,15 +27,23 @@ class Writing(Routing):
         overwrite: bool = True,
         if_version: str | None = None,
         durable: bool | None = None,
+        write_args: Mapping[str, Any] | None = None,
     ) -> FileInfo:
         """Write a whole file in one step, and describe it. Missing parents are created."""
         target, view = to_url(url), buffers.byte_view(data)
-        mount, options = self._prepare_write(target, WriteOptions(overwrite, if_version), durable)
+        options = WriteOptions(overwrite, if_version, write_args=write_args)
+        mount, options = self._prepare_write(target, options, durable)
         info = mount.write(target, lambda: mount.backend.put(target, view, options))
         mount.count_bytes(written=len(view))
         return info
 
-    def write_many(self, files: Mapping[Any, Buffer], *, overwrite: bool = True) -> list[FileInfo]:
+    def write_many(
+        self,
+        files: Mapping[Any, Buffer],
+        *,
+        overwrite: bool = True,
+        write_args: Mapping[str, Any] | None = None,
+    ) -> list[FileInfo]:
         """Write `{url: data}` in parallel, and describe the files in that order.
 
         Each file is whole or absent. After a failure, some may have been written.
@@ -45,7 +54,7 @@ class Writing(Routing):
         infos: dict[int, FileInfo] = {}
 
         def write(job: tuple[int, tuple[str, memoryview]]) -> None:
-            infos[job[0]] = self.write_bytes(*job[1], overwrite=overwrite)
+            infos[job[0]] = self.write_bytes(*job[1], overwrite=overwrite, write_args=write_args)
 
         limit = max((self._writable(url).backend.parallelism for _, (url, _) in jobs), default=1)
         tasks.for_each(write, jobs, limit)
@@ -66,9 +75,15 @@ class Writing(Routing):
     def makedirs(self, url: URL, *, exist_ok: bool = True) -> None:
         """As `os.makedirs`, but by default the directory may exist."""
         mount = self._writable(url := to_url(url))
-        if not exist_ok and mount.backend.find_entry(url):
+        backend = mount.backend
+        if not exist_ok and backend.find_entry(url):
             raise os_error(errno.EEXIST, url)
-        mount.change(url, mount.backend.makedirs)
+        if exist_ok or backend.capabilities.flat:
+            mount.change(url, backend.makedirs)
+        else:  # of several that race, `mkdir` lets one win
+            with contextlib.suppress(FileExistsError):  # a file, which `mkdir` reports better
+                mount.change(parent(url), backend.makedirs)
+            mount.change(url, backend.mkdir)
 
     def remove(self, url: URL) -> None:
         """As `os.remove`."""
