@@ -4,11 +4,12 @@ import dataclasses
 import errno
 import functools
 import importlib
+import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from keelfs import urls
-from keelfs.errors import PluginError, SettingError, invalid_url, os_error
+from keelfs.errors import PluginError, SettingError, invalid_url, is_absence, os_error
 from keelfs.filesystems import INTERFACE_VERSION, FileSystem
 from keelfs.settings import Settings
 from keelfs.tasks import mutex, setup_lock
@@ -20,6 +21,8 @@ Factory: TypeAlias = Callable[[Settings], FileSystem]
 
 ENTRY_POINT_GROUP = "keelfs.filesystems"
 _BUILT_IN = "built in"
+
+log = logging.getLogger("keelfs")
 
 
 class Registration(NamedTuple):
@@ -35,9 +38,10 @@ class Registration(NamedTuple):
         """Make the backend. A plugin's own failure is reported as the plugin's."""
         try:
             backend = self.factory(settings)
-        except (OSError, SettingError):
-            raise
         except Exception as error:
+            # A file that the factory misses must not pass for the absence of the one at `url`.
+            if isinstance(error, OSError | SettingError) and not is_absence(error):
+                raise
             raise plugin_error(url, self.origin, describe_failure(error)) from error
         if not isinstance(backend, FileSystem):
             raise plugin_error(url, self.origin, "its factory did not return a keelfs.FileSystem")
@@ -70,7 +74,7 @@ def describe_failure(error: BaseException) -> str:
 
 def check_interface(stated: Any, url: str, origin: str) -> None:
     """Refuse another major version. Another minor one has defaults for what it lacks."""
-    if not (isinstance(stated, tuple) and len(stated) == 2):
+    if not (isinstance(stated, tuple) and list(map(type, stated)) == [int, int]):
         reason = (
             f"it must state its interface version, as in KEELFS_INTERFACE = {INTERFACE_VERSION}"
         )
@@ -89,19 +93,31 @@ def _conflict(url: str, scheme: str, origins: list[str]) -> OSError:
     return os_error(errno.EEXIST, url, reason, PluginError)
 
 
-def add(claim: Registration) -> None:
+def check_claim(claim: Registration) -> None:
+    """Refuse a claim that is malformed, or that an installed plugin disputes."""
     url = f"{claim.scheme}://"
     if not urls.SCHEME.fullmatch(claim.scheme):
         raise invalid_url(url, f"{claim.scheme!r} cannot be a scheme")
     if not callable(claim.factory):
         raise TypeError("The factory must be a FileSystem class, or a function that makes one")
+    # Looking for plugins would slow every import; `lookup` does it for the built-in schemes.
+    if not claim.replaces and claim.origin != _BUILT_IN:
+        _entry_point_for(claim.scheme, claim, url)
+
+
+def add(claims: list[Registration]) -> None:
+    """Register all of the claims, or none."""
     with mutex:
-        if (rival := registered.get(claim.scheme)) and not claim.replaces:
-            if rival.factory is claim.factory:
-                return
-            raise _conflict(url, claim.scheme, [rival.origin, claim.origin])
-        registered[claim.scheme] = claim
-        resolved.pop(claim.scheme, None)
+        accepted: dict[str, Registration] = {}
+        for claim in claims:
+            rival = accepted.get(claim.scheme) or registered.get(claim.scheme)
+            if rival is None or claim.replaces:
+                accepted[claim.scheme] = claim
+            elif rival.factory is not claim.factory:
+                raise _conflict(f"{claim.scheme}://", claim.scheme, [rival.origin, claim.origin])
+        registered.update(accepted)
+        for scheme in accepted:
+            resolved.pop(scheme, None)
 
 
 def register(scheme: str, factory: Factory, *, replace: bool = False) -> None:
@@ -111,7 +127,8 @@ def register(scheme: str, factory: Factory, *, replace: bool = False) -> None:
     """
     module = getattr(factory, "__module__", None) or "unknown module"
     origin = _BUILT_IN if isinstance(factory, _BuiltIn) else module
-    add(Registration(scheme.lower(), factory, origin, None, replace))
+    check_claim(claim := Registration(scheme.lower(), factory, origin, None, replace))
+    add([claim])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,9 +151,30 @@ register("s3", _BuiltIn("s3", "S3FileSystem"))
 
 
 def _entry_points() -> "list[EntryPoint]":
-    from importlib.metadata import entry_points
+    # Not `entry_points()`, which any one distribution's bad file would fail for all schemes.
+    from importlib.metadata import distributions
 
-    return list(entry_points(group=ENTRY_POINT_GROUP))
+    found: dict[str, list[EntryPoint]] = {}
+    for distribution in distributions():
+        try:
+            if ENTRY_POINT_GROUP in (distribution.read_text("entry_points.txt") or ""):
+                entries = distribution.entry_points.select(group=ENTRY_POINT_GROUP)
+                found.setdefault(distribution.name, list(entries))  # the first on the path counts
+        except (ValueError, TypeError) as error:
+            log.warning("The entry points of %s cannot be read: %s", distribution.name, error)
+    return [entry for entries in found.values() for entry in entries]
+
+
+def _entry_point_for(scheme: str, claim: Registration | None, url: str) -> "EntryPoint | None":
+    """The installed plugin for a scheme, which must be its only claim besides `claim` itself."""
+    entries = [entry for entry in _entry_points() if entry.name.lower() == scheme]
+    origins = []
+    if claim is not None:
+        own = f"{claim.origin}:{getattr(claim.factory, '__qualname__', None)}"
+        entries, origins = [entry for entry in entries if entry.value != own], [claim.origin]
+    if len(entries) + len(origins) > 1:
+        raise _conflict(url, scheme, [_origin(entry)[0] for entry in entries] + origins)
+    return entries[0] if entries else None
 
 
 def _origin(entry: "EntryPoint") -> tuple[str, str | None]:
@@ -151,6 +189,8 @@ def _load(entry: "EntryPoint", url: str) -> Registration:
     except (Exception, SystemExit) as error:
         raise plugin_error(url, origin, describe_failure(error)) from error
     check_interface(getattr(module, "KEELFS_INTERFACE", None), url, origin)
+    if not callable(factory):
+        raise plugin_error(url, origin, "its entry point must name a FileSystem class or factory")
     return Registration(entry.name.lower(), factory, origin, version)
 
 
@@ -169,11 +209,8 @@ def lookup(scheme: str, url: str) -> Registration:
     with setup_lock:
         claim = registered.get(scheme)
         if claim is None or not claim.replaces:
-            entries = [entry for entry in _entry_points() if entry.name.lower() == scheme]
-            origins = [_origin(entry)[0] for entry in entries] + ([claim.origin] if claim else [])
-            if len(origins) > 1:
-                raise _conflict(url, scheme, origins)
-            claim = _load(entries[0], url) if entries else claim or _from_fsspec(scheme)
+            entry = _entry_point_for(scheme, claim, url)
+            claim = _load(entry, url) if entry else claim or _from_fsspec(scheme)
         if claim is None:
             known = ", ".join(schemes())
             raise invalid_url(url, f"Unknown scheme {scheme!r}; known: {known}, and fsspec's")
