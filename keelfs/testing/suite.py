@@ -1,0 +1,52 @@
+"""The suite: all checks, less those that a backend's capabilities rule out."""
+
+import inspect
+from typing import ClassVar
+
+import pytest
+
+from keelfs.filesystems import Capabilities
+from keelfs.testing import checks
+from keelfs.testing.trial import Sandbox, Trial
+
+
+class _AllChecks(
+    checks.Reading,
+    checks.Listing,
+    checks.Freshness,
+    checks.Writing,
+    checks.Conditions,
+    checks.FileObjects,
+    checks.Directories,
+    checks.Transfers,
+    checks.Names,
+):
+    pass
+
+
+class BehaviourSuite(_AllChecks):
+    """Tests of every client call on one backend, each run with the cache on and off.
+
+    A subclass sets `capabilities`, and has a fixture `sandbox` that gives a `Sandbox`. For what
+    the backend cannot do, the suite checks that it is refused.
+    """
+
+    capabilities: ClassVar[Capabilities]
+
+    def __init_subclass__(cls) -> None:
+        if not isinstance(getattr(cls, "capabilities", None), Capabilities):
+            raise TypeError(f"{cls.__name__} must set `capabilities` to those of its backend")
+        for name, check in inspect.getmembers(_AllChecks, lambda each: hasattr(each, "needs")):
+            if any(getattr(cls.capabilities, key) != value for key, value in check.needs.items()):
+                setattr(cls, name, None)
+            elif getattr(cls, name) is None and name not in vars(cls):  # ruled out for a base
+                setattr(cls, name, check)
+
+    @pytest.fixture(params=[False, True], ids=["uncached", "cached"])
+    def trial(self, request: pytest.FixtureRequest, sandbox: Sandbox) -> Trial:
+        """What each check works with."""
+        return Trial(sandbox, cache=request.param)
+
+    def test_the_capabilities_are_the_backends(self, trial: Trial) -> None:
+        assert trial.capabilities == self.capabilities
+        assert self.capabilities.writable or trial.sandbox.put, "a read-only sandbox needs `put`"
