@@ -74,7 +74,8 @@ class Base(AsyncFileSystem, metaclass=_Instances):  # type: ignore[misc]
         return loop or (None if self.asynchronous else get_loop())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (type(self), self.storage_options, self.client)
+        # The client first: where it cannot be pickled, it says why.
+        return restore, (self.client, type(self), self.storage_options)
 
     # Names.
 
@@ -119,7 +120,7 @@ class Base(AsyncFileSystem, metaclass=_Instances):  # type: ignore[misc]
         }
 
 
-def restore(kind: type[Base], options: dict[str, Any], client: Client) -> Base:
+def restore(client: Client, kind: type[Base], options: dict[str, Any]) -> Base:
     """Unpickle an instance, with what `keelfs.configure` had set where it was pickled."""
     fs: Base = kind(**options)
     if fs.client.__reduce__()[1] != client.__reduce__()[1]:

@@ -11,6 +11,7 @@ from fsspec.core import get_compression
 
 from keelfs.buffers import Buffer
 from keelfs.client import TextWriteFile
+from keelfs.client.read_files import ReadFile
 from keelfs.errors import is_absence, os_error
 from keelfs.fsspec import selecting
 from keelfs.fsspec.base import is_several
@@ -22,6 +23,7 @@ from keelfs.fsspec.files import (
 )
 from keelfs.fsspec.listing import Listing
 from keelfs.fsspec.options import refuse_unknown
+from keelfs.fsspec.parquet import ParquetReadFile
 
 _Bounds = Iterable[int | None] | int | None
 
@@ -208,6 +210,8 @@ class Contents(Listing):
             return self.client.open(self._url_start + path, mode.replace("b", ""), **text)
         file = self.client.open(self._url_start + path, mode)
         file.fs, file.path, file.size = self, path, file.info.size
+        if type(file) is ReadFile:
+            ParquetReadFile.adopt_if_useful(file, self.client)
         if compress:
             file = compress(file, mode="r")
         return file if text is None else io.TextIOWrapper(file, **text)

@@ -108,12 +108,31 @@ class DeferredWriteFile(GuardedWriteFile):
         super().abort()
 
 
+class _Outlet(io.RawIOBase):
+    """Where a compressor writes. It cannot close the file, and goes nowhere once that is closed."""
+
+    def __init__(self, file: WriteFile) -> None:
+        self._file = file
+        self._position = 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Buffer) -> int:
+        count = memoryview(data).nbytes if self._file.closed else self._file.write(data)
+        self._position += count
+        return count
+
+    def tell(self) -> int:
+        return self._position
+
+
 class CompressedWriteFile(io.BufferedIOBase):
     """A compressor and the file below it. The compressors would leave that open, unpublished."""
 
     def __init__(self, file: GuardedWriteFile, compress: Callable[..., Any]) -> None:
         self._file = file
-        self._compressor = compress(file, mode=file.mode[0].replace("x", "w"))
+        self._compressor = compress(_Outlet(file), mode="w")
         self.name, self.mode, self.fail = file.name, file.mode, file.fail
 
     @property
@@ -152,8 +171,6 @@ class CompressedWriteFile(io.BufferedIOBase):
         self._file.abort()
         try:
             self._compressor.close()
-        except ValueError:  # it tried to write its trailer
-            pass
         finally:
             super().close()
 

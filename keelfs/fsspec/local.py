@@ -14,7 +14,7 @@ from keelfs.fsspec.filesystem import KeelFileSystem
 class KeelFileFileSystem(KeelFileSystem):
     """Local files. Missing parents are always created."""
 
-    protocol: Any = "keel+file"
+    protocol = "keel+file"
     root_marker = "/"
     local_file = True
     _url_start = ""
@@ -68,7 +68,7 @@ class KeelFileFileSystem(KeelFileSystem):
 class KeelMemoryFileSystem(KeelFileSystem):
     """keelfs's `memory://` files, which are not those of fsspec's own `memory://`."""
 
-    protocol: Any = "keel+memory"
+    protocol = "keel+memory"
     root_marker = "/"
     _url_start = "memory:/"
     _spellings = ("keel+memory://", "keel+ram://", "memory://", "ram://")

@@ -28,7 +28,7 @@ def refuse_unknown(options: Mapping[str, Any], within: str = "") -> None:
 
 def take_settings(options: dict[str, Any]) -> dict[str, Any]:
     """Take out keelfs's own settings, and the options that every fsspec filesystem has."""
-    values = {}
+    values: dict[str, Any] = {}
     lifetime = options.pop("listings_expiry_time", None)
     if options.pop("use_listings_cache", None) is False:
         lifetime = 0

@@ -1,6 +1,7 @@
 """Taking over one of fsspec's protocols."""
 
 import functools
+import types
 from typing import Any
 
 import fsspec
@@ -47,8 +48,8 @@ class _Web(_AnyScheme):
         return _OWN + name if self.protocol[0].startswith(_OWN) else name
 
 
-def _restore(protocol: str, options: dict[str, Any], client: Client) -> Any:
-    return restore(_class_for(protocol), options, client)
+def _restore(client: Client, protocol: str, options: dict[str, Any]) -> Any:
+    return restore(client, _class_for(protocol), options)
 
 
 @functools.cache
@@ -60,7 +61,7 @@ def _class_for(protocol: str) -> type[KeelFileSystem]:
         return base
 
     def reduce(self: KeelFileSystem) -> tuple[Any, ...]:  # the class has no name to be found by
-        return _restore, (protocol, self.storage_options, self.client)
+        return _restore, (self.client, protocol, self.storage_options)
 
     body: dict[str, Any] = {"protocol": (protocol,), "__reduce__": reduce, "__module__": __name__}
     if scheme in ("http", "https"):
@@ -68,8 +69,8 @@ def _class_for(protocol: str) -> type[KeelFileSystem]:
     elif base is None:
         spellings = (f"{_OWN}{scheme}://", f"{scheme}://")
         base, body = _AnyScheme, body | {"_url_start": spellings[1], "_spellings": spellings}
-    kind: type[KeelFileSystem] = type(base)(f"KeelFileSystem[{protocol}]", (base,), body)
-    return kind
+    name = f"KeelFileSystem[{protocol}]"
+    return types.new_class(name, (base,), exec_body=lambda namespace: namespace.update(body))
 
 
 def register(*schemes: str) -> None:

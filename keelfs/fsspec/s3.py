@@ -6,7 +6,7 @@ import errno
 import functools
 import mimetypes
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from keelfs import tasks, urls
 from keelfs.errors import NoSuchBucketError, SettingError, os_error
@@ -52,7 +52,7 @@ def _is_bucket(url: str) -> bool:
 class KeelS3FileSystem(KeelFileSystem):
     """Objects on S3, as `bucket/key`. A directory exists only while it holds something."""
 
-    protocol: Any = "keel+s3"
+    protocol: ClassVar[str | tuple[str, ...]] = "keel+s3"
     _url_start = "s3://"
     _spellings = ("keel+s3://", "keel+s3a://", "s3://", "s3a://")
     _lists_details = False

@@ -122,7 +122,7 @@ class Transfers(Deleting):
             outfile = lpath
         with contextlib.ExitStack() as stack:
             try:
-                source = stack.enter_context(self.client.open(self._to_url(rpath), "rb"))
+                source: Any = stack.enter_context(self.client.open(self._to_url(rpath), "rb"))
             except IsADirectoryError:
                 if outfile is not None:
                     raise

@@ -147,7 +147,10 @@ class FsspecBackend(FileSystem):
             links = self._links.get(directory)
         if links is not None:
             return urls.basename(url) in links
-        entry = self._names_in(directory).get(urls.basename(url))
+        try:
+            entry = self._names_in(directory).get(urls.basename(url))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
         return entry is not None and entries.is_link(entry)
 
     # Reading.
@@ -281,6 +284,9 @@ def _read(fs: Any, path: str, offset: int, size: int) -> bytes:
         data: bytes = fs.cat_file(path, start=offset, end=offset + size)
         return data
     with fs.open(path, "rb", cache_type="none") as file:  # or it would read megabytes ahead
+        if hasattr(file, "readv"):  # SFTP, whose `read` waits for each 32 KiB in turn
+            size = min(size, file.stat().st_size - offset)
+            return b"".join(file.readv([(offset, size)])) if size > 0 else b""
         file.seek(offset)
         pieces = []
         while size > 0 and (piece := file.read(size)):
@@ -294,7 +300,10 @@ def _upload_beside(fs: Any, path: str, chunks: Iterable[bytes]) -> None:
     if "/" not in path:
         staging = staging.removeprefix("/")
     try:
-        upload(fs, staging, chunks)
+        size = upload(fs, staging, chunks, pipelined=True)
+        _forget(fs, staging)
+        if fs.info(staging).get("size") not in (size, None):
+            raise OSError(errno.EIO, "The server has not stored all that was sent")
         _move(fs, staging, path)
     except BaseException:
         with contextlib.suppress(Exception):

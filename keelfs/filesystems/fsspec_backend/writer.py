@@ -32,14 +32,21 @@ class SpooledWriter(Writer):
         self._spool.close()
 
 
-def upload(fs: Any, path: str, chunks: Iterable[bytes]) -> None:
-    """Write a file. After a failure it is not closed, since that would complete the upload."""
-    file = fs.open(path, "wb")
+def upload(fs: Any, path: str, chunks: Iterable[bytes], *, pipelined: bool = False) -> int:
+    """Write a file and return its size. After a failure it is not closed, which would publish it.
+
+    With `pipelined`, SFTP does not wait for each reply, and the caller has to check the size.
+    """
+    file, size = fs.open(path, "wb"), 0
     try:
+        if pipelined and hasattr(file, "set_pipelined"):
+            file.set_pipelined()
         for chunk in chunks:
             tasks.check_cancelled()
             file.write(chunk)
+            size += len(chunk)
         file.close()
+        return size
     except BaseException:
         with contextlib.suppress(Exception):
             file.discard()
