@@ -81,11 +81,7 @@ class Batch:
         total = sum(sum(map(len, buffers)) for _, buffers in self._reads.values())
         tasks: list[Callable[[], object]] = [
             partial(
-                file.handle.read_ranges,
-                ranges,
-                buffers,
-                meter.part(),
-                keep=keep and total <= file.cache_room,
+                file.read_into, ranges, buffers, meter.part(), keep and total <= file.cache_room
             )
             for file, (ranges, buffers) in self._reads.items()
         ]

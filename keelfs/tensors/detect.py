@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING
 
 from keelfs import urls
 from keelfs.errors import is_absence, os_error
+from keelfs.tasks import in_thread
 from keelfs.tensors.entries import Catalog
 from keelfs.tensors.errors import FormatError, shown
-from keelfs.tensors.files import File, find
+from keelfs.tensors.files import File, is_file, without_query
 from keelfs.tensors.formats import npy, npz, pytorch, safetensors, shards, tensor_bundle
 from keelfs.tensors.formats.shards import INDEX_SUFFIX
 
 if TYPE_CHECKING:
+    from keelfs import FileInfo
     from keelfs.client import Client
-    from keelfs.filesystems.types import FileInfo
 
 PYTORCH_SUFFIXES = (".pt", ".pth", ".bin")
 
@@ -36,31 +37,44 @@ def suffix_of(url: str) -> str:
     return "" if url.endswith("/") else posixpath.splitext(urls.basename(url))[1].lower()
 
 
-def open_catalog(client: Client, url: str) -> Catalog:
-    """Open a file, a model's directory or a TensorFlow checkpoint's prefix."""
+def open_catalog(client: Client, url: str, *, whole: bool = False) -> Catalog:
+    """Open a file, a model's directory or a checkpoint's prefix; to read it all if `whole`."""
     if _reader_for(client, url):
         try:
-            return _open_file(client, url)
+            return _open_file(client, url, whole)
         except OSError as error:
             if not (is_absence(error) or isinstance(error, IsADirectoryError)):
                 raise
-    for other in _other_names(url):
-        if (info := find(client, other)) and not info.is_dir:
-            return _open_file(client, other)
-    if client.stat(url, fresh=True).is_dir:
-        return _open_file(client, _model_in(client, url))
-    return _open_file(client, url)
+    return _open_file(client, _resolve(client, url), whole)
 
 
-def _other_names(url: str) -> list[str]:
+def _resolve(client: Client, url: str) -> str:
+    """The file that a URL stands for, when it is not itself one with a known suffix."""
+    listing = in_thread(lambda: list(client.scandir(url)))
+    try:
+        if not url.endswith("/") and is_file(client, other := _other_name(without_query(url))):
+            return other
+        files = {info.name: info for info in listing.result() if not info.is_dir}
+    except OSError as error:
+        if not isinstance(error, NotADirectoryError) and error.errno != errno.ENOTSUP:
+            raise
+        client.stat(url, fresh=True)  # raises if it is no file either
+        return url
+    finally:
+        listing.cancel()
+    return _model_in(client, url, files)
+
+
+def _other_name(url: str) -> str:
     """Where the tensors are if `url` is only what they were saved as."""
     single = url.removesuffix(INDEX_SUFFIX)
     if suffix_of(single) in (".safetensors", ".bin"):
-        return [single if single != url else url + INDEX_SUFFIX]
-    return [] if url.endswith("/") else [url + ".index"]
+        return single if single != url else url + INDEX_SUFFIX
+    return url + ".index"
 
 
 def _reader_for(client: Client, url: str) -> Callable[[File], Catalog] | None:
+    url = without_query(url)
     if url.endswith(INDEX_SUFFIX):
         read_shard = _READERS.get(suffix_of(url.removesuffix(INDEX_SUFFIX)), safetensors.read)
         return lambda file: shards.Sharded(client, file, read_shard)
@@ -69,7 +83,7 @@ def _reader_for(client: Client, url: str) -> Callable[[File], Catalog] | None:
     return _READERS.get(suffix_of(url))
 
 
-def _open_file(client: Client, url: str) -> Catalog:
+def _open_file(client: Client, url: str, whole: bool) -> Catalog:
     if url.endswith("/checkpoint") or url == "checkpoint":
         with File(client, url) as state:
             url = tensor_bundle.latest_prefix(state) + ".index"
@@ -79,16 +93,16 @@ def _open_file(client: Client, url: str) -> Catalog:
         raise FormatError(url, f"its suffix names no tensor format; those are {known}")
     file = File(client, url)
     try:
+        if whole:
+            file.expect_whole_read()
         return reader(file)
     except BaseException:
         file.close()
         raise
 
 
-def _model_in(client: Client, directory: str) -> str:
+def _model_in(client: Client, directory: str, files: Mapping[str, FileInfo]) -> str:
     """The file that stands for the model in a directory."""
-    listing = list(client.scandir(directory))
-    files = {info.name: info for info in listing if not info.is_dir}
     models = {name.removesuffix(INDEX_SUFFIX) for name in files if not shards.is_shard(name)}
     for usual in _USUAL_MODELS:
         if usual in models:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import errno
 import io
+import re
+import urllib.parse
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -13,8 +15,8 @@ from keelfs.tasks import for_each
 from keelfs.tensors.errors import FormatError, shown
 
 if TYPE_CHECKING:
+    from keelfs import FileInfo
     from keelfs.client import Client
-    from keelfs.filesystems.types import FileInfo
 
 Progress: TypeAlias = Callable[[int, int], object]
 Range: TypeAlias = tuple[int, int]
@@ -29,6 +31,7 @@ class Sink(Protocol):
 
 _HEAD_BYTES = 4096
 _PARALLEL_OPENS = 32
+_SMALL_FILE_BYTES = 16 * 2**20
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
@@ -49,13 +52,28 @@ def find(client: Client, url: str) -> FileInfo | None:
         raise
 
 
+def is_file(client: Client, url: str) -> bool:
+    """Whether a file that may or may not lie beside another can be seen right now."""
+    try:
+        info = find(client, url)
+    except PermissionError:  # S3's answer about a missing key, to one who may not list there
+        return False
+    return info is not None and not info.is_dir
+
+
 class File:
-    """A file that is open for reading, pinned to the version that it had when opened."""
+    """A file that is open for reading, pinned to the version that it had when opened.
+
+    `head` is its first bytes, and all of them once a small file is expected to be read whole.
+    """
 
     def __init__(self, client: Client, url: str) -> None:
         self.url = url
+        backend = client.backend(url)
         # Caching a job larger than this would cost a copy, and evict itself before any reuse.
-        self.cache_room: int = client.backend(url).settings.cache_bytes // 2
+        self.cache_room: int = backend.settings.cache_bytes // 2
+        self.remote = backend.capabilities.remote
+        self.head = b""
         self.handle = client.open(url, "rb")
         try:
             self.size: int = self.handle.info.size
@@ -88,13 +106,31 @@ class File:
                 raise self.error(
                     f"truncated or corrupt: it needs bytes {start} to {end}, but has {self.size}"
                 )
-        return self.handle.read_ranges(ranges, keep=keep) if ranges else []
+        if all(end <= len(self.head) for _, end in ranges):
+            return [self.head[start:end] for start, end in ranges]
+        return self.handle.read_ranges(ranges, keep=keep)
+
+    def read_into(
+        self, ranges: list[Range], buffers: list[Any], progress: Progress | None, keep: bool
+    ) -> None:
+        """Fill one flat byte array for each range."""
+        if len(self.head) < self.size or self.handle.closed:
+            self.handle.read_ranges(ranges, buffers, progress, keep=keep)
+            return
+        content = memoryview(self.head)
+        for (start, end), buffer in zip(ranges, buffers, strict=True):
+            buffer.data[:] = content[start:end]
+
+    def expect_whole_read(self) -> None:
+        """Fetch a small remote file now, in place of a round trip for each layer of its headers."""
+        if self.remote and self.size <= _SMALL_FILE_BYTES:
+            self.head = self.read(0, self.size)
 
     def read_all(self, limit: int) -> bytes:
         """The whole of a file that its format keeps small."""
         if self.size > limit:
             raise self.error(f"it has {self.size} bytes; the limit for such a file is {limit}")
-        return self.head if self.size == len(self.head) else self.read(0, self.size)
+        return self.read(0, self.size)
 
     def confirm_current(self, client: Client) -> None:
         """Raise `FileChangedError` unless the URL still leads to this version."""
@@ -172,12 +208,23 @@ class Cursor(io.RawIOBase):
         return True
 
 
+def _is_http(url: str) -> bool:
+    return urls.scheme_of(url) in ("http", "https")
+
+
+def without_query(url: str) -> str:
+    """The part of a URL that names the file. Only over HTTP is that not all of it."""
+    return re.split("[?#]", url, maxsplit=1)[0] if _is_http(url) else url
+
+
 def beside(index_url: str, name: object) -> str:
     """The URL of a file that an index names. It must lie in or below the index's directory."""
     if isinstance(name, str) and name.isprintable():
         parts = [part for part in name.split("/") if part != "."]
         if parts and "\\" not in name and name[1:2] != ":" and not {"", ".."} & set(parts):
-            return urls.join(urls.parent(index_url), *parts)
+            if _is_http(index_url):
+                parts = [urllib.parse.quote(part) for part in parts]
+            return urls.join(urls.parent(without_query(index_url)), *parts)
     raise FormatError(index_url, f"it names {shown(name)}, which is no file inside its directory")
 
 
@@ -199,4 +246,4 @@ def open_files(client: Client, locations: Sequence[str]) -> list[File]:
 
 def stem_of(url: str) -> str:
     """The file's name without its suffix."""
-    return urls.basename(url).rpartition(".")[0]
+    return urls.basename(without_query(url)).rpartition(".")[0]

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from keelfs.tensors.allocation import WORTH_HUGE_PAGES, ask_for_huge_pages, collector_paused
 from keelfs.tensors.batch import Batch, Meter
 from keelfs.tensors.dtypes import Array, DType, Shape, dense_strides
 from keelfs.tensors.entries import Entry
-from keelfs.tensors.pages import WORTH_HUGE_PAGES, ask_for_huge_pages
 from keelfs.tensors.selection import parse_index, shape_of
 
 
@@ -40,7 +40,8 @@ class Framework:
     def load(self, entries: Sequence[Entry], meter: Meter) -> list[Any]:
         """Whole tensors, fetched together."""
         batch = Batch()
-        tensors = [self.plan(entry, batch) for entry in entries]
+        with collector_paused():
+            tensors = [self.plan(entry, batch) for entry in entries]
         batch.run(meter)
         return tensors
 

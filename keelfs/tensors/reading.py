@@ -168,5 +168,7 @@ def load(
     `framework` is "numpy" or "torch". With a torch `device`, tensors move there as they arrive.
     `progress(done, total)` counts bytes.
     """
-    with open(url, framework, device, client=client) as file:
+    chosen = framework_named(framework, device)
+    catalog = open_catalog(chosen_client(client), urls.to_url(url), whole=names is None)
+    with TensorFile(catalog, chosen) as file:
         return file.load(names, progress=progress)

@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from keelfs.tensors.allocation import WORTH_HUGE_PAGES, ask_for_huge_pages
 from keelfs.tensors.batch import Batch, Meter
 from keelfs.tensors.devices import stream_to_device
 from keelfs.tensors.dtypes import Array, DType, Shape, dense_strides
 from keelfs.tensors.entries import Entry
 from keelfs.tensors.frameworks import Framework
 from keelfs.tensors.packed import Packed
-from keelfs.tensors.pages import WORTH_HUGE_PAGES, ask_for_huge_pages
 from keelfs.tensors.selection import Selection
 from keelfs.tensors.torch_load import Loaded
 from keelfs.tensors.torch_memory import array_over, torch, torch_dtype
+
+_CPU = torch.device("cpu")
 
 
 class TorchFramework(Framework):
@@ -41,9 +43,9 @@ class TorchFramework(Framework):
             return super().allocate(dtype, shape, axes)
         if axes:
             strides = dense_strides(shape, 1, axes)
-            tensor = torch.empty_strided(shape, strides, dtype=torch_dtype(dtype), device="cpu")
+            tensor = torch.empty_strided(shape, strides, dtype=torch_dtype(dtype), device=_CPU)
         else:
-            tensor = torch.empty(shape, dtype=torch_dtype(dtype), device="cpu")
+            tensor = torch.empty(shape, dtype=torch_dtype(dtype), device=_CPU)
         array = array_over(tensor, dtype)
         if array.nbytes >= WORTH_HUGE_PAGES:
             ask_for_huge_pages(tensor.data_ptr(), array.nbytes)

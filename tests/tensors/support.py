@@ -1,5 +1,7 @@
 """What the tensor tests share."""
 
+import errno
+import itertools
 import json
 import struct
 import tracemalloc
@@ -103,7 +105,7 @@ class Faults:
     """
 
     def __init__(self, patch, backend, step, kind):
-        self.left, self.kind, self.struck = step, kind, False
+        self.countdown, self.kind, self.struck = itertools.count(step, -1), kind, False
         for name in "stat", "scandir", "remove", "open_direct":
             patch.setattr(backend, name, self._wrap(getattr(backend, name)))
         create = self._wrap(backend.create)
@@ -117,12 +119,12 @@ class Faults:
 
     def _wrap(self, call):
         def faulty(*arguments):
-            self.left -= 1
-            if self.left == -1 or (self.left < 0 and self.kind == "crash"):
+            left = next(self.countdown)
+            if left == 0 or (left < 0 and self.kind == "crash"):
                 self.struck = True
                 if self.kind == "after" and call.__name__ in ("commit", "remove"):
                     call(*arguments)
-                raise OSError(5, "injected fault")
+                raise OSError(errno.ENOSPC, "injected fault")
             return call(*arguments)
 
         return faulty

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from keelfs import tensors
-from tests.tensors.support import Reports, allocating_under, noise, same, traffic
+from tests.tensors.support import Faults, Reports, allocating_under, noise, same, traffic
 
 RECORD = np.dtype([("id", ">u2"), ("at", "<f4", (2,)), ("in", [("3L", "S3")])], align=True)
 ARRAYS = {
@@ -98,6 +98,17 @@ def test_other_members_and_a_comment_are_passed_over(tmp_path):
         archive.writestr("README", "notes")
         archive.comment = b"c" * 60_000
     same(tensors.load(tmp_path / "x.npz"), {"a": np.arange(3)})
+
+
+@pytest.mark.parametrize("name", ["x.npy", "x.npz", "x.safetensors"])
+def test_a_failed_write_raises_its_own_error_and_keeps_the_old_file(posix_place, name):
+    url, client = posix_place / name, posix_place.client
+    client.write_bytes(url, b"old")
+    for step in 1, 2, 3:
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="injected"):
+            Faults(patch, client.backend(url), step, "before")
+            tensors.save(url, {"x": np.zeros(100_000)}, client=client)
+        assert client.listdir(posix_place.url) == [name] and client.read_bytes(url) == b"old"
 
 
 def test_pickled_objects_are_refused(tmp_path):

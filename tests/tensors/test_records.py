@@ -182,11 +182,11 @@ def test_a_mutated_gzip_file_never_gives_wrong_records(data):
 @pytest.mark.parametrize("compression", [None, "GZIP"])
 def test_a_failed_read_is_not_called_corruption(moto_place, monkeypatch, compression):
     client = moto_place.client
-    url = write(moto_place / "r", RECORDS * 3, compression, client)
+    url = write(moto_place / "r", RECORDS * 5, compression, client)
     fetch = client.backend(url).fetch
 
     async def failing(url, start, end, *arguments, **options):
-        if end > 1_500_000:
+        if end > 2_500_000:
             raise ConnectionResetError(104, "reset", url)
         return await fetch(url, start, end, *arguments, **options)
 

@@ -1,3 +1,4 @@
+import gc
 import json
 import subprocess
 import sys
@@ -156,7 +157,7 @@ def test_many_small_tensors_take_few_requests(moto_place):
     tensors.save(url, model, client=client)
     with traffic(client) as used:
         same(tensors.load(url, client=client), model)
-    assert used["requests"] <= 4
+    assert used["requests"] <= 3
 
 
 def test_an_open_file_never_mixes_versions(moto_place):
@@ -166,6 +167,21 @@ def test_an_open_file_never_mixes_versions(moto_place):
         tensors.save(url, {"w": np.ones(200_000)}, client=keelfs.Client(**moto_place.settings))
         with pytest.raises(keelfs.FileChangedError):
             file["w"][...]
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+def test_the_garbage_collector_is_left_as_it_was(tmp_path, enabled):
+    (tmp_path / "bad.safetensors").write_bytes(safetensors_bytes([]))
+    tensors.save(tmp_path / "m.safetensors", MODEL)
+    during = set()
+    gc.enable() if enabled else gc.disable()
+    try:
+        tensors.load(tmp_path / "m.safetensors", progress=lambda *_: during.add(gc.isenabled()))
+        with pytest.raises(tensors.FormatError):
+            tensors.load(tmp_path / "bad.safetensors")
+        assert during == {gc.isenabled()} == {enabled}
+    finally:
+        gc.enable()
 
 
 def test_a_closed_file_refuses_to_read(place):
@@ -214,6 +230,14 @@ def test_a_missing_file_is_named(place, name):
     with pytest.raises(FileNotFoundError) as caught:
         tensors.load(place / name, client=place.client)
     assert caught.value.filename == place / name
+
+
+def test_names_that_hide_the_format(place):
+    tensors.save(place / "odd.pt/", MODEL, client=place.client)
+    same(tensors.load(place / "odd.pt", client=place.client), MODEL)
+    place.client.write_bytes(place / "notes.txt", b"text")
+    with pytest.raises(tensors.FormatError, match="names no tensor format"):
+        tensors.load(place / "notes.txt", client=place.client)
 
 
 def test_reading_imports_nothing_heavy(tmp_path):

@@ -1,6 +1,9 @@
+import functools
+import http.server
 import itertools
 import json
 import os
+import threading
 import warnings
 
 import numpy as np
@@ -233,6 +236,21 @@ def test_finding_the_model_in_a_directory(tmp_path):
     (tmp_path / "unet.safetensors.index.json").unlink()
     with pytest.raises(FileNotFoundError, match="shards but no index"):
         tensors.load(tmp_path)
+
+
+def test_a_link_with_a_query(tmp_path):
+    tensors.save(tmp_path / "a b#1%.safetensors", model(1), max_shard_size=800)
+    (tmp_path / "a b#1%.safetensors.index.json").rename(tmp_path / INDEX)
+    np.save(tmp_path / "x.npy", np.arange(3))
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            root = f"http://127.0.0.1:{server.server_port}"
+            same(tensors.load(f"{root}/{INDEX}?path=a/b.c"), model(1))
+            same(tensors.load(f"{root}/x.npy?download=1.0"), {"x": np.arange(3)})
+        finally:
+            server.shutdown()
 
 
 def test_a_relative_name(tmp_path, monkeypatch):

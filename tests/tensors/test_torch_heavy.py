@@ -354,6 +354,16 @@ def test_a_mutated_legacy_file_is_refused_or_small(data):
     assert sum(tensor.nbytes for tensor in (load_mutant(data) or {}).values()) < 2**20
 
 
+def test_a_record_file_feeds_loader_workers(minio_place):
+    url, records = minio_place / "r.tfrecord", [bytes([number]) * 20_000 for number in range(64)]
+    with tensors.RecordWriter(url, client=minio_place.client) as writer:
+        for record in records:
+            writer.write(record)
+    with tensors.RecordFile(url, client=minio_place.client) as file:
+        loader = torch.utils.data.DataLoader(file, batch_size=8, shuffle=True, num_workers=2)
+        assert sorted(record for batch in loader for record in batch) == records
+
+
 def through_buffers(url, progress=None):
     """The path that a GPU's tensors take, with the CPU as the device."""
     framework = TorchFramework(None)

@@ -1,5 +1,6 @@
 """NumPy's `.npz`: a ZIP archive of `.npy` files, stored or deflated."""
 
+import errno
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
@@ -135,6 +136,16 @@ class _Deflated(Encoded):
 
 def write(stream: Any, members: Sequence[npy.Member], meter: Meter) -> None:
     """Write the arrays stored, as `numpy.savez` does."""
+    try:
+        _write_archive(stream, members, meter)
+    except OSError as error:
+        # zipfile goes on writing as it closes, and those failures hide the first.
+        while error.errno == errno.EIO and isinstance(error.__context__, OSError):
+            error = error.__context__
+        raise error from None
+
+
+def _write_archive(stream: Any, members: Sequence[npy.Member], meter: Meter) -> None:
     with zipfile.ZipFile(stream, "w") as archive:
         for member in members:
             name = member.tensor.name + ".npy"

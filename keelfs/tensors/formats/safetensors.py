@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from keelfs.tensors import packed
+from keelfs.tensors.allocation import collector_paused
 from keelfs.tensors.batch import Meter
 from keelfs.tensors.dtypes import Array, DType, Shape, checked_shape, dtype_named, name_of
 from keelfs.tensors.entries import Catalog, Entry, Plain
@@ -51,7 +52,12 @@ _Layout = tuple[type[Plain] | type[packed.Packed], DType, Shape, int]
 
 def read(file: File) -> Catalog:
     """Read and check the header."""
-    header, data_start = _read_header(file)
+    text = _header_text(file)
+    with collector_paused():
+        return _catalog(file, _parse_header(file, text), 8 + len(text))
+
+
+def _catalog(file: File, header: dict[str, Any], data_start: int) -> Catalog:
     metadata = _checked_metadata(file, header.pop(_METADATA, None))
     layouts: dict[tuple[Any, ...], _Layout] = {}  # a model has few distinct ones
     spans = []
@@ -89,7 +95,7 @@ def read(file: File) -> Catalog:
     return Catalog([file], entries, metadata)
 
 
-def _read_header(file: File) -> tuple[dict[str, Any], int]:
+def _header_text(file: File) -> bytes:
     if file.size < 8:
         raise file.error(f"truncated: {file.size} bytes are too few for a safetensors file")
     length = int.from_bytes(file.head[:8], "little")
@@ -100,9 +106,13 @@ def _read_header(file: File) -> tuple[dict[str, Any], int]:
         )
     if 8 + length > file.size:
         raise file.error(f"truncated: its header alone has {length} bytes, the file {file.size}")
+    return file.read(8, 8 + length)
+
+
+def _parse_header(file: File, text: bytes) -> dict[str, Any]:
     try:
         # Objects stay tuples of pairs, so that a repeated name shows.
-        pairs = json.loads(file.read(8, 8 + length).decode(), object_pairs_hook=tuple)
+        pairs = json.loads(text.decode(), object_pairs_hook=tuple)
     except (ValueError, RecursionError) as error:
         raise file.error(f"corrupt: the header is not valid JSON ({error})") from None
     if not isinstance(pairs, tuple):
@@ -111,7 +121,7 @@ def _read_header(file: File) -> tuple[dict[str, Any], int]:
     if len(header) != len(pairs):
         [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
         raise file.error(f"corrupt: the header has a duplicate name, {shown(name)}")
-    return header, 8 + length
+    return header
 
 
 def _checked_metadata(file: File, pairs: Any) -> dict[str, str]:

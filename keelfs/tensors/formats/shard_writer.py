@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from keelfs import urls
 from keelfs.errors import is_absence
-from keelfs.tasks import in_thread
+from keelfs.tasks import in_thread, stop
 from keelfs.tensors.batch import Meter
 from keelfs.tensors.errors import FormatError
 from keelfs.tensors.files import File, Progress, find, stem_of
@@ -75,12 +75,15 @@ def _split(members: list[Member], limit: int) -> list[list[Member]]:
 def _save_single(client: Client, url: str, contents: Contents, meter: Meter) -> None:
     index_url = url + INDEX_SUFFIX
     lookup = in_thread(_current_index, client, index_url)
-    with client.open(url, "wb", size_hint=contents.size, durable=True) as stream:
-        contents.write(stream, meter)
-        try:
-            earlier = lookup.result()
-        except PermissionError:  # leave to write is enough: of the two, readers take the newer
-            earlier = None
+    earlier = None
+    try:
+        with client.open(url, "wb", size_hint=contents.size, durable=True) as stream:
+            contents.write(stream, meter)
+            # Leave to write is enough: of a single file and an index, readers take the newer.
+            with contextlib.suppress(PermissionError):
+                earlier = lookup.result()
+    finally:
+        stop([lookup])
     if earlier is not None:
         _remove(client, index_url)
         _remove_shards(client, url, earlier, keep=())

@@ -13,7 +13,7 @@ from keelfs.errors import is_absence
 from keelfs.tasks import parallel_map
 from keelfs.tensors.entries import Catalog, Entry
 from keelfs.tensors.errors import FormatError, shown
-from keelfs.tensors.files import File, beside, open_files
+from keelfs.tensors.files import File, beside, open_files, without_query
 
 if TYPE_CHECKING:
     from keelfs.client import Client
@@ -87,7 +87,7 @@ class Sharded(Catalog):
             shard = self._shards[url]
             for name in wanted:
                 if name not in shard.names:
-                    index = urls.basename(self.url)
+                    index = urls.basename(without_query(self.url))
                     raise FormatError(url, f"it lacks {shown(name)}, which {index} places there")
             entries.update(zip(wanted, shard.locate(wanted), strict=True))
         return [entries[name] for name in names]

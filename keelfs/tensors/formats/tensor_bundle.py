@@ -15,7 +15,7 @@ from keelfs.tensors.crc import crc32c, unmask
 from keelfs.tensors.dtypes import DType, Shape, checked_shape, dtype_named
 from keelfs.tensors.entries import Catalog, Checksum, Entry, Plain
 from keelfs.tensors.errors import shown
-from keelfs.tensors.files import File, beside, open_files
+from keelfs.tensors.files import File, beside, open_files, without_query
 from keelfs.tensors.formats.bundle_entries import Box, Partitioned, Strings, check_tiling, slice_key
 from keelfs.tensors.formats.table import read_table
 
@@ -162,7 +162,7 @@ class Bundle(Catalog):
         missing = sorted(shards - self._data.keys())
         if not missing:
             return
-        count, prefix = self._header.num_shards, self.url.removesuffix(".index")
+        count, prefix = self._header.num_shards, without_query(self.url).removesuffix(".index")
         if missing[0] < 0 or missing[-1] >= count:
             raise self._index.error(f"corrupt: it names data files beyond its {count}")
         if self._index.handle.closed:

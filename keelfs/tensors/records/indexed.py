@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -14,7 +15,7 @@ from keelfs.errors import redact
 from keelfs.tasks import parallel_map
 from keelfs.tensors.dtypes import Array
 from keelfs.tensors.errors import shown
-from keelfs.tensors.files import File, chosen_client, find
+from keelfs.tensors.files import File, chosen_client, is_file, without_query
 from keelfs.tensors.records.framing import (
     FRAME_BYTES,
     HEADER_BYTES,
@@ -56,18 +57,11 @@ class RecordFile(Sequence[bytes]):
             raise
 
     def _find_index(self) -> str | None:
-        url = self._file.url
+        url = without_query(self._file.url)
         stems = dict.fromkeys([url, re.sub(r"\.tfrec(ords?)?$", "", url)])
         names = [stem + suffix for stem in stems for suffix in _INDEX_SUFFIXES]
-        found = list(parallel_map(self._is_file, names, len(names)))
+        found = list(parallel_map(partial(is_file, self._client), names, len(names)))
         return names[found.index(True)] if any(found) else None
-
-    def _is_file(self, url: str) -> bool:
-        try:
-            info = find(self._client, url)
-        except PermissionError:  # S3's answer about a missing key, to one who may not list
-            return False
-        return info is not None and not info.is_dir
 
     def _scan(self) -> Array:
         with File(self._client, self._file.url) as file:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import io
+import itertools
 import operator
 import os
 import re
@@ -15,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from keelfs import urls
 from keelfs.errors import os_error
 from keelfs.tasks import parallel_map
-from keelfs.tensors.files import File, chosen_client, find
+from keelfs.tensors.files import File, chosen_client, find, without_query
 from keelfs.tensors.inflate import MAX_RATIO, inflate
 from keelfs.tensors.records.framing import check_compression, read_batches, window_bits
 
@@ -24,8 +25,9 @@ if TYPE_CHECKING:
 
 MAX_COMPRESSED_RECORD_BYTES = 4 * 2**30
 
-_BUFFER_BYTES = 512 * 1024
+_BUFFER_BYTES = 256 * 1024
 _FILES_AHEAD = 16
+_HEAD_START_BYTES = 2 * 2**20
 _PATTERN = re.compile(r"[*?\[]")
 
 
@@ -61,7 +63,7 @@ def _expand(client: Client, locations: urls.URL | Iterable[urls.URL]) -> list[st
         locations = [locations]
     found = []
     for url in map(urls.to_url, locations):
-        if not _PATTERN.search(url) or find(client, url):
+        if not _PATTERN.search(without_query(url)) or find(client, url):
             found.append(url)
         elif matches := client.glob(url):
             found += matches
@@ -103,17 +105,18 @@ def _records(
 
 
 def batches_of(file: File, bits: int | None) -> Iterator[list[bytes]]:
-    """A file's records, some at a time. The first are fetched at once."""
+    """A file's records, some at a time. The start of a remote file is fetched at once."""
     check_compression(file, bits)
     raw: Any = file.handle
     longest = file.size
+    chunks: Iterator[bytes] = iter(partial(raw.read, _BUFFER_BYTES), b"")
+    if file.remote:
+        chunks = itertools.chain(iter([raw.read(_HEAD_START_BYTES)]), chunks)
+        raw = _Pieces(chunks)
     if bits is not None and file.size:
-        chunks = iter(partial(file.handle.read, _BUFFER_BYTES), b"")
         raw = _Pieces(inflate(chunks, bits, _BUFFER_BYTES, file.error))
         longest = min(file.size * MAX_RATIO, MAX_COMPRESSED_RECORD_BYTES)
-    stream = io.BufferedReader(raw, _BUFFER_BYTES)
-    stream.peek()
-    return read_batches(stream.read, file, longest)
+    return read_batches(io.BufferedReader(raw, _BUFFER_BYTES).read, file, longest)
 
 
 class _Pieces(io.RawIOBase):
