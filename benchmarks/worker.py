@@ -34,6 +34,7 @@ def measure(work: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
     else:
         cost["memory"] = max(0, _memory("VmHWM") - baseline)
     cost |= {name: count - counters[name] for name, count in _counters().items()}
+    cost["memory outside the cache"] = cost["memory"] - cost.pop("cached", 0)
     if isinstance(result, SelfTimed):
         result, cost["wall"] = result.value, result.seconds
     return result, cost
@@ -56,7 +57,11 @@ def _counters() -> dict[str, int]:
     if "keelfs.client" not in sys.modules:
         return {}
     stats = sys.modules["keelfs"].stats()
-    return {"requests": stats["requests"], "fetched": stats["bytes_read"]}
+    return {
+        "requests": stats["requests"],
+        "fetched": stats["bytes_read"],
+        "cached": stats["cached_bytes"],
+    }
 
 
 def _memory(field: str, table: str = "/proc/self/status") -> int:

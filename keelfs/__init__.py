@@ -8,11 +8,8 @@ import importlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from keelfs import aio as aio
-    from keelfs import fsspec as fsspec
-    from keelfs import gfile as gfile
-    from keelfs import tensors as tensors
-    from keelfs import testing as testing
+    from typing import Any
+
     from keelfs.client import Client
     from keelfs.errors import (
         FileChangedError,
@@ -138,7 +135,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> object:
+def __getattr__(name: str) -> "Any":
     if name in _SUBMODULES:
         return importlib.import_module(f"keelfs.{name}")
     if name not in __all__:

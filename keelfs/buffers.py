@@ -44,9 +44,7 @@ def populate(view: memoryview) -> None:
     if _MADV_POPULATE_WRITE is not None:
         address = ctypes.addressof(ctypes.c_char.from_buffer(view))
         padding = -address % mmap.PAGESIZE
-        _madvise(
-            address + padding, max(len(view) - padding - mmap.PAGESIZE, 0), _MADV_POPULATE_WRITE
-        )
+        _madvise(address + padding, max(len(view) - padding, 0), _MADV_POPULATE_WRITE)
 
 
 def byte_view(buffer: Buffer) -> memoryview:

@@ -168,7 +168,7 @@ ROWS = [
         targets=[
             Faster("Run:ai", 2),
             Faster("s3fs", 4),
-            AtMost("memory", lambda scale: 1.15 * MODEL_BYTES * scale),
+            AtMost("memory outside the cache", lambda scale: 1.15 * MODEL_BYTES * scale),
         ],
         fixture=MODEL,
         bytes_used=partial(scaled, MODEL_BYTES),

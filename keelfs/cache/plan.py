@@ -12,7 +12,8 @@ from keelfs.tasks import mutex
 
 # More spans than this are a strided read, whose crumbs are not worth a block each.
 _MAX_KEPT_SPANS = 4096
-_WORTH_POPULATING = 256 << 10
+_WORTH_POPULATING = 128 << 10
+_POPULATED_AT_ONCE = 8 << 20
 # Takes the bytes that are fetched only to save a request. Nobody reads it.
 _WASTE = buffers.new_bytes(ranges.LARGE_GAP)[1]
 
@@ -45,14 +46,6 @@ class Layout:
                 index += 1
             start += len(found[-1])
         return found
-
-    def populate(self, pieces: Sequence[Span]) -> None:
-        """Fault the pieces' memory in, from the last: their downloads begin with the first."""
-        for piece in reversed(pieces):
-            for view in self.buffers(*piece):
-                if len(view) >= _WORTH_POPULATING:
-                    tasks.check_cancelled()
-                    buffers.populate(view)
 
 
 class Plan:
@@ -152,6 +145,14 @@ class Plan:
         """Put a block in the cache before it is filled, so that other readers wait for it."""
         self._added.append(Block(self.file, start, data, self._filled))
         self._cache.add(self._added[-1])
+
+    def populate(self) -> None:
+        """Fault the memory in, from the end: the downloads begin at the start."""
+        for view in [*reversed(self.missing.views), *(copy for _, copy in self._duplicates)]:
+            if len(view) >= _WORTH_POPULATING:
+                for end in range(len(view), 0, -_POPULATED_AT_ONCE):
+                    tasks.check_cancelled()
+                    buffers.populate(view[max(end - _POPULATED_AT_ONCE, 0) : end])
 
     async def copy_from_cache(self) -> Layout:
         """Copy what other reads fetched. Return the buffers whose reads failed."""

@@ -135,7 +135,8 @@ class Read:
             flight.finish(None)
 
         try:
-            if file is not None and self.lacks_something(file):
+            # Bytes that may come from the disk tier would confirm nothing.
+            if file is not None and fs.disk is None and self.lacks_something(file):
                 plan = self._make_plan(file, keep=self._keep)
                 if plan.missing.spans:  # fetching it at this version confirms the rest
                     land()
@@ -251,7 +252,7 @@ class Read:
             await self._race(start, piece[1] - piece[0])
 
         # Page faults can take as long as the download, and need not take the I/O thread's time.
-        faults = None if small or len(pieces) < 4 else tasks.in_thread(layout.populate, pieces)
+        faults = None if small or len(pieces) < 4 else tasks.in_thread(self.plan.populate)
         try:
             await tasks.each(download, pieces, limit)
         except OSError as error:

@@ -53,7 +53,8 @@ class Future(Generic[T]):
 
     def fail(self, error: BaseException) -> None:
         """Complete with an error."""
-        self._complete(error)
+        # A traceback would keep the work's buffers alive until the collector runs.
+        self._complete(Cancelled() if isinstance(error, Cancelled) else error)
 
     def _complete(self, error: BaseException | None) -> None:
         with mutex:
@@ -100,17 +101,10 @@ class Future(Generic[T]):
         """Block until done or until the timeout, and tell which."""
         if self.done or self.orphaned:
             return self.done
-        # A condition lets go of the mutex even when a signal handler or a finaliser gets here
-        # in the middle of a locked section.
-        finished = threading.Condition(mutex)
-
-        def notify() -> None:
-            with mutex:
-                finished.notify()
-
-        with mutex:
-            if self.subscribe(notify):
-                finished.wait(timeout)
+        finished = threading.Lock()
+        finished.acquire()
+        if self.subscribe(finished.release):
+            locks.acquire_outside_mutex(finished, -1 if timeout is None else timeout)
         return self.done
 
     def result(self, tick: Callable[[], object] | None = None) -> T:
@@ -143,7 +137,7 @@ class Future(Generic[T]):
 
     def _outcome(self) -> T:
         if self.error is not None:
-            raise self.error
+            raise Cancelled if isinstance(self.error, Cancelled) else self.error
         return self._value
 
     def __await__(self) -> Generator["Future[Any]", None, T]:

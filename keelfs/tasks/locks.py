@@ -3,6 +3,7 @@
 import logging  # noqa: F401 - its fork hook must be older than ours, so that ours runs first
 import os
 import threading
+from typing import Any
 
 setup_lock = threading.RLock()
 """Held to import a plugin, start a backend or ask botocore, which is not thread-safe."""
@@ -18,6 +19,17 @@ generation = 0
 
 # A thread that holds one of these may take a later one, never an earlier one.
 _IN_ORDER = (setup_lock, io_lock, mutex)
+
+
+def acquire_outside_mutex(lock: "threading.Lock", timeout: float) -> None:
+    """Wait for a lock. A signal handler or a finaliser may get here with the mutex held."""
+    held: Any = mutex
+    depth = held._release_save() if held._is_owned() else None  # as `Condition.wait` does
+    try:
+        lock.acquire(True, timeout)
+    finally:
+        if depth is not None:
+            held._acquire_restore(depth)
 
 
 def _acquire_all() -> None:

@@ -1,6 +1,7 @@
 """Runs coroutines that await our futures, with no event loop."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from threading import current_thread, main_thread
 from typing import Any, TypeVar
 
 from keelfs.tasks.futures import Cancelled, Future, gather
@@ -27,7 +28,10 @@ class _Task(Future[T]):
                 return self.finish(returned.value)
             except BaseException as error:
                 self.fail(error)
-                if isinstance(error, Exception | Cancelled):
+                if (
+                    isinstance(error, Exception | Cancelled)
+                    or current_thread() is not main_thread()
+                ):
                     return None
                 raise  # Ctrl-C belongs to the thread that it hit
             with mutex:

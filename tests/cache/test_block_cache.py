@@ -1,6 +1,9 @@
+import gc
 import io
 import random
+import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -168,6 +171,17 @@ def test_a_sequential_reader_is_fetched_ahead_and_each_byte_once(cached, url):
     assert client.stats()["bytes_read"] == len(DATA) or client.stats()["hedges"]
 
 
+def test_a_reader_that_keeps_jumping_gets_the_whole_file_once_that_is_cheaper(cached, url):
+    client, offsets = cached(), random.Random(3).sample(range(MIB, len(DATA), 200 * KIB), 50)
+    with client.open(url, "rb") as file:
+        for count, offset in enumerate(offsets):
+            file.seek(offset)
+            assert file.read(100 * KIB) == DATA[offset : offset + 100 * KIB]
+            if count < 3:
+                assert client.stats()["bytes_read"] < MIB
+    assert client.stats()["requests"] < 35
+
+
 def test_many_open_files_share_the_budget_without_thrashing(place, cached):
     client, content = cached(cache_bytes=8 * MIB), DATA[: 3 * MIB]
     urls = [place / f"f{number}" for number in range(6)]
@@ -237,3 +251,18 @@ def test_any_mix_of_reads_gives_the_files_bytes(budget, script):
                 assert got == expected
             assert file.tell() == model.tell()
             assert client.stats()["cached_bytes"] <= budget
+
+
+def test_a_result_that_is_not_cached_is_freed_without_the_collector(cached, url):
+    client = cached(cache_bytes=MIB)
+    gc.disable()
+    try:
+        data = client.read_bytes(url)
+        for _ in range(100):  # other threads may still be on their way out
+            if sys.getrefcount(data) == 2:
+                break
+            time.sleep(0.05)
+        references = sys.getrefcount(data)
+        assert references == 2
+    finally:
+        gc.enable()

@@ -239,3 +239,11 @@ def test_immutable_still_shows_our_own_changes(new_client, moto_place):
     downloaded(new_client(immutable=True), url, b"two")
     (client := new_client(immutable=True)).rmtree(moto_place / "d")
     assert not client.exists(url)
+
+
+def test_blocks_on_disk_cannot_vouch_for_blocks_in_memory(new_client, url, moto_place):
+    downloaded(new_client(), url)
+    client = new_client()
+    client.read_bytes(url, 0, 100)
+    moto_place.client.write_bytes(url, DATA[::-1])
+    assert client.read_bytes(url, 0, 5 * MIB) == DATA[::-1][: 5 * MIB]

@@ -1,6 +1,7 @@
 """HTTP over libcurl: one thread drives every connection of the process."""
 
 import ctypes
+import logging
 import os
 import selectors
 import threading
@@ -25,6 +26,7 @@ def _new_handle(link: Link, method: str, uploads: bool) -> pycurl.Curl:
         pycurl.PATH_AS_IS: 1,  # `..` is part of a key
         pycurl.HTTP_CONTENT_DECODING: 0,
         pycurl.TCP_KEEPALIVE: 1,
+        pycurl.DNS_CACHE_TIMEOUT: 5,  # later connections spread over the service's addresses
         pycurl.BUFFERSIZE: 512 << 10,
         pycurl.UPLOAD_BUFFERSIZE: 256 << 10,
         pycurl.CONNECTTIMEOUT_MS: max(int(link.connect_timeout * 1000), 1),
@@ -84,7 +86,6 @@ class _Loop:
     def post(self, exchange: Exchange) -> None:
         self._inbox.append(exchange)
         if self._asleep:
-            self._asleep = False
             os.write(self._wake_writer, b"!")
 
     def _watch_socket(self, what: int, socket: int, multi: object, data: object) -> None:
@@ -104,8 +105,11 @@ class _Loop:
             self._asleep = True
             ready = self._selector.select(self._time_to_sleep())
             self._asleep = False
-            with io_lock:
-                self._turn(ready)
+            try:
+                with io_lock:
+                    self._turn(ready)
+            except Exception:  # every request of the process depends on this thread
+                logging.getLogger("keelfs.s3").exception("Unexpected error on the I/O thread")
 
     def _time_to_sleep(self) -> float | None:
         if self._inbox:
