@@ -77,7 +77,7 @@ class Opening(Generic[File]):
         self._open_file = open_file
         self._file: File
 
-    async def __aenter__(self) -> File:
+    async def _open(self) -> File:
         file = await offload(self._open_file, undo=_discard)
         if isinstance(file, WriteFile | TextWriteFile):
             kind: Any = FileWriter
@@ -86,11 +86,15 @@ class Opening(Generic[File]):
         self._file = kind(file)
         return self._file
 
+    async def __aenter__(self) -> File:
+        await (await self._open()).__aenter__()
+        return self._file
+
     async def __aexit__(self, *outcome: Any) -> None:
         await self._file.__aexit__(*outcome)
 
     def __await__(self) -> Generator[Any, None, File]:
-        return self.__aenter__().__await__()
+        return self._open().__await__()
 
 
 class Client:

@@ -11,7 +11,7 @@ import io
 import os
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, Self, TypeAlias, TypeVar
 
 from keelfs.aio.bridge import clean_up, offload, on_loop
@@ -34,6 +34,8 @@ _reading_ahead: "weakref.WeakSet[_Reader]" = weakref.WeakSet()
 
 
 class _Reader:
+    """Nothing is held ahead during a hop, so handing out what is held needs no lock."""
+
     def __init__(self, file: BinaryReadFile | TextReadFile) -> None:
         self.info = file.info
         """The version that is being read."""
@@ -72,9 +74,6 @@ class _Reader:
 
     async def __aexit__(self, *outcome: object) -> None:
         await self.close()
-
-    def __aiter__(self) -> Self:
-        return self
 
     def __repr__(self) -> str:
         return f"<keelfs.aio.{type(self).__name__} of {self._file!r}>"
@@ -150,7 +149,7 @@ class BinaryReader(_Reader):
         """Read `size` bytes, fewer only at the end of the file; by default all that are left."""
         if size is None:
             size = -1
-        elif 0 < size <= self._held and not self._lock.locked():
+        elif 0 < size <= self._held:
             return self._take(size)
         async with self._lock:
             if 0 < size <= self._held:
@@ -181,7 +180,7 @@ class BinaryReader(_Reader):
 
     async def readline(self, size: int | None = -1) -> bytes:
         """Read a line, of at most `size` bytes."""
-        if not self._lock.locked() and (line := self._take_line(size)):
+        if line := self._take_line(size):
             return line
         if size == 0:
             return await self.read(0)
@@ -195,10 +194,9 @@ class BinaryReader(_Reader):
             content = await self._hop(self._file.read, -1)
             return await offload(io.BytesIO(content).readlines)
 
-    async def __anext__(self) -> bytes:
-        if line := (not self._lock.locked() and self._take_line(-1)) or await self.readline():
-            return line
-        raise StopAsyncIteration
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while line := self._take_line(-1) or await self.readline():
+            yield line
 
     async def read_ranges(
         self,
@@ -280,7 +278,7 @@ class TextReader(_Reader):
         return results, False
 
     async def _next(self, call: _Call) -> str:
-        if self._results and call == self._call and not self._lock.locked():
+        if self._results and call == self._call:
             return self._results.pop()
         async with self._lock:
             if call != self._call:
@@ -313,12 +311,11 @@ class TextReader(_Reader):
         """Read all the lines that are left."""
         return await self._once(lambda: list(iter(self._file.readline, "")))
 
-    async def __anext__(self) -> str:
-        # The lock is never held across a hop while there are results.
-        held = self._results and self._call is _READLINE
-        if line := self._results.pop() if held else await self._next(_READLINE):
-            return line
-        raise StopAsyncIteration
+    async def __aiter__(self) -> AsyncIterator[str]:
+        while line := await self._next(_READLINE):
+            yield line
+            while self._results and self._call is _READLINE:
+                yield self._results.pop()
 
     async def seek(self, cookie: int, whence: int = os.SEEK_SET) -> int:
         """Go to a position that `tell` gave."""

@@ -46,6 +46,7 @@ class FileWriter:
         self._room = _COLLECTED
         self._lock = asyncio.Lock()
         self._opener = asyncio.current_task()
+        self._in_block = False
         _unclosed[file] = weakref.ref(self)
 
     @property
@@ -131,6 +132,7 @@ class FileWriter:
             _unclosed.pop(self._file, None)
 
     async def __aenter__(self) -> Self:
+        self._in_block = True
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *rest: object) -> None:
@@ -142,7 +144,8 @@ class FileWriter:
     def _hand_over(self) -> None:
         """Leave the blocking file to its own rules for a writer that nobody closed."""
         try:
-            if self._immutable is None or (self._opener and self._opener.cancelling()):
+            cancelled = self._opener is not None and self._opener.cancelling()
+            if cancelled or self._in_block or self._immutable is None:
                 self._file.abort()
             else:
                 self._send(self._pieces)

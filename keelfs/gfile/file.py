@@ -3,6 +3,7 @@
 import codecs
 import errno
 import io
+import itertools
 import os
 import tempfile
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from keelfs.gfile.output import Output
 
 _MODES = ("r", "w", "a", "r+", "w+", "a+")
 _ECHO_IN_MEMORY = 8 << 20
+_LINE_BUFFER = 64 << 10
 
 
 class GFile:
@@ -32,12 +34,12 @@ class GFile:
             reason = f"Invalid mode {mode!r}: use r, w or a, with an optional + and b"
             raise failure(errno.EINVAL, text_of(name), reason)
         self._reader: Any = None
-        self._resume_at = 0
+        self._resume_at = self._size_at_opening = 0
         self._rewound = False  # from the end to the start
         self._output: Output | None = None
         # In `w+` and `r+`, a copy of what was written: nobody can read the file itself yet.
         self._echo: Any = None
-        self._closed = False
+        self._closed = self._in_block = False
 
     @property
     def name(self) -> Name:
@@ -63,6 +65,7 @@ class GFile:
         if self._output is not None:
             self._output.flush()
         self._reader = keelfs.open(url_of(self._name), "rb")
+        self._size_at_opening = self._reader.info.size
         if self._resume_at:
             self._reader.seek(self._resume_at)
         return self._reader
@@ -112,12 +115,14 @@ class GFile:
     def _lines(self) -> Iterator[Any]:
         try:
             reader = self._reader or self._open_reader()
+            if not isinstance(reader, io.BufferedReader):  # it splits lines faster
+                reader = self._reader = io.BufferedReader(reader, _LINE_BUFFER)
             if self._binary:
-                for line in reader:
-                    yield line
+                # Chained, or a `break` in the caller's loop would close the reader.
+                yield from itertools.chain(reader)
             else:
-                for line in reader:
-                    yield line.decode().replace("\r\n", "\n")
+                for text in map(bytes.decode, reader):
+                    yield text.replace("\r\n", "\n") if "\r" in text else text
         except OSError as error:
             raise translated(error) from None
 
@@ -138,7 +143,7 @@ class GFile:
                 raise self._refusal(errno.EINVAL, f"Invalid whence {whence}: use 0, 1 or 2")
             here = reader.tell()
             target = (offset or position or 0) + (here if whence == os.SEEK_CUR else 0)
-            end = 0 if reader is self._echo else reader.info.size
+            end = self._size_at_opening
             if whence == os.SEEK_END or target > end:  # a local file may have grown
                 end = reader.seek(0, os.SEEK_END)
                 target += end if whence == os.SEEK_END else 0
@@ -185,9 +190,10 @@ class GFile:
         url = url_of(self._name)
         if self._kind == "r+":
             self._check_nothing_is_lost(url)
-        self._output = Output(url, append="a" in self._kind)
+        self._output = Output(url, append="a" in self._kind, in_block=self._in_block)
         if self._kind in ("w+", "r+"):
             self._close_reader()
+            self._size_at_opening = 0
             self._reader = self._echo = tempfile.SpooledTemporaryFile(_ECHO_IN_MEMORY)  # noqa: SIM115
         return self._output
 
@@ -230,7 +236,9 @@ class GFile:
         try:
             self._close_reader()
             if keep and not self._closed and self._output is None and self._kind[0] != "r":
-                self._output = Output(url_of(self._name), append="a" in self._kind)
+                self._output = Output(
+                    url_of(self._name), append="a" in self._kind, in_block=self._in_block
+                )
             output, self._output, self._closed = self._output, None, True
             self._resume_at, self._rewound, self._echo = 0, False, None
             if output is not None:
@@ -243,7 +251,9 @@ class GFile:
         self._finish(keep=True)
 
     def __enter__(self) -> Self:
+        self._in_block = True
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        self._in_block = False
         self._finish(keep=kind is None)

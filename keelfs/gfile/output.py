@@ -2,7 +2,7 @@
 
 import contextlib
 import errno
-from typing import Any
+from typing import Any, Literal
 
 import keelfs
 from keelfs.client import WriteFile, default_client
@@ -16,18 +16,24 @@ _LOST = "What was written is lost, because a flush failed"
 class Output:
     """A client's writers show nothing before they close, so a flush closes one and appends on."""
 
-    def __init__(self, url: str, *, append: bool) -> None:
+    def __init__(self, url: str, *, append: bool, in_block: bool) -> None:
         self._url = url
         self._appending = append
         self._replacing = False
         # The new file as our last flush left it.
         self._created: keelfs.FileInfo | None = None
-        self._writer: WriteFile | None = keelfs.open(url, "ab" if append else "wb")
+        self._in_block = in_block
+        self._writer: WriteFile | None = self._open("ab" if append else "wb", None)
+
+    def _open(self, mode: Literal["ab", "wb"], version: str | None) -> WriteFile:
+        writer = keelfs.open(self._url, mode, if_version=version)
+        # Entered, it is discarded if the interpreter exits before the block ends.
+        return writer.__enter__() if self._in_block else writer
 
     def _resume(self) -> WriteFile:
         # Had someone replaced our new file, we would be adding to theirs. A local one stays open.
         version = self._created.version if self._created and not is_local(self._url) else None
-        self._writer = keelfs.open(self._url, "ab", if_version=version)
+        self._writer = self._open("ab", version)
         return self._writer
 
     def write(self, content: Any) -> Any:

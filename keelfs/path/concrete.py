@@ -4,6 +4,7 @@ import errno
 import functools
 import glob
 import io
+import itertools
 import os
 import pathlib
 import posixpath
@@ -121,19 +122,18 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
 
     # Listing.
 
-    def _found(self, found: list[FileInfo]) -> Iterator[Self]:
-        """Paths for a listing. A directory keeps its slash only if a file has its name."""
-        exactly, client = self._exactly, self._client
-        files = {info.url for info in found if not info.is_dir}
-        skip = 2 * (self.__keelfs_url__ == ".")
-        return (
-            exactly(url[skip:] + "/" if is_dir and url in files else url[skip:], client)
-            for url, _, _, is_dir, _ in found
-        )
+    def _listed(self, found: list[str]) -> Iterator[Self]:
+        if self.__keelfs_url__ == ".":
+            found = [url[2:] or "." for url in found]
+        return map(self._exactly, found, itertools.repeat(self._client))
 
     def iterdir(self) -> Iterator[Self]:
-        """Yield the entries of this directory, sorted by name."""
-        return self._found(self._client.scandir(self.__keelfs_url__))
+        """Yield this directory's entries. One keeps its final slash if a file has its name."""
+        entries = self._client.scandir(self.__keelfs_url__)
+        files = {info.url for info in entries if not info.is_dir}
+        return self._listed(
+            [e.url + "/" if e.is_dir and e.url in files else e.url for e in entries]
+        )
 
     def glob(self, pattern: URL) -> Iterator[Self]:
         """Yield the paths below this one that match a pattern with `*`, `?`, `[...]` and `**`."""
@@ -143,12 +143,12 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
             raise NotImplementedError("Non-relative patterns are unsupported")
         names = [name for name in text.split("/") if name != "." and (name or not self.is_local)]
         whole = urls.join(glob.escape(self.__keelfs_url__), "/".join(names).rstrip("/"))
-        found = self._client.glob_entries(whole + "/" * text.endswith("/"))
+        found = self._client.glob(whole + "/" * text.endswith("/"))
         if whole.endswith("/**"):  # here it also matches nothing at all
-            found = self._client.glob_entries(whole[:-2]) + found
-        if "/" in (text[-1], whole[-1]) or whole.endswith("/**"):
-            found = sorted({info._replace(url=_without_slash(info.url)) for info in found})
-        return (path if str(path) else self for path in self._found(found))
+            found += self._client.glob(whole[:-2])
+        if text.endswith("/") or whole.endswith(("/", "/**")):
+            found = sorted(set(map(_without_slash, found)))
+        return self._listed(found)
 
     def rglob(self, pattern: URL) -> Iterator[Self]:
         """As `glob`, at any depth."""

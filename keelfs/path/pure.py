@@ -105,7 +105,8 @@ class PurePath(JoinablePath):  # type: ignore[misc]
     @property
     def is_local(self) -> bool:
         """Whether the path is on the local filesystem."""
-        return urls.scheme_of(self.__keelfs_url__) == "file"
+        url = self.__keelfs_url__
+        return not url.startswith("s3://") and (":/" not in url or urls.scheme_of(url) == "file")
 
     def with_segments(self, *segments: URL) -> Self:
         """Return another path, served by the same client."""

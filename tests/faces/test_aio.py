@@ -349,7 +349,9 @@ async def test_a_dropped_writer_is_closed(tmp_path):
     assert (tmp_path / "f").read_text() == "kept"
 
 
-@pytest.mark.parametrize(("end", "expected"), [("", ["kept"]), ("1 / 0", [])])
+@pytest.mark.parametrize(
+    ("end", "expected"), [("", ["kept"]), ("1 / 0", []), ("asyncio.run(file.__aenter__())", [])]
+)
 def test_a_writer_left_open_at_exit(tmp_path, end, expected):
     code = f"""
 import asyncio, keelfs.aio

@@ -143,6 +143,8 @@ def test_carriage_returns_and_characters_are_not_lost(url):
     keelfs.write_bytes(url, "a\rb\r\n€😀z".encode())
     assert gfile.GFile(url, "rb").readline() == b"a\rb\r\n"
     assert gfile.GFile(url).readlines() == ["a\rb\n", "€😀z"]
+    binary = gfile.GFile(url, "rb")
+    assert next(iter(binary)) and binary.tell() == 5
     file = gfile.GFile(url)
     assert next(iter(file)) == "a\rb\n"
     assert [file.read(1), file.tell(), file.read(2), file.read(9)] == ["€", 8, "😀", "z"]
@@ -229,3 +231,9 @@ def test_the_empty_name_and_other_kinds_of_path(here):
 def test_rename_between_filesystems(here, memory_place):
     gfile.rename("d", memory_place / "d")
     assert gfile.listdir(memory_place / "d") == ["x"] and not gfile.exists("d")
+
+
+def test_a_block_that_the_interpreter_cuts_short_publishes_nothing(tmp_path):
+    code = "from keelfs import gfile; file = gfile.GFile('f', 'w').__enter__(); file.write('half')"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert os.listdir(tmp_path) == []
