@@ -11,7 +11,7 @@ import click
 import keelfs
 from keelfs.cli import listing, tools, transfers
 from keelfs.cli.session import CONNECTION_OPTIONS, Session
-from keelfs.cli.terminal import complain
+from keelfs.cli.terminal import complain, is_closed_pipe
 
 
 @click.group(params=list(CONNECTION_OPTIONS))
@@ -53,13 +53,12 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     signal.signal(signal.SIGTERM, _terminate)
     try:
         status = _run(list(sys.argv[1:] if arguments is None else arguments))
-    except BrokenPipeError:
-        status = 128 + signal.SIGPIPE
     except KeyboardInterrupt as stop:
         status = 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
     except Exception as error:
-        complain(error)
-        status = 1
+        status = 128 + signal.SIGPIPE if is_closed_pipe(error) else 1
+        if status == 1:
+            complain(error)
     try:
         sys.stdout.flush()
     except OSError:  # reported above; the interpreter would try again, and print a trace

@@ -148,7 +148,7 @@ def du(
     write: Callable[[int], str] = human_size if human else str
     total = 0
     for top in session.expand(operands or ["."]):
-        with session.going_on(), session.bar("listing", unit=" files") as bar:
+        with session.going_on(), session.bar("listing", files=True) as bar:
             inside = urls.as_directory(top.url)
             entries = session.client.find(inside, directories=depth > 0) if top.is_dir else [top]
             for size, url in _totals(top.url, counted(entries, bar), depth):

@@ -1,17 +1,18 @@
 """The progress bar."""
 
 import contextlib
+import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+from keelfs.cli.terminal import human_size
+
 _DELAY = 0.5
 _INTERVAL = 0.2
-_WAITING = "{desc} [{elapsed}]"
-_COUNTING = "{desc} {n_fmt}{unit} [{elapsed}, {rate_noinv_fmt}]"
-_BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt}{unit} [{rate_noinv_fmt}, {remaining} left]"  # noqa: E501
+_SPARE_COLUMNS = 3  # for the ^C that a terminal echoes
 
 
 class Bar:
@@ -20,9 +21,10 @@ class Bar:
     Its own thread draws it, so it moves while the work waits, and short work never imports tqdm.
     """
 
-    def __init__(self, label: str, *, unit: str = "B", enabled: bool = True) -> None:
+    def __init__(self, label: str, *, files: bool = False, enabled: bool = True) -> None:
         self.enabled = enabled and sys.stderr.isatty()
-        self._label, self._unit = label, unit
+        self._label = label
+        self._amount: Callable[[float], str] = "{:,.0f} files".format if files else human_size
         self._parts: dict[object, tuple[int, int]] = {}
         self._done = self._total = 0
         self._began: float | None = None
@@ -63,25 +65,28 @@ class Bar:
         tqdm.set_lock(self._lock)  # its own would import multiprocessing
         tqdm.monitor_interval = 0
         with self._lock:
-            line = self._line = tqdm(
-                desc=self._label,
-                unit=self._unit,
-                unit_scale=True,
-                unit_divisor=1024 if self._unit == "B" else 1000,
-                bar_format=_WAITING,
-                dynamic_ncols=True,
-                leave=False,
-                smoothing=0,
-            )
+            line = self._line = tqdm(desc=self._label, bar_format="{desc}", leave=False)
         with line:
             while True:
                 with self._lock:
                     line.n, line.total = self._done, max(self._total, self._done) or None
-                    line.bar_format = _BAR if self._total else _COUNTING if line.n else _WAITING
                     line.start_t = self._began or line.start_t
+                    line.bar_format = self._layout(time.time() - line.start_t)
+                    columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+                    line.ncols = columns - _SPARE_COLUMNS
                     line.refresh()
                 if self._ended.wait(_INTERVAL):
+                    line.clear()
+                    self._line = None
                     return
+
+    def _layout(self, seconds: float) -> str:
+        rate = f"{self._amount(self._done / max(seconds, _INTERVAL))}/s"
+        done, total = self._amount(self._done), self._amount(self._total)
+        if self._total:
+            figures = f"{done.removesuffix(' files')} of {total}, {rate}"
+            return "{desc} {percentage:3.0f}%|{bar}| " + figures + ", {remaining} left"
+        return f"{{desc}} {done}, {rate}, {{elapsed}}" if self._done else "{desc} {elapsed}"
 
     def __enter__(self) -> Self:
         if self.enabled:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from keelfs.cli.progress import Bar
-from keelfs.cli.terminal import complain
+from keelfs.cli.terminal import complain, is_closed_pipe
 from keelfs.errors import is_absence, os_error
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class Session:
         try:
             yield
         except OSError as error:
-            if error.filename is None:  # it is about standard output
+            if error.filename is None or is_closed_pipe(error):  # it is about our output
                 raise
             self.fail(error)
 

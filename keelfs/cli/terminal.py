@@ -53,13 +53,18 @@ def say_table(rows: Iterable[Sequence[str]], alignment: str) -> None:
         say("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip(" "))
 
 
+def is_closed_pipe(error: Exception) -> bool:
+    """Tell whether our output's reader has gone. A server that hangs up is a real failure."""
+    return isinstance(error, BrokenPipeError) and "://" not in (error.filename or "")
+
+
 def complain(error: Exception) -> None:
     """Print a failure as one line."""
     if isinstance(error, click.UsageError):
         path = error.ctx.command_path if error.ctx else "keelfs"
         text = f"{error.format_message()} (see '{path} --help')"
     elif isinstance(error, OSError) and error.strerror:
-        text = error.strerror if error.filename is None else f"{error.filename}: {error.strerror}"
+        text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     elif isinstance(error, OSError | ValueError | click.ClickException):
         text = str(error)
     else:

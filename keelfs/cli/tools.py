@@ -23,9 +23,9 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 @json_option
 def tensors(session: Session, url: str, as_json: bool) -> None:
     """List the tensors in a file or a model, from headers alone."""
-    import keelfs.tensors
+    from keelfs.tensors import open as open_tensors
 
-    with session.bar("reading headers"), keelfs.tensors.open(url, client=session.client) as file:
+    with session.bar("reading headers"), open_tensors(url, client=session.client) as file:
         rows = [(name, str(t.dtype), list(t.shape), t.nbytes) for name, t in file.items()]
     if as_json:
         for name, dtype, shape, size in rows:

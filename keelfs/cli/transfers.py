@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from keelfs.filesystems import FileInfo
 
 _MOVES_AT_ONCE = 16
-_DELETED_AT_ONCE = 10_000
+_DELETED_IN_A_BATCH = 1000
+_BATCHES_AT_ONCE = 8
 
 no_clobber_option = click.option("-n", "--no-clobber", is_flag=True, help="Replace nothing.")
 force_option = click.option("-f", "--force", is_flag=True, expose_value=False, help="The default.")
@@ -34,8 +35,11 @@ def _sources(
     sources = []
     for operand in operands:
         contents = urls.basename(operand) in ("", ".", "..") and not links
-        if contents and operand.endswith("/.") and not session.find(operand):
-            operand = operand[:-1]  # to S3, a dot means nothing special
+        if contents and operand.endswith("/."):  # to S3, a dot means nothing special
+            literal = None
+            with contextlib.suppress(OSError):  # some servers refuse such a key
+                literal = session.find(operand)
+            operand = operand if literal else operand[:-1]
         for info in session.expand([operand], links=links):
             if contents and info.is_dir:
                 sources.append((info, ""))
@@ -84,7 +88,12 @@ def _absent(session: Session, pairs: list[tuple[FileInfo, str]]) -> list[tuple[F
     return [pair for pair, old in both if isinstance(old, OSError) or pair[0].is_dir]
 
 
-def _copy_input(session: Session, target: str, *, overwrite: bool) -> None:
+def _is_stream(info: FileInfo) -> bool:
+    """Whether this is a local pipe or device, or a broken link: those have no version."""
+    return info.version is None and not info.is_dir and urls.scheme_of(info.url) == "file"
+
+
+def _copy_stream(session: Session, source: Any, target: str, *, overwrite: bool) -> None:
     with contextlib.suppress(PermissionError):
         if found := session.find(target):
             if found.is_dir:
@@ -92,10 +101,10 @@ def _copy_input(session: Session, target: str, *, overwrite: bool) -> None:
             if not overwrite:
                 return
     with (
-        session.bar("copying", enabled=not sys.stdin.isatty()) as bar,
+        session.bar("copying", enabled=not source.isatty()) as bar,
         session.client.open(target, "wb" if overwrite else "xb") as file,
     ):
-        while data := sys.stdin.buffer.read(STEP):
+        while data := source.read(STEP):
             file.write(data)
             bar(file.tell(), 0)
 
@@ -117,15 +126,20 @@ def cp(
     if "-" in sources:
         if len(sources) > 1 or target == "-":
             raise click.UsageError("Standard input must be the only source, and go to a file.")
-        return _copy_input(session, target, overwrite=not no_clobber)
+        return _copy_stream(session, sys.stdin.buffer, target, overwrite=not no_clobber)
     if target == "-":
         return print_files(session, sources, [])
     client = session.client
-    with session.bar("copying") as bar:
+    with session.bar("looking"):
         pairs = _pairs(session, sources, target)
         if no_clobber:
             pairs = _absent(session, pairs)
-        if files := [(info.url, url) for info, url in pairs if not info.is_dir]:
+    for info, url in [pair for pair in pairs if _is_stream(pair[0])]:
+        pairs.remove((info, url))
+        with session.going_on(), client.open(info.url, "rb") as stream:
+            _copy_stream(session, stream, url, overwrite=not no_clobber)
+    with session.bar("copying") as bar:
+        if files := [pair for pair in pairs if not pair[0].is_dir]:
             with session.going_on():
                 client.copy_many(files, overwrite=not no_clobber, progress=bar.part())
         for info, url in pairs:
@@ -133,7 +147,9 @@ def cp(
                 if info.is_dir and not recursive:
                     raise os_error(errno.EISDIR, info.url, "Is a directory; -r copies it")
                 if info.is_dir:
-                    client.copytree(info.url, url, overwrite=not no_clobber, progress=bar.part())
+                    client.copytree(
+                        info.url, url, overwrite=True, skip_existing=no_clobber, progress=bar.part()
+                    )
 
 
 @subcommand()
@@ -176,7 +192,7 @@ def _remove_tree(session: Session, url: str) -> None:
         raise os_error(errno.EINVAL, url, "Refusing to remove '/', '.' or '..'")
     if capabilities.flat and sys.stderr.isatty():  # a bar needs the count first
         names: Spool[str] = Spool()
-        with session.bar("listing", unit=" files") as bar:
+        with session.bar("listing", files=True) as bar:
             for info in counted(client.find(url), bar):
                 names.append(info.url)
         _remove_files(session, iter(names), names.count)
@@ -187,10 +203,16 @@ def _remove_tree(session: Session, url: str) -> None:
 
 
 def _remove_files(session: Session, names: Iterator[str], count: int) -> None:
-    with session.bar("removing", unit=" files") as bar:
-        for done in range(0, count, _DELETED_AT_ONCE):
-            bar(done, count)
-            session.client.remove_many(itertools.islice(names, _DELETED_AT_ONCE))
+    from keelfs.tasks import for_each
+
+    def remove(batch: list[str]) -> None:
+        session.client.remove_many(batch)
+        bar(len(batch), 0, object())
+
+    with session.bar("removing", files=True) as bar:
+        bar(0, count)
+        batches = iter(lambda: list(itertools.islice(names, _DELETED_IN_A_BATCH)), [])
+        for_each(remove, batches, _BATCHES_AT_ONCE)
 
 
 @subcommand()

@@ -229,3 +229,13 @@ def test_clean(run, moto_place):
 )
 def test_a_failure_is_one_line(run, arguments, reason):
     assert reason in run(*arguments).failure
+
+
+def test_cp_reads_a_pipe_and_passes_a_broken_link(run):
+    source, sink = os.pipe()
+    os.write(sink, b"piped"), os.close(sink)
+    assert run("cp", f"/dev/fd/{source}", "in/f").lines == []
+    os.close(source)
+    os.symlink("absent", "in/broken")
+    assert "broken" in run("cp", "in/*", "out/").failure
+    assert content(keelfs, "out") == {"f": b"piped"}

@@ -44,7 +44,9 @@ def test_help_imports_neither_the_client_nor_anything_heavy():
     assert not imported & {"keelfs.client", "tqdm", "numpy", "botocore", "asyncio"}
 
 
-@pytest.mark.parametrize("arguments", [["cat", "f"], ["ls"], ["ls", "--help"]])
+@pytest.mark.parametrize(
+    "arguments", [["cat", "f"], ["cp", "f", "/dev/stdout"], ["ls"], ["ls", "--help"]]
+)
 def test_a_closed_pipe_is_quiet(tmp_path, arguments):
     (tmp_path / "f").write_bytes(bytes(1 << 20))
     source, sink = os.pipe()
@@ -79,16 +81,17 @@ with Bar("copying") as bar:
     input()
 """
     terminal = Terminal(sys.executable, "-c", code, stdin=PIPE)
-    assert all(part in terminal.read(b"left]") for part in (b"25%", b"2.00M/8.00MB", b"B/s"))
+    assert all(part in terminal.read(b" left") for part in (b"25%", b"2.0 MiB of 8.0 MiB", b"B/s"))
     terminal.process.communicate(b"\n")
     assert terminal.finish() == 0
+    assert terminal.seen.rpartition(b"left")[2].count(b" ") > 70  # it was wiped
 
 
 def test_long_work_shows_progress_on_a_terminal_only(tmp_path):
     piped = subprocess.Popen([*COMMAND, "cp", "-", tmp_path / "a"], stdin=PIPE, stderr=PIPE)
     terminal = Terminal(*COMMAND, "cp", "-", tmp_path / "b", stdin=PIPE)
     terminal.process.stdin.write(bytes(2 << 20))
-    assert b"copying 2.00MB" in terminal.read(b"copying 2.00MB")
+    assert b"copying 2.0 MiB" in terminal.read(b"copying 2.0 MiB")
     terminal.process.communicate()
     assert terminal.finish() == 0 and piped.communicate()[1] == b""
 
