@@ -49,6 +49,7 @@ class Base(AsyncFileSystem, metaclass=_Instances):  # type: ignore[misc]
         super().__init__(asynchronous=True)  # or fsspec would start a thread that nothing needs
         self.asynchronous = asynchronous
         self._loop = loop
+        self._rooted = self.root_marker == "/"
         self.client: Client = shared_client(**self._settings_for(options))
         """The `keelfs.Client` that does the work."""
 
@@ -94,8 +95,10 @@ class Base(AsyncFileSystem, metaclass=_Instances):  # type: ignore[misc]
         return path.rstrip("/")
 
     def _to_url(self, path: Any) -> str:
-        url: str = self._url_start + self._strip_protocol(path)
-        return url
+        plain = type(path) is str and path and ":" not in path and path[-1] != "/"
+        if not plain or (path[0] == "/") is not self._rooted:  # else there is nothing to strip
+            path = self._strip_protocol(path)
+        return self._url_start + path  # type: ignore[no-any-return]
 
     def _as_given(self, path: Any) -> str:
         """As `_to_url`, but a final slash stays: it says that a directory is meant."""

@@ -43,7 +43,7 @@ class Contents(Listing):
         """Return a file's content, or the part between bounds that work as in a slice."""
         if options:
             refuse_unknown(options)
-        return self._read(self._url_start + self._strip_protocol(path), start or 0, end)
+        return self._read(self._to_url(path), start or 0, end)
 
     def _read(self, url: str, start: int, end: int | None) -> bytes:
         return self.client.read_bytes(url, start, end)
@@ -175,21 +175,19 @@ class Contents(Listing):
         **options: Any,
     ) -> Any:
         """Open one of keelfs's file objects, in mode `r`, `w`, `x` or `a`."""
-        path = self._strip_protocol(path)
-        text = None
+        url, text = self._to_url(path), None
         if "b" not in mode:
             text = {name: options.pop(name, None) for name in ("encoding", "errors", "newline")}
             text["encoding"] = text["encoding"] or "utf-8"
             # Bad arguments must fail before there is a file that could be published.
             io.TextIOWrapper(io.BytesIO(), **text)
             mode = mode.replace("t", "") + "b"
-        compress = compression and compr[get_compression(path, compression)]
-        if compress is compr[None]:
-            compress = None
+        compression = compression and get_compression(url, compression)
+        compress = compr[compression] if compression else None
         if "r" in mode:
-            return self._reader(path, mode, compress, text, options)
+            return self._reader(url, mode, compress, text, options)
         autocommit = options.pop("autocommit", not self._intrans)
-        file: Any = self._writer(path, mode, autocommit, options)
+        file: Any = self._writer(url, mode, autocommit, options)
         if not autocommit and self._intrans:
             self.transaction.files.append(file)
         try:
@@ -201,15 +199,15 @@ class Contents(Listing):
             raise
 
     def _reader(
-        self, path: str, mode: str, compress: Any, text: Any, options: dict[str, Any]
+        self, url: str, mode: str, compress: Any, text: Any, options: dict[str, Any]
     ) -> Any:
         if options:
             options.pop("autocommit", None)
             self._write_args(options)  # a reader has no use for them
         if text is not None and not compress:
-            return self.client.open(self._url_start + path, mode.replace("b", ""), **text)
-        file = self.client.open(self._url_start + path, mode)
-        file.fs, file.path, file.size = self, path, file.info.size
+            return self.client.open(url, mode.replace("b", ""), **text)
+        file = self.client.open(url, mode)
+        file.fs, file.path, file.size = self, url[len(self._url_start) :], file.info.size
         if type(file) is ReadFile:
             ParquetReadFile.adopt_if_useful(file, self.client)
         if compress:
@@ -217,14 +215,13 @@ class Contents(Listing):
         return file if text is None else io.TextIOWrapper(file, **text)
 
     def _writer(
-        self, path: str, mode: str, autocommit: bool, options: dict[str, Any]
+        self, url: str, mode: str, autocommit: bool, options: dict[str, Any]
     ) -> GuardedWriteFile:
-        url = self._url_start + path
         if "a" in mode and not autocommit and os.path.isabs(url):
             reason = "A local append shows at once, so it cannot wait for a transaction"
             raise os_error(errno.ENOTSUP, url, reason)
         file = self.client.open(url, mode, write_args=self._write_args(options))
-        file.fs, file.path = self, path
+        file.fs, file.path = self, url[len(self._url_start) :]
         return (GuardedWriteFile if autocommit else DeferredWriteFile).adopt(file)
 
     def _open(
@@ -237,7 +234,8 @@ class Contents(Listing):
         **options: Any,
     ) -> Any:
         """fsspec's caching filesystems call this, and then change the reader's insides."""
-        path = self._strip_protocol(path)
+        url = self._to_url(path)
         if "r" in mode:
-            return RangeFile(self, path, self._reader(path, mode, None, None, options), block_size)
-        return self._writer(path, mode, autocommit, options)
+            file = self._reader(url, mode, None, None, options)
+            return RangeFile(self, file.path, file, block_size)
+        return self._writer(url, mode, autocommit, options)

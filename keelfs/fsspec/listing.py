@@ -67,7 +67,7 @@ class Listing(Base):
 
     def size(self, path: Any) -> int:
         """Return a file's size in bytes."""
-        return self.client.stat(self._url_start + self._strip_protocol(path)).size
+        return self.client.stat(self._to_url(path)).size
 
     def sizes(self, paths: Iterable[Any], batch_size: int | None = None) -> list[int]:
         """Return the sizes of files, asked for in parallel."""
@@ -182,6 +182,9 @@ class Listing(Base):
             selecting.forget_listings(self.client, pattern)
         if not glob.has_magic(pattern):
             return self._report(filter(None, [self._entry(path, True)]), detail)
+        if withdirs and not detail and maxdepth is None and not pattern.endswith(("/", "**")):
+            start = len(self._url_start)  # names alone cost less than descriptions
+            return [url[start:] for url in self.client.glob(pattern)]
         found = selecting.matches(self.client, pattern, maxdepth)
         return self._report((info for info in found if withdirs or not info.is_dir), detail)
 

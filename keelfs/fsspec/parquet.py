@@ -6,6 +6,7 @@ round trip. The footer says where the same columns lie in the row groups that fo
 
 import bisect
 import importlib
+import itertools
 import sys
 import threading
 from typing import Any
@@ -18,6 +19,7 @@ from keelfs.filesystems.types import Span
 _MAGIC = b"PAR1"
 _MOST_AHEAD = 32 << 20
 _MOST_CHUNKS_AHEAD = 128
+_GROUPS_BEHIND = 8
 _LARGEST_FOOTER = 16 << 20
 _SMALLEST_READ = 1 << 10
 _SMALLEST_FILE = 1 << 20
@@ -30,7 +32,7 @@ class _Columns:
         self._footer = footer
         self._groups = range(footer.num_row_groups)
         self._first_read_in: dict[int, int] = {}
-        self._requested: set[Span] = set()
+        self._fetched: set[tuple[int, int]] = set()
 
     def _chunk(self, group: int, column: int) -> Span:
         chunk = self._footer.row_group(group).column(column)
@@ -47,26 +49,24 @@ class _Columns:
             bisect.bisect_left(columns, offset, key=lambda each: self._chunk(group, each)[0])
             for offset in (start, end)
         )
+        read = columns[first:last]
+        self._fetched.update((group, column) for column in read)
         # One row group proves nothing: many readers are given just one each.
-        repeated = [
-            self._first_read_in.setdefault(each, group) < group for each in columns[first:last]
-        ]
-        if not any(repeated):
+        if {self._first_read_in.setdefault(column, group) for column in read} <= {group}:
             return []
-        wanted: list[Span] = []
-        for later in self._groups[group:]:
-            for span in (self._chunk(later, column) for column in self._first_read_in):
-                if span[0] >= end:
-                    allowance -= span[1] - span[0]
-                    if allowance < 0 or len(wanted) == _MOST_CHUNKS_AHEAD:
-                        return self._new_among(wanted)
-                    wanted.append(span)
-        return self._new_among(wanted)
-
-    def _new_among(self, wanted: list[Span]) -> list[Span]:
-        new = [span for span in wanted if span not in self._requested]
-        self._requested = set(wanted)
-        return new
+        # pyarrow's threads take neighbouring row groups in any order.
+        lowest = max(min(self._first_read_in.values()), group - _GROUPS_BEHIND)
+        order = itertools.chain(self._groups[group:], self._groups[lowest:group])
+        chunks = ((each, column) for each in order for column in self._first_read_in)
+        wanted = []
+        for chunk in itertools.islice(chunks, _MOST_CHUNKS_AHEAD):
+            span = self._chunk(*chunk)
+            if (allowance := allowance - (span[1] - span[0])) < 0:
+                break
+            if chunk not in self._fetched:
+                self._fetched.add(chunk)
+                wanted.append(span)
+        return wanted
 
 
 class ParquetReadFile(ReadFile):

@@ -86,5 +86,5 @@ def register(*schemes: str) -> None:
     for protocol in protocols:
         kind, previous = _class_for(protocol), fsspec.registry.get(protocol)
         if previous is not kind and protocol.removeprefix(_OWN) not in _BUILT_IN:
-            kind.keelfs_replaced = previous
+            kind.keelfs_replaced = getattr(previous, "keelfs_replaced", previous)
         fsspec.register_implementation(protocol, kind, clobber=True)

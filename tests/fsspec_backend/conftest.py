@@ -1,0 +1,11 @@
+"""A web server on loopback."""
+
+import pytest
+
+from tests.fsspec_backend.web_server import web_server
+
+
+@pytest.fixture
+def web():
+    with web_server() as site:
+        yield site

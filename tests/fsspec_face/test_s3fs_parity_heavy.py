@@ -1,0 +1,153 @@
+"""The same calls through s3fs and through keelfs, each on its own bucket of one MinIO."""
+
+import os
+
+import pytest
+import s3fs
+
+from keelfs.fsspec import S3FileSystem
+from tests.support.environment import ACCESS_KEY, SECRET_KEY
+
+TREE = ["a", "d/b.txt", "d/c.csv", "d/e/f.txt", "d/e/g/h", "d.txt", "de/i", "odd name+#?%20é"]
+
+# `B` is the bucket, and `L` a local directory that holds `up/x.html` and `up/sub/y`.
+CALLS = [
+    *(
+        f"fs.{call}"
+        for path in ("B", "B + '/d'", "'s3://' + B + '/d/'", "B + '/a'", "B + '/no'", "B + '/d/e'")
+        for call in (
+            f"exists({path}), fs.isdir({path}), fs.isfile({path})",
+            f"ls({path})",
+            f"find({path})",
+            f"find({path}, maxdepth=2)",
+            f"du({path})",
+            f"size({path})",
+            f"_strip_protocol({path}), fs._parent({path}), fs.split_path({path})",
+        )
+    ),
+    "fs.find(B + '/d', withdirs=True)",
+    "fs.find(B + '/d', withdirs=True, maxdepth=1)",
+    "fs.find(B, prefix='d')",
+    "list(fs.walk(B)), list(fs.walk(B + '/d', maxdepth=1))",
+    *(
+        f"fs.glob(B + '/{pattern}')"
+        for pattern in ("*", "*/", "d*", "d/**", "**/*.txt", "*/*", "d/[bc].*", "no*", "d", "*/**")
+    ),
+    "fs.expand_path([B + '/d*', B + '/no']), fs.expand_path(B + '/d', recursive=True)",
+    "fs.expand_path(B + '/no*')",
+    "fs.unstrip_protocol(B + '/a'), fs.protocol, fs.checksum(B + '/a')",
+    "fs.cat(B + '/a'), fs.cat([B + '/a']), fs.cat(B + '/d/*.*'), fs.cat('/' + B + '/no')",
+    "fs.cat([B + '/a', B + '/no'], on_error='omit')",
+    "fs.cat_file(B + '/odd name+#?%20é')",
+    "[fs.cat_file(B + '/d.txt', start=s, end=e) for s, e in [(1, 3), (-2, None), (1, -1), (2, 9)]]",
+    "fs.cat_file(B + '/d')",
+    "fs.cat_ranges([B + '/d.txt', B + '/de/i'], [1, 0], [3, 2])",
+    "fs.head(B + '/d.txt', 2), fs.tail(B + '/d.txt', 2), fs.sizes([B + '/a', B + '/d.txt'])",
+    "fs.open(B + '/no')",
+    "fs.modified(B + '/d')",
+    "fs.mkdir(B)",
+    "fs.makedirs(B, exist_ok=True), fs.mkdir(B + '/new'), fs.exists(B + '/new')",
+    "fs.makedirs(B + '/d')",
+    "fs.rmdir(B + '/d')",
+    "fs.rmdir(B + '/no')",
+]
+CHANGES = [
+    "fs.touch(B + '/a')",
+    "fs.touch(B + '/a', truncate=False)",
+    "fs.pipe({B + '/x': b'1', B + '/y/z': b'2'})",
+    "fs.pipe_file(B + '/x', b'1', mode='create')",
+    "fs.write_text(B + '/t', 'text')",
+    "fs.rm(B + '/no')",
+    "fs.rm(B + '/no', recursive=True)",
+    "fs.rm(B + '/d')",
+    "fs.rm(B + '/d', recursive=True)",
+    "fs.rm(B + '/d*')",
+    "fs.rm([B + '/d*', B + '/a'], recursive=True)",
+    "fs.rm_file(B + '/no')",
+    "fs.copy(B + '/no', B + '/x')",
+    "fs.copy(B + '/d/*.txt', B + '/x')",
+    *(
+        f"fs.{call}(B + '/{source}', B + '/{target}', recursive={source != 'a'})"
+        # s3fs cannot move a directory.
+        for call, source in [("copy", "a"), ("copy", "d"), ("copy", "d/"), ("mv", "a")]
+        for target in ("new", "new/", "de")
+    ),
+    "fs.get(B + '/no', L + '/x')",
+    *(
+        f"fs.get(B + '/{source}', L + '/{target}', recursive=True)"
+        for source in ("a", "d", "d/", "d/*")
+        for target in ("new", "up")
+    ),
+    *(
+        f"fs.put(L + '/{source}', B + '/{target}', recursive=True)"
+        for source in ("up", "up/", "up/x.html")
+        for target in ("new", "de")
+    ),
+]
+
+
+@pytest.fixture(scope="module")
+def both(minio_server):
+    options = {
+        "key": ACCESS_KEY,
+        "secret": SECRET_KEY,
+        "client_kwargs": {"endpoint_url": minio_server.endpoint, "verify": minio_server.ca_bundle},
+        "use_listings_cache": False,
+    }
+    return s3fs.S3FileSystem(**options), S3FileSystem(**options)
+
+
+def new_tree(server, fs):
+    bucket = server.new_bucket()
+    fs.pipe({f"{bucket}/{name}": name.encode() for name in TREE})
+    return bucket
+
+
+@pytest.fixture(scope="module")
+def bucket(minio_server, both):
+    return new_tree(minio_server, both[1])
+
+
+def outcome(call, **names):
+    try:
+        return eval(call, names)
+    except (OSError, ValueError) as error:
+        kinds = (FileNotFoundError, FileExistsError, IsADirectoryError, ValueError, OSError)
+        return next(kind for kind in kinds if isinstance(error, kind))
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_same_answer(both, bucket, call):
+    theirs, ours = (outcome(call, fs=fs, B=bucket) for fs in both)
+    assert ours == theirs
+
+
+@pytest.mark.parametrize("call", CHANGES)
+def test_same_effect(minio_server, both, tmp_path, call):
+    effects = []
+    for index, fs in enumerate(both):
+        bucket, local = new_tree(minio_server, both[1]), tmp_path / str(index)
+        (local / "up/sub").mkdir(parents=True)
+        (local / "up/x.html").write_text("x")
+        (local / "up/sub/y").write_text("y")
+        result = outcome(call, fs=fs, B=bucket, L=str(local))
+        objects = both[1].cat(bucket, recursive=True)
+        effects.append(
+            (
+                result if isinstance(result, type) else None,
+                {path.removeprefix(bucket): data for path, data in objects.items()},
+                sorted(os.path.relpath(path, local) for path in local.rglob("*")),
+            )
+        )
+    assert effects[1] == effects[0]
+
+
+def test_same_info(both, bucket):
+    for path in (f"{bucket}/a", f"{bucket}/d"):
+        theirs, ours = (fs.info(path) for fs in both)
+        assert {key: ours[key] for key in theirs} == theirs
+    listings = (fs.ls(bucket, detail=True) for fs in both)
+    for theirs, ours in zip(*listings, strict=True):
+        if "LastModified" in theirs:  # s3fs has milliseconds in a listing, and none in `info`
+            theirs["LastModified"] = theirs["LastModified"].replace(microsecond=0)
+        assert {key: ours[key] for key in theirs} == theirs
