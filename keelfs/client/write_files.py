@@ -34,13 +34,16 @@ _writers: dict[int, Writer] = {}
 class WriteFile(io.BufferedIOBase):
     """A binary file for writing. Nobody sees it until it is closed."""
 
+    # For the finaliser of one whose construction was interrupted.
+    _writer: Writer | None = None
+    _generation = -1
+
     def __init__(self, mount: CachedFileSystem, url: str, writer: Writer, mode: str) -> None:
         self.name = url
         self.mode = mode
         self.info: FileInfo | None = None
         """The published file, once closed."""
         self._mount = mount
-        self._writer: Writer | None = writer
         self._pending = bytearray()
         self._position = 0  # of `_pending`
         self._size = 0
@@ -52,7 +55,7 @@ class WriteFile(io.BufferedIOBase):
         self._appended_to: int | None = None if "a" in mode else 0
         with tasks.mutex:
             _open_files.add(self)
-        _writers[id(self)] = writer
+        self._writer = _writers[id(self)] = writer
 
     @property
     def _inherited(self) -> bool:
@@ -298,12 +301,20 @@ def _close_dropped(file: WriteFile) -> None:
             _closing_late.add(file)
         tasks.in_thread(_close_late, file)
     else:
+        _close_unattended(file)
+
+
+def _close_unattended(file: WriteFile) -> None:
+    if file._inside_with and not file.closed:  # the block may not have written all it meant to
+        log.warning("%r was discarded: its `with` block never ended", file)
+        file.abort()
+    else:
         file.close()
 
 
 def _close_late(file: WriteFile) -> None:
     try:
-        file.close()
+        _close_unattended(file)
     except OSError:
         log.exception("A writer that was never closed could not be published")
     finally:
@@ -326,8 +337,7 @@ def _close_at_exit() -> None:
             file._discard(tasks.Cancelled())
             continue
         try:
-            # A `with` block that never ended has not written all that it meant to.
-            if died or file._inside_with or file._writer is None:
+            if died or file._writer is None:
                 file.abort()
             else:
                 _close_late(file)

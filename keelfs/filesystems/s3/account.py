@@ -1,6 +1,7 @@
 """Credentials, regions, endpoints, certificates and proxies, as boto3 is set up to find them."""
 
 import errno
+import functools
 import ipaddress
 import os
 import random
@@ -13,6 +14,7 @@ import botocore.config
 import botocore.credentials
 import botocore.exceptions
 import botocore.httpsession
+import botocore.loaders
 import botocore.session
 import botocore.utils
 
@@ -37,6 +39,10 @@ class Endpoint(NamedTuple):
     path: str
     region: str
     link: Link
+
+
+# Parsing the service's description is most of what a session costs, in time and in memory.
+_loader = functools.cache(botocore.loaders.create_loader)
 
 
 def _is_ip_address(name: str | None) -> bool:
@@ -79,7 +85,9 @@ class Account:
     def _open_session(self) -> Any:
         if self._settings.session is not None:
             return self._settings.session._session
-        return botocore.session.Session(profile=self._settings.profile)
+        session = botocore.session.Session(profile=self._settings.profile)
+        session.register_component("data_loader", _loader(session.get_config_variable("data_path")))
+        return session
 
     def _default_region(self) -> str:
         configured = self.session.get_config_variable("region")
