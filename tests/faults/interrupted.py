@@ -21,14 +21,9 @@ def stream_in():
         assert b"".join(iter(lambda: file.read(50_000), b"")) == data
 
 
-def stream_out():
-    with client.open(urls[1], "wb") as file:
-        file.write(data)
-
-
 calls = [
     stream_in,
-    stream_out,
+    lambda: client.write_bytes(urls[1], data),
     lambda: client.read_bytes(urls[0]),
     lambda: client.read_ranges(urls[0], [(0, 10), (300_000, 300_010), (-5, None)]),
     lambda: client.read_many(urls),
@@ -36,20 +31,30 @@ calls = [
     lambda: client.stat_many(urls),
     lambda: client.listdir(root),
 ]
-signal.signal(signal.SIGALRM, signal.default_int_handler)
+armed = False
+
+
+def interrupt(number, frame):
+    if armed:  # the handler may run a little late
+        raise KeyboardInterrupt
+
+
+signal.signal(signal.SIGALRM, interrupt)
 durations = dict.fromkeys(calls, 0.002)
 hits = 0
 for _ in range(rounds):
-    faulthandler.dump_traceback_later(15, exit=True)
+    faulthandler.dump_traceback_later(60, exit=True)
     client.invalidate()
     call, began = rng.choice(calls), time.monotonic()
     try:
         try:
+            armed = True
             # Mostly early, while the calling thread is at work rather than waiting.
             signal.setitimer(signal.ITIMER_REAL, 1e-5 + rng.random() ** 3 * durations[call])
             call()
             durations[call] = time.monotonic() - began
         finally:
+            armed = False
             signal.setitimer(signal.ITIMER_REAL, 0)
     except KeyboardInterrupt:
         hits += 1

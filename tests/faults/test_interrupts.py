@@ -32,12 +32,18 @@ TRANSFERS = {
     "stat many": (lambda client, wire, local: client.stat_many([wire / "x"]), "HeadObject"),
     "list": (lambda client, wire, local: client.listdir(wire / "d"), "ListObjectsV2"),
     "write": (lambda client, wire, local: client.write_bytes(wire / "target", b"1"), "PutObject"),
-    "write many": (lambda client, wire, local: client.write_many({wire / "target": b""}), "PutObject"),
+    "write many": (
+        lambda client, wire, local: client.write_many({wire / "target": b""}),
+        "PutObject",
+    ),
     "stream out": (stream_out, "UploadPart"),
     "download": (lambda client, wire, local: client.sync(wire / "d", local), "GetObject"),
-    "copy": (lambda client, wire, local: client.copy(wire / "d/source", wire / "new"), "UploadPartCopy"),
+    "copy": (
+        lambda client, wire, local: client.copy(wire / "d/source", wire / "new"),
+        "UploadPartCopy",
+    ),
     "move": (lambda client, wire, local: client.rename(wire / "d", wire / "new"), "UploadPartCopy"),
-}  # fmt: skip
+}
 
 
 @pytest.fixture(autouse=True)

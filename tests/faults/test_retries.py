@@ -1,5 +1,6 @@
 """Each kind of fault, on each kind of request: the call still does exactly what it should."""
 
+import dataclasses
 import errno
 import logging
 
@@ -84,6 +85,16 @@ def test_a_200_is_believed_only_with_its_document(wire, fault):
     client.remove_many([url, wire / "b"])
     assert (wire.keys(), wire.get("c")) == (["c"], b"data")
     assert all(rule.fired for rule in rules)
+
+
+def test_whitespace_before_the_result_of_a_long_completion(moto_wire):
+    def keep_alive(call):
+        reply = call.forward()
+        return dataclasses.replace(reply, body=b" \n" * 50 + reply.body)
+
+    moto_wire.relay.always(keep_alive, "CompleteMultipartUpload")
+    moto_wire.client.copy(moto_wire.put("a", b"data"), moto_wire / "b")
+    assert (moto_wire.get("b"), moto_wire.client.stats()["retries"]) == (b"data", 0)
 
 
 @pytest.mark.heavy

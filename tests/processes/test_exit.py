@@ -45,7 +45,8 @@ def test_a_with_block_that_a_daemon_thread_never_ends_is_discarded(tmp_path, mod
         half_written.wait()
     """
     (tmp_path / "a").write_bytes(b"old")
-    run_python(program, tmp_path / "a", mode)
+    _, errors = run_python(program, tmp_path / "a", mode)
+    assert "was discarded" in errors
     assert (os.listdir(tmp_path), (tmp_path / "a").read_bytes()) == (["a"], b"old")
 
 

@@ -3,6 +3,8 @@ import os
 
 import boto3
 import botocore.awsrequest
+import botocore.loaders
+import botocore.session
 import moto
 import pytest
 
@@ -65,10 +67,14 @@ class _Body(io.BytesIO):
 class Stage:
     """A boto3 session whose `before-send` handler answers every request by calling `answer`."""
 
-    def __init__(self, **arguments):
+    _loader = botocore.loaders.create_loader()  # shared, since filling it is slow
+
+    def __init__(self):
         self.requests = []
         self.answer = lambda request, operation: (200, {"ETag": '"v"', "Content-Length": "0"}, b"")
-        self.session = boto3.Session(**arguments)
+        core = botocore.session.Session()
+        core.register_component("data_loader", self._loader)
+        self.session = boto3.Session(botocore_session=core)
         self.session.events.register_first("before-send.s3", self._handle)
 
     def _handle(self, request, event_name, **others):

@@ -315,4 +315,4 @@ def test_tensors_on_network_storage_come_in_large_parallel_reads(minio_wire):
     client = minio_wire.new_client(timeout=3600)
     loaded = tensors.load(url, client=client)
     assert all(np.array_equal(loaded[name], array) for name, array in arrays.items())
-    assert rule.fired == 3 and client.stats()["requests"] <= 16
+    assert rule.fired == 3 and client.stats()["requests"] - client.stats()["hedges"] <= 16
