@@ -75,6 +75,8 @@ CASES = [
     (".npy", npy_bytes("S0", (2**40,)), "no array has"),
     (".npz", b"", "no ZIP"),
     (".npz", written(np.savez, **MODEL)[:-30], "truncated"),
+    (".npz", written(np.savez, **MODEL)[:-18] + bytes(18), "belong to no member"),
+    (".npz", b"c.npy".join(written(np.savez, **MODEL).rsplit(b"b.npy", 1)), "another name"),
     (".npz", zipped(b"x", name="notes.txt"), "without any .npy"),
     (".npz", zipped(npy_bytes(), CRC=1), "checksum"),
     (".npz", zipped(npy_bytes(), zipfile.ZIP_DEFLATED, CRC=1), "checksum"),

@@ -76,6 +76,11 @@ def test_numpy_reads_our_npz(place):
     same(tensors.load(place / "x.npz", client=place.client), ARRAYS)
 
 
+def test_an_npz_without_arrays(tmp_path):
+    tensors.save(tmp_path / "x.npz", {})
+    assert tensors.load(tmp_path / "x.npz") == dict(np.load(tmp_path / "x.npz")) == {}
+
+
 def test_one_deflated_member_is_fetched_alone(moto_place):
     client, arrays = moto_place.client, [noise(100_000, seed=seed) for seed in range(10)]
     with client.open(moto_place / "x.npz", "wb") as file:

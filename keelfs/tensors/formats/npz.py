@@ -42,7 +42,7 @@ class _Arrays(Catalog):
         }
         if archive.members and not self._members:
             raise archive.file.error("it is a ZIP archive without any .npy member")
-        others = [member for member in archive.members if not member.filename.endswith(".npy")]
+        others = list(set(archive.members) - set(self._members.values()))
         for member, head in zip(others, archive.heads(others, _HEAD_BYTES), strict=True):
             archive.data_start(member, head)  # it might be an array whose name is damaged
         self.names = self._members.keys()

@@ -52,6 +52,8 @@ class Archive:
                 raise self.error(member, "corrupt: it lies outside the archive")
         self.members.sort(key=lambda member: member.header_offset)
         starts = [member.header_offset for member in self.members] + [self.directory_start]
+        if starts[0] != cursor.start:
+            raise self.file.error("corrupt: it starts with bytes that belong to no member")
         self._limits = dict(zip(self.members, starts[1:], strict=True))
 
     def error(self, member: zipfile.ZipInfo, reason: str) -> FormatError:
