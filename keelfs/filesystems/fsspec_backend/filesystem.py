@@ -4,7 +4,7 @@ import contextlib
 import errno
 import glob
 import os
-import re
+import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -30,7 +30,11 @@ _OBJECT_STORES = {"abfs", "az", "gcs", "gs", "hf", "lakefs", "oci", "oss", "s3",
 _READ_ONLY = {"data", "gist", "git", "libarchive", "tar", "zip"}
 # fsspec's URL parsers would cut a name at these characters.
 _MASK, _UNMASK = str.maketrans("?#", "\0\1"), str.maketrans("\0\1", "?#")
-_MASKED_PATH = re.compile(r"(?<=://)([^/]*)(.*)", re.DOTALL)
+
+
+def _split(url: str) -> tuple[str, str]:
+    scheme, path = urls.split_scheme(url)
+    return scheme.lower(), path
 
 
 def _has_own(kind: Any, name: str) -> bool:
@@ -65,12 +69,17 @@ class FsspecBackend(FileSystem):
         return limit if self._kind.async_impl else min(limit, CONNECTIONS)
 
     def key(self, url: str) -> str:
-        scheme, path = urls.split_scheme(url)
-        return f"{self._protocols[0]}://{path}" if scheme[:-3] in self._protocols else url
+        scheme, path = _split(url)
+        if self.capabilities.directories and ("/." in path or "//" in path):
+            host, slash, rest = path.partition("/")
+            path = host + posixpath.normpath(slash + rest.lstrip("/")) + "/" * path.endswith("/")
+        return (f"{self._protocols[0]}://" if scheme[:-3] in self._protocols else scheme) + path
 
     def _locate(self, url: str) -> tuple[Instances, str]:
         """The instances that reach a URL, and the path that they know it by."""
-        masked = _MASKED_PATH.sub(lambda found: found[1] + found[2].translate(_MASK), url, 1)
+        scheme, rest = _split(url)
+        host, slash, rest = rest.partition("/")
+        masked = scheme + host + slash + rest.translate(_MASK)
         options = self._kind._get_kwargs_from_urls(masked) | dict(
             self.settings.backend_options or {}
         )
@@ -186,9 +195,15 @@ class FsspecBackend(FileSystem):
         self._refuse_directory(url)
         return SpooledWriter(lambda chunks: self._publish(url, chunks))
 
+    def _make_parents(self, url: str) -> None:
+        try:
+            self.makedirs(urls.parent(url))
+        except FileExistsError:
+            raise os_error(errno.ENOTDIR, url) from None
+
     def _publish(self, url: str, chunks: Iterable[bytes]) -> FileInfo:
         if self.capabilities.directories:
-            self.makedirs(urls.parent(url))
+            self._make_parents(url)
         with self._reach(url) as (fs, path):
             if self._moves and self.settings.atomic_writes:
                 _upload_beside(fs, path, chunks)
@@ -222,7 +237,7 @@ class FsspecBackend(FileSystem):
             check_condition(url, current, options)
             if current.is_dir or self.stat(source).is_dir:
                 return False  # some would move it into the directory
-        self.makedirs(urls.parent(url))
+        self._make_parents(url)
         with self._reach(url) as (fs, path):
             _move(fs, old, path)
         return True
