@@ -1,23 +1,20 @@
 """Byte buffers that are allocated once and filled in place."""
 
 import ctypes
-import mmap
 import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from keelfs.allocation import ask_for_huge_pages
+
 # Anything with the buffer protocol; `collections.abc.Buffer` needs Python 3.12.
 Buffer: TypeAlias = Any
 
-_HUGE_PAGES_FROM = 4 << 20
-_MADV_HUGEPAGE: int | None = getattr(mmap, "MADV_HUGEPAGE", None)
-_MADV_POPULATE_WRITE = 23 if sys.platform == "linux" else None  # older kernels just refuse it
+_HUGE_PAGES_FROM = 2 << 20
 
 _allocate = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
     ("PyBytes_FromStringAndSize", ctypes.pythonapi)
 )
-_madvise = ctypes.CDLL(None).madvise
-_madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _CONTENT_OFFSET = bytes.__basicsize__ - 1
 # One type for every size: ctypes would build and keep a class for each.
 _Window: Any = ctypes.c_char * sys.maxsize
@@ -31,20 +28,11 @@ def new_bytes(size: int) -> tuple[bytes, memoryview]:
     """
     data: bytes = _allocate(None, size)
     address = id(data) + _CONTENT_OFFSET
-    if size >= _HUGE_PAGES_FROM and _MADV_HUGEPAGE is not None:
-        padding = -address % mmap.PAGESIZE
-        _madvise(address + padding, size - padding, _MADV_HUGEPAGE)
+    if size >= _HUGE_PAGES_FROM:
+        ask_for_huge_pages(address, size)
     window = _Window.from_address(address)
     window.owner = data  # the view keeps the memory alive
     return data, memoryview(window)[:size].cast("B") if size else memoryview(bytearray())
-
-
-def populate(view: memoryview) -> None:
-    """Take a buffer's page faults now, without the GIL and without changing its content."""
-    if _MADV_POPULATE_WRITE is not None:
-        address = ctypes.addressof(ctypes.c_char.from_buffer(view))
-        padding = -address % mmap.PAGESIZE
-        _madvise(address + padding, max(len(view) - padding, 0), _MADV_POPULATE_WRITE)
 
 
 def byte_view(buffer: Buffer) -> memoryview:

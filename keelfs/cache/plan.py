@@ -3,7 +3,7 @@
 import bisect
 from collections.abc import Sequence
 
-from keelfs import buffers, tasks
+from keelfs import allocation, buffers, tasks
 from keelfs.cache import ranges
 from keelfs.cache.blocks import BLOCK_OVERHEAD, Block, BlockCache, FileBlocks
 from keelfs.counters import Counters
@@ -152,7 +152,7 @@ class Plan:
             if len(view) >= _WORTH_POPULATING:
                 for end in range(len(view), 0, -_POPULATED_AT_ONCE):
                     tasks.check_cancelled()
-                    buffers.populate(view[max(end - _POPULATED_AT_ONCE, 0) : end])
+                    allocation.populate(view[max(end - _POPULATED_AT_ONCE, 0) : end])
 
     async def copy_from_cache(self) -> Layout:
         """Copy what other reads fetched. Return the buffers whose reads failed."""

@@ -26,10 +26,6 @@ _LARGEST_AHEAD = 4 << 20
 # file is more likely to go on than one that jumped into it.
 _GROWTH_FROM_START = 32
 _GROWTH = 2
-# Jumping about costs a round trip each time, in which about this much could have been fetched.
-_WORTH_OF_A_JUMP = 8 << 20
-_FEWEST_JUMPS = 4
-_SMALLEST_COUNTED_JUMP = 32 << 10
 
 
 class Snapshot:
@@ -42,8 +38,6 @@ class Snapshot:
         self._hedger = Hedger(fs.counters)
         self._ahead: deque[tasks.Future[None]] = deque()
         self._frontier = 0
-        self._jumps = 0
-        self._fetching_all = False
 
     @property
     def _blocks(self) -> BlockCache:
@@ -78,48 +72,23 @@ class Snapshot:
         size, blocks = self.info.size, self._blocks
         if self._frontier >= size:
             return
+        with mutex:
+            blocks.streams.add(self)
+            # With more than this waiting to be read, blocks would be evicted before their turn.
+            share = blocks.budget * 3 // 8 // len(blocks.streams)
         growth = _GROWTH if run_start else _GROWTH_FROM_START
-        window = min((position - run_start) * growth, self._share())
-        if self._fetch_ahead(end, window) and (size > blocks.budget or not self.shared):
-            blocks.release(self._file, position)  # it could not be read again from the cache
-
-    def jumped(self, size: int) -> None:
-        """Note a read that does not go on from the last.
-
-        Once such reads, of Parquet columns say, have taken as long as the whole file would, the
-        whole file is fetched.
-        """
-        if self._fetching_all:
-            return
-        self._stop_reading_ahead()
-        self._jumps += size >= _SMALLEST_COUNTED_JUMP
-        paid = self._jumps >= _FEWEST_JUMPS and self._jumps * _WORTH_OF_A_JUMP >= self.info.size
-        if paid and self.info.size <= self._share():
-            self._fetching_all = True
-            self._fetch_ahead(0, self.info.size + _LARGEST_AHEAD)
-
-    def _share(self) -> int:
-        """With more than this waiting to be read, blocks would be evicted before their turn."""
-        with mutex:
-            streams = self._blocks.streams
-            return self._blocks.budget * 3 // 8 // (len(streams) + (self not in streams))
-
-    def _fetch_ahead(self, start: int, window: int) -> bool:
-        """Have `window` bytes from `start` under way; tell whether that took a new request."""
-        with mutex:
-            self._blocks.streams.add(self)
+        window = min((position - run_start) * growth, share)
         piece = min(max(window // _PIECES_AHEAD, _SMALLEST_AHEAD), _LARGEST_AHEAD, window)
         piece -= piece % STEP
-        before = self._frontier = max(self._frontier, start)
+        self._frontier = max(self._frontier, end)
         while self._ahead and (self._ahead[0].done or self._ahead[0].orphaned):
             self._ahead.popleft()
-        while (
-            piece and self._frontier < self.info.size and self._frontier + piece <= start + window
-        ):
+        while piece and self._frontier < size and self._frontier + piece <= end + window:
             span = (self._frontier, self._frontier + piece)
             self._frontier += piece
             self._ahead.append(tasks.spawn(self._prefetch(span)))
-        return self._frontier > before
+            if size > blocks.budget or not self.shared:
+                blocks.release(self._file, position)  # it could not be read again from the cache
 
     async def _prefetch(self, span: tuple[int, int]) -> None:
         """A failure here is dropped: the read that needs the bytes meets it again, and reports."""
@@ -127,7 +96,7 @@ class Snapshot:
         if read.lacks_something(self._file):
             await read.pinned(self._file)
 
-    def _stop_reading_ahead(self) -> None:
+    def stop_reading_ahead(self) -> None:
         if self._frontier:
             self._frontier = 0
             with mutex:
@@ -136,6 +105,6 @@ class Snapshot:
                 self._ahead.pop().cancel()
 
     def close(self) -> None:
-        self._stop_reading_ahead()
+        self.stop_reading_ahead()
         if not self.shared:
             self._blocks.release(self._file)

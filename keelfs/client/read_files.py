@@ -155,7 +155,7 @@ class ReadFile(io.BufferedIOBase):
         skipped = position - self._window_end
         if self._window_end < 0 or not 0 <= skipped <= max(_ALIGNMENT, self._gap_allowed()):
             self._run_start, self._run_length = position, 0
-            self._snapshot.jumped(end - position)
+            self._snapshot.stop_reading_ahead()
             return False
         self._run_length += 1
         # Two neighbours prove little: columns and archive members come in pairs by chance.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from keelfs.tensors.allocation import WORTH_HUGE_PAGES, ask_for_huge_pages, collector_paused
+from keelfs.allocation import WORTH_HUGE_PAGES, ask_for_huge_pages, collector_paused
 from keelfs.tensors.batch import Batch, Meter
 from keelfs.tensors.dtypes import Array, DType, Shape, dense_strides
 from keelfs.tensors.entries import Entry

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from keelfs.tensors.allocation import WORTH_HUGE_PAGES, ask_for_huge_pages
+from keelfs.allocation import WORTH_HUGE_PAGES, ask_for_huge_pages
 from keelfs.tensors.batch import Batch, Meter
 from keelfs.tensors.devices import stream_to_device
 from keelfs.tensors.dtypes import Array, DType, Shape, dense_strides

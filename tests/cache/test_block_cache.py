@@ -171,17 +171,6 @@ def test_a_sequential_reader_is_fetched_ahead_and_each_byte_once(cached, url):
     assert client.stats()["bytes_read"] == len(DATA) or client.stats()["hedges"]
 
 
-def test_a_reader_that_keeps_jumping_gets_the_whole_file_once_that_is_cheaper(cached, url):
-    client, offsets = cached(), random.Random(3).sample(range(MIB, len(DATA), 200 * KIB), 50)
-    with client.open(url, "rb") as file:
-        for count, offset in enumerate(offsets):
-            file.seek(offset)
-            assert file.read(100 * KIB) == DATA[offset : offset + 100 * KIB]
-            if count < 3:
-                assert client.stats()["bytes_read"] < MIB
-    assert client.stats()["requests"] < 35
-
-
 def test_many_open_files_share_the_budget_without_thrashing(place, cached):
     client, content = cached(cache_bytes=8 * MIB), DATA[: 3 * MIB]
     urls = [place / f"f{number}" for number in range(6)]

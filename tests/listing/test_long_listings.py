@@ -77,7 +77,7 @@ class Server:
 def test_every_key_comes_once_and_in_order_for_few_extra_requests(kind):
     server = Server(NAMES[kind])
     assert server.found() == server.keys
-    print(kind, server.client.stats()["requests"], server.guesses)
+
     assert server.client.stats()["requests"] <= 2 * len(server.keys) // 1000 + 4
     assert server.guesses or kind == "a page and one"
     assert server.client.listdir("s3://bucket/d") == sorted(

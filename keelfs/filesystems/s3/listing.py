@@ -8,8 +8,10 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import unquote_plus
+from xml.etree.ElementTree import Element
 
 from keelfs import tasks
+from keelfs.allocation import collector_paused
 from keelfs.errors import os_error
 from keelfs.filesystems.s3.address import Address
 from keelfs.filesystems.s3.exchange import Exchange
@@ -20,6 +22,7 @@ from keelfs.filesystems.types import FileInfo
 
 _MOST_AHEAD = 12
 _FULL_PAGE = 500
+_TOP_UP = 50
 # Guessing stops while more pages than this, plus half of the useful ones, brought nothing new.
 _FREE_MISSES = 4
 
@@ -32,6 +35,9 @@ class Page(NamedTuple):
     in_order: bool
     """Whether the server sent them so. Only then can a key say where a listing goes on."""
 
+    def after(self, url: str) -> list[FileInfo]:
+        return self.entries[bisect.bisect_right(self.entries, url, key=lambda info: info.url) :]
+
 
 @functools.lru_cache(1024)
 def iso_time_ns(second: str) -> int:
@@ -40,18 +46,40 @@ def iso_time_ns(second: str) -> int:
 
 
 class _ListRequest(XmlRequest):
+    root: str
+    page: Page
+
     def judge(self, exchange: Exchange) -> Reply:
-        reply = super().judge(exchange)
-        if reply.ok and not reply.xml.tag.startswith("ListBucket"):
-            reply.spoil("the reply is not a listing")
-        elif reply.xml.findtext("IsTruncated") == "true" and not _token(reply):
-            reply.spoil("the listing is cut short and does not say where it goes on")
+        with collector_paused():
+            reply = super().judge(exchange)
+            truncated = reply.xml.findtext("IsTruncated") == "true"
+            token = reply.xml.findtext("NextContinuationToken") if truncated else None
+            if reply.ok and not reply.xml.tag.startswith("ListBucket"):
+                reply.spoil("the reply is not a listing")
+            elif truncated and not token:
+                reply.spoil("the listing is cut short and does not say where it goes on")
+            elif reply.ok:
+                self.page = _read_page(reply.xml, self.root, token)
+                reply.xml.clear()
         return reply
 
 
-def _token(reply: Reply) -> str | None:
-    truncated = reply.xml.findtext("IsTruncated") == "true"
-    return reply.xml.findtext("NextContinuationToken") if truncated else None
+def _read_page(xml: Element, root: str, token: str | None) -> Page:
+    encoded = xml.findtext("EncodingType") == "url"
+    entries = []
+    for item in xml.findall("Contents"):
+        text = item.findtext
+        key = text("Key", "")
+        url = root + (unquote_plus(key) if encoded and ("%" in key or "+" in key) else key)
+        is_dir = url[-1] == "/"
+        version = None if is_dir else text("ETag", "").strip('"') or None
+        mtime_ns = iso_time_ns(text("LastModified", "")[:19])
+        entries.append(FileInfo(url, int(text("Size", "0")), mtime_ns, is_dir, version))
+    in_order = entries == sorted(entries)
+    for item in xml.findall("CommonPrefixes"):
+        key = item.findtext("Prefix", "")
+        entries.append(FileInfo(root + (unquote_plus(key) if encoded else key), 0, 0, True, None))
+    return Page(sorted(entries), token, in_order)
 
 
 class Listing:
@@ -68,29 +96,11 @@ class Listing:
 
     async def _page(self, query: dict[str, str]) -> Page:
         request = _ListRequest("ListObjectsV2", "GET", self._bucket, self._query | query)
-        reply = await self._requester.send(request)
-        encoded, root = reply.xml.findtext("EncodingType") == "url", self.root
-        entries = []
-        for item in reply.xml.findall("Contents"):
-            text = item.findtext
-            key = text("Key", "")
-            url = root + (unquote_plus(key) if encoded and ("%" in key or "+" in key) else key)
-            is_dir = url[-1] == "/"
-            version = None if is_dir else text("ETag", "").strip('"') or None
-            mtime_ns = iso_time_ns(text("LastModified", "")[:19])
-            entries.append(FileInfo(url, int(text("Size", "0")), mtime_ns, is_dir, version))
-        as_sent = entries.copy()
-        entries.sort()
-        in_order = entries == as_sent
-        for item in reply.xml.findall("CommonPrefixes"):
-            key = item.findtext("Prefix", "")
-            entries.append(
-                FileInfo(root + (unquote_plus(key) if encoded else key), 0, 0, True, None)
-            )
-        entries.sort()
-        if (token := _token(reply)) and token == query.get("continuation-token"):
+        request.root = self.root
+        await self._requester.send(request)
+        if request.page.token and request.page.token == query.get("continuation-token"):
             raise os_error(errno.EIO, self._bucket.url, "The server's listing does not advance")
-        return Page(entries, token, in_order)
+        return request.page
 
     async def _continued(self, page: Page, query: dict[str, str]) -> Page:
         assert page.token is not None
@@ -107,17 +117,25 @@ class Listing:
             page = tasks.run(self._continued(page, query))
         return page.entries
 
-    async def stretch(self, query: dict[str, str], until: str | None) -> Page:
-        """A page that is not empty, and a little more if it falls short of the URL `until`."""
+    async def filled_page(self, query: dict[str, str]) -> Page:
+        """A page that is empty only if it is the last."""
         page = await self._page(query)
         while page.token and not page.entries:
             page = await self._continued(page, {})
-        if page.token and until is not None and page.entries[-1].url < until:
-            page = await self._continued(page, {"max-keys": "200"})
+        return page
+
+    async def page_after(self, url: str, until: str | None) -> Page:
+        """The page that follows a URL, and a little more if it falls short of `until`."""
+        skip = len(self.root)
+        page = await self.filled_page({"start-after": url[skip:]})
+        if page.token and page.in_order and until and (last := page.entries[-1].url) < until:
+            more = await self._page({"start-after": last[skip:], "max-keys": str(_TOP_UP)})
+            if more.in_order and ((new := more.after(last)) or not more.token):
+                return more._replace(entries=page.entries + new)
         return page
 
     def __iter__(self) -> Iterator[FileInfo]:
-        page = tasks.run(self.stretch({}, None))
+        page = tasks.run(self.filled_page({}))
         if not page.token:
             yield from page.entries
             return
@@ -138,83 +156,81 @@ class _Lookahead:
     """Requests for later pages, from guessed starting points.
 
     A guessed page is used only once the listing has reached its starting point, so no key can
-    fall between two pages. Where the guesses leave a gap, the server's token fills it.
+    fall between two pages. A server that cannot be relied on for this is listed by its tokens.
     """
 
     def __init__(self, listing: Listing) -> None:
         self._listing = listing
+        self._base = listing.root + listing.prefix
         self._space = KeySpace()
         self._guesses: deque[tuple[str, tasks.Future[Page]]] = deque()
-        self._next: tasks.Future[Page] | None = None
-        self._until: str | None = None
+        self._by_token: tasks.Future[Page] | None = None
+        self._next_guess: str | None = None
         self._useful = self._missed = 0
-        self._trusted = True
+        self._trusted = self._advanced = True
 
     def extend(self, page: Page) -> None:
         """Have the requests that follow `page` under way."""
+        assert page.token is not None
         reached, guesses = page.entries[-1].url, self._guesses
-        self._useful += 1
+        self._useful += self._advanced
         self._trusted = self._trusted and page.in_order
         if not self._trusted:
             self.cancel()
         while len(guesses) > 1 and guesses[1][0] <= reached:  # the later one reaches further
             guesses.popleft()
             self._missed += 1
-        end_seen = any(
-            guess.done and not guess.error and not guess.result().token for _, guess in guesses
-        )
         affordable = self._missed <= _FREE_MISSES + self._useful // 2
-        if self._trusted and affordable and len(page.entries) >= _FULL_PAGE:
-            skip = len(self._listing.root) + len(self._listing.prefix)
-            self._space.learn([info.url[skip:] for info in page.entries[-1000:]])
-            self._guess(reached, 0 if end_seen else min(4 * self._useful, _MOST_AHEAD))
+        guessing = self._trusted and self._advanced and affordable
+        guessing = guessing and len(page.entries) >= _FULL_PAGE
         if not guesses or guesses[0][0] > reached:
-            assert page.token is not None
-            query = {"continuation-token": page.token}
-            self._next = tasks.spawn(self._listing.stretch(query, None))
+            if guessing:  # with a token, MinIO would start a scan of all that is left
+                guesses.appendleft((reached, tasks.spawn(self._listing.page_after(reached, None))))
+            else:
+                query = {"continuation-token": page.token}
+                self._by_token = tasks.spawn(self._listing.filled_page(query))
+        if guessing and not any(_is_last(future) for _, future in guesses):
+            self._space.learn([info.url[len(self._base) :] for info in page.entries[-1000:]])
+            self._guess(min(4 * self._useful + 1, _MOST_AHEAD))
 
-    def _guess(self, reached: str, count: int) -> None:
-        listing, guesses = self._listing, self._guesses
-        base = listing.root + listing.prefix
+    def _guess(self, count: int) -> None:
+        start, furthest = self._next_guess, self._guesses[-1][0]
+        if start is None or start <= furthest:
+            start = self._page_later(furthest)
+        while start and len(self._guesses) < count:
+            until = self._page_later(start)
+            self._guesses.append((start, tasks.spawn(self._listing.page_after(start, until))))
+            start = self._next_guess = until
 
-        def after(url: str) -> str | None:
-            guess = self._space.after(url[len(base) :])
-            return guess and base + guess
-
-        start = self._until if guesses and self._until and self._until > reached else None
-        start = start or after(max(reached, guesses[-1][0]) if guesses else reached)
-        while start and len(guesses) < count:
-            self._until = after(start)
-            query = {"start-after": start[len(listing.root) :]}
-            guesses.append((start, tasks.spawn(listing.stretch(query, self._until))))
-            start = self._until
+    def _page_later(self, url: str) -> str | None:
+        guess = self._space.after(url[len(self._base) :])
+        return guess and self._base + guess
 
     def take(self, page: Page) -> tuple[Page, list[FileInfo]]:
         """Return the page that the listing goes on from, and the entries that are new."""
-        if self._next is not None:
-            following, self._next = self._next.result(), None
+        self._advanced = True
+        if self._by_token is not None:
+            following, self._by_token = self._by_token.result(), None
             if following.entries and following.entries[0] <= page.entries[-1]:
                 self._trusted = False
             return following, following.entries
         tasks.follow(self._guesses[0][1]).result()
         future = self._guesses.popleft()[1]
         if future.error is None and (guessed := future.result()).in_order:
-            reached = page.entries[-1].url
-            new = guessed.entries[bisect.bisect_right(guessed.entries, reached, key=_url) :]
-            if new or not guessed.token:
+            if (new := guessed.after(page.entries[-1].url)) or not guessed.token:
                 return guessed, new
         else:  # the server may refuse a name that no key has; the token will tell
             self._trusted = False
         self._missed += 1
-        self._useful -= 1
+        self._advanced = False
         return page, []
 
     def cancel(self) -> None:
         while self._guesses:
             self._guesses.pop()[1].cancel()
-        if self._next is not None:
-            self._next.cancel()
+        if self._by_token is not None:
+            self._by_token.cancel()
 
 
-def _url(info: FileInfo) -> str:
-    return info.url
+def _is_last(future: tasks.Future[Page]) -> bool:
+    return future.done and future.error is None and not future.result().token

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from keelfs.allocation import collector_paused
 from keelfs.tensors import packed
-from keelfs.tensors.allocation import collector_paused
 from keelfs.tensors.batch import Meter
 from keelfs.tensors.dtypes import Array, DType, Shape, checked_shape, dtype_named, name_of
 from keelfs.tensors.entries import Catalog, Entry, Plain
