@@ -165,7 +165,7 @@ def test_the_slowest_range_of_a_big_read_is_hedged(minio_wire, tmp_path, fault, 
 def test_a_hedge_that_finds_the_cached_version_again(minio_wire):
     """Its 304 must not pass for the bytes that the stalled request still owes."""
     old = content(16 * MIB)
-    client, url = minio_wire.new_client(timeout=10), minio_wire.put("a", old)
+    client, url = minio_wire.new_client(timeout=2), minio_wire.put("a", old)
     assert client.read_bytes(url) == old
     minio_wire.put("a", content(16 * MIB, seed=1))
 

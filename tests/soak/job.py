@@ -5,6 +5,7 @@ process holds, as a line of JSON.
 """
 
 import concurrent.futures
+import ctypes
 import gc
 import json
 import os
@@ -26,6 +27,18 @@ for root in roots:
     client.makedirs(root)
 workloads = [Workload(client, root, seed) for seed, root in enumerate(roots)]
 process = psutil.Process()
+
+
+class MallocTotals(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+
+def heap_in_use():
+    """What is allocated, by Python and by libcurl alike. It needs glibc."""
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = MallocTotals
+    _, _, _, _, mapped, _, _, in_arenas, _, _ = mallinfo2().counts
+    return mapped + in_arenas
 
 
 def work(workload, until):
@@ -56,7 +69,8 @@ with concurrent.futures.ThreadPoolExecutor(len(roots)) as pool:
         gc.collect()
         held = {
             "steps": steps,
-            "memory": process.memory_info().rss,
+            "heap": heap_in_use(),
+            "resident": process.memory_info().rss,
             "objects": sys.getallocatedblocks(),
             "threads": threading.active_count(),
             "descriptors": process.num_fds(),

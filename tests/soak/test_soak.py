@@ -13,7 +13,9 @@ from tests.support.fault_relay import Relay
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", 600))
 # How far the last third of the run may lie above the middle one. The first fills the pools.
-ALLOWED_GROWTH = {"memory": 48 * MIB, "objects": 3000, "threads": 4, "descriptors": 8}
+ALLOWED_GROWTH = {"heap": 8 * MIB, "objects": 3000, "threads": 4, "descriptors": 8}
+# The allocator keeps what each thread has freed, so this follows the busiest moments so far.
+MOST_RESIDENT = 1536 * MIB
 
 
 @pytest.mark.soak
@@ -28,10 +30,12 @@ def test_memory_threads_and_descriptors_stay_flat(minio_server, tmp_path):
         )
     rounds = [json.loads(line) for line in output.splitlines()]
     print(*rounds, sep="\n")
+    assert max(each["resident"] for each in rounds) < MOST_RESIDENT
     third = len(rounds) // 3
     for name, allowed in ALLOWED_GROWTH.items():
+        # The upper quartile, since idle threads and connections come and go.
         middle, last = (
-            statistics.median(each[name] for each in part)
+            statistics.quantiles([each[name] for each in part])[2]
             for part in (rounds[third:-third], rounds[-third:])
         )
         assert last - middle <= allowed, f"{name} grew from {middle} to {last}"
