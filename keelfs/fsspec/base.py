@@ -7,9 +7,13 @@ from typing import Any, ClassVar
 from fsspec.asyn import AsyncFileSystem, get_loop
 from fsspec.utils import stringify_path
 
+from keelfs import urls
 from keelfs.client import Client, shared_client
+from keelfs.errors import invalid_url
 from keelfs.filesystems import FileInfo
 from keelfs.fsspec.options import refuse_unknown, take_settings
+
+LOCAL_SPELLINGS = ("keel+file://", "keel+local://", "file://", "local://", "file:", "local:")
 
 
 def text_of(path: Any) -> str:
@@ -17,6 +21,14 @@ def text_of(path: Any) -> str:
     if not isinstance(text, str):
         raise TypeError(f"Expected a path, not {type(path).__name__}")
     return text
+
+
+def local_text(path: Any) -> str:
+    """Refuse another filesystem's URL, which fsspec would take for a directory named `s3:`."""
+    scheme, rest = urls.split_scheme(text_of(path))
+    if scheme and scheme.lower() not in LOCAL_SPELLINGS:
+        raise invalid_url(scheme + rest, "A local path is needed here")
+    return rest
 
 
 def is_several(path: Any) -> bool:
@@ -36,6 +48,7 @@ class Base(AsyncFileSystem, metaclass=_Instances):  # type: ignore[misc]
 
     protocol: ClassVar[str | tuple[str, ...]]
     mirror_sync_methods = False
+    local_file: ClassVar[bool] = False
     keelfs_replaced: ClassVar[Any] = None
     """The class that had the scheme before `register`, for keelfs to use as its backend."""
 
@@ -86,7 +99,10 @@ class Base(AsyncFileSystem, metaclass=_Instances):  # type: ignore[misc]
             if is_several(path):
                 return [cls._strip_protocol(each) for each in path]
             path = text_of(path)
-        if path.startswith(cls._spellings):
+        scheme, rest = urls.split_scheme(path)
+        if scheme.lower() in cls._spellings:
+            path = rest
+        elif path.startswith(cls._spellings):
             path = path.removeprefix(next(filter(path.startswith, cls._spellings)))
         return cls._tidy(path)
 
@@ -97,7 +113,7 @@ class Base(AsyncFileSystem, metaclass=_Instances):  # type: ignore[misc]
     def _to_url(self, path: Any) -> str:
         plain = type(path) is str and path and ":" not in path and path[-1] != "/"
         if not plain or (path[0] == "/") is not self._rooted:  # else there is nothing to strip
-            path = self._strip_protocol(path)
+            path = self._strip_protocol(local_text(path) if self.local_file else path)
         return self._url_start + path  # type: ignore[no-any-return]
 
     def _as_given(self, path: Any) -> str:

@@ -8,6 +8,7 @@ from fsspec.implementations.local import make_path_posix
 
 from keelfs import urls
 from keelfs.errors import os_error
+from keelfs.fsspec.base import LOCAL_SPELLINGS
 from keelfs.fsspec.filesystem import KeelFileSystem
 
 
@@ -18,7 +19,7 @@ class KeelFileFileSystem(KeelFileSystem):
     root_marker = "/"
     local_file = True
     _url_start = ""
-    _spellings = ("keel+file://", "keel+local://", "file://", "local://", "file:", "local:")
+    _spellings = LOCAL_SPELLINGS
     _lists_details = False
 
     @staticmethod

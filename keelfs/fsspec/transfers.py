@@ -14,7 +14,7 @@ from keelfs import tasks, urls
 from keelfs.errors import is_absence, os_error
 from keelfs.filesystems import FileInfo
 from keelfs.fsspec import selecting
-from keelfs.fsspec.base import is_several, text_of
+from keelfs.fsspec.base import is_several, local_text
 from keelfs.fsspec.contents import overwrites
 from keelfs.fsspec.deleting import Deleting
 from keelfs.fsspec.options import refuse_unknown
@@ -30,7 +30,7 @@ _MOVES_AT_ONCE = 32
 
 
 def _local(path: Any) -> str:
-    text = text_of(path)
+    text = local_text(path)
     url: str = LocalFileSystem._strip_protocol(text)
     return urls.as_directory(url) if text.endswith("/") else url
 
@@ -38,6 +38,13 @@ def _local(path: Any) -> str:
 def _names(paths: Any, to_url: Callable[[Any], str]) -> Names:
     several = is_several(paths)
     return Names(list(map(to_url, paths if several else [paths])), several)
+
+
+def _refuse_chains(pairs: list[Pair]) -> None:
+    """Files go side by side, so the result of `a -> b, b -> c` would be down to chance."""
+    files = [(info.url, url) for info, url in pairs if not info.is_dir]
+    for url in {source for source, _ in files} & {target for _, target in files}:
+        raise os_error(errno.EINVAL, url, "This file is both a source and a destination")
 
 
 def _progress(callback: Any) -> Callable[[int, int], object]:
@@ -105,6 +112,7 @@ class Transfers(Deleting):
             if on_error == "ignore" and is_absence(error):
                 return
             raise
+        _refuse_chains(pairs)
         self._carry_out(pairs, callback, extra)
 
     def get_file(
@@ -246,9 +254,8 @@ class Transfers(Deleting):
             self.client, sources, targets, recursive=recursive, maxdepth=maxdepth, missing_ok=False
         )
         pairs = [(self._unfollowed(info), url) for info, url in pairs if info.url != url]
+        _refuse_chains(pairs)
         files = {info.url: url for info, url in pairs if not info.is_dir}
-        for url in files.keys() & files.values():
-            raise os_error(errno.EINVAL, url, "This file would be both moved and replaced")
         if recursive and self._keeps_empty_directories:
             for info, url in pairs:
                 if info.is_dir:

@@ -115,7 +115,7 @@ def test_two_files_with_one_destination_are_refused(face):
     for call in (face.fs.copy, face.fs.mv):
         with pytest.raises(OSError, match="Both"):
             call([face / "a/x", face / "b/x"], face / "c/")
-    with pytest.raises(OSError, match="both moved and replaced"):
+    with pytest.raises(OSError, match="both a source and a destination"):
         face.fs.mv([face / "a/x", face / "b/x"], [face / "b/x", face / "c/x"])
     assert face.files() == ["a/x", "b/x"]
 
@@ -265,3 +265,34 @@ def test_sign(s3):
     s3.fill("a b")
     with urllib.request.urlopen(s3.fs.sign(s3 / "a b", expiration=60)) as reply:
         assert reply.read() == b"a b"
+
+
+def test_a_copy_whose_result_would_depend_on_its_order_is_refused(face):
+    face.fill("a", "b", "c")
+    with pytest.raises(OSError, match="both a source and a destination"):
+        face.fs.copy([face / "a", face / "b"], [face / "b", face / "c"])
+    assert [face.read(name) for name in "abc"] == [b"a", b"b", b"c"]
+
+
+def test_a_scheme_may_be_in_upper_case(face, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(here := tmp_path_factory.mktemp("here"))
+    scheme, _, rest = face.url("a").partition("://")
+    face.fs.pipe(f"{scheme.upper()}://{rest}", b"1")
+    face.fs.get(face / "a", f"FILE://{here}/copy")
+    assert face.read("a") == b"1"
+    assert os.listdir() == ["copy"]
+
+
+@pytest.mark.parametrize("remote", ["memory://b/k", keelfs.Path("memory://b/k")])
+def test_a_url_never_passes_for_a_local_path(face, tmp_path_factory, monkeypatch, remote):
+    monkeypatch.chdir(tmp_path_factory.mktemp("here"))
+    face.fill("a")
+    for attempt in (
+        lambda: face.fs.get(face / "a", remote),
+        lambda: face.fs.get_file(face / "a", remote),
+        lambda: face.fs.put(remote, face / "b"),
+        lambda: fsspec.filesystem("keel+file").pipe(remote, b"1"),
+    ):
+        with pytest.raises(OSError, match="A local path is needed"):
+            attempt()
+    assert os.listdir() == []
