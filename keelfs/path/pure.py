@@ -16,17 +16,18 @@ from keelfs.client import Client, shared_client
 from keelfs.errors import redact
 from keelfs.urls import URL
 
-# These have the directory rules of POSIX and no host. Any other URL is kept exactly as written.
+# These have the directory rules of POSIX and no host. Any other URL keeps its names as written.
 _TREES = ("memory://", "ram://")
 
 
 def _tidy(url: str) -> str:
     """Spell a local or memory path as pathlib does."""
     scheme, path = urls.split_scheme(url)
-    if scheme.lower() == "file://" and path.startswith(("/", "localhost/")):
+    scheme = scheme.lower()
+    if scheme == "file://" and path.startswith(("/", "localhost/")):
         scheme, path = "", path.removeprefix("localhost")
     if scheme and scheme not in _TREES:
-        return url
+        return scheme + path
     names = [name for name in path.split("/") if name and name != "."]
     return (scheme or "/" * path.startswith("/")) + "/".join(names) or "."
 

@@ -201,3 +201,12 @@ def test_each_side_of_a_copy_keeps_its_own_settings(moto_place):
     with pytest.raises(OSError) as caught:
         source.move(Path(source, client=typed))
     assert caught.value.errno == errno.EXDEV and source.read_bytes() == b"data"
+
+
+@pytest.mark.parametrize("url", ["S3://bucket/Key", "MEMORY://Directory/Name"])
+def test_the_case_of_a_scheme_does_not_count(url):
+    scheme, _, rest = url.partition("://")
+    usual = f"{scheme.lower()}://{rest}"
+    assert keelfs.Path(url) == keelfs.Path(usual)
+    assert keelfs.Path(url).parts == keelfs.Path(usual).parts
+    assert str(keelfs.Path(url)) == usual
