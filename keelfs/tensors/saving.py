@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from keelfs.client import Client
 
 _SINGLE_FILE_SUFFIXES = (".npy", ".npz", *PYTORCH_SUFFIXES)
+# `.h5` may be meant as a format; the ends of `Llama-3.1-8B` and `step.1000` cannot be.
+_FORMAT_LIKE = re.compile(r"\.[a-z][a-z0-9]*")
 
 
 def save(
@@ -72,7 +75,7 @@ def _outgoing(tensors: Mapping[str, Any]) -> list[Outgoing]:
 def _safetensors_url(client: Client, url: str) -> str:
     if suffix_of(url.removesuffix(INDEX_SUFFIX)) == ".safetensors":
         return url.removesuffix(INDEX_SUFFIX)
-    if not suffix_of(url) or client.isdir(url):
+    if not _FORMAT_LIKE.fullmatch(suffix_of(url)) or client.isdir(url):
         return urls.join(url, "model.safetensors")
     known = ", ".join((".safetensors", *_SINGLE_FILE_SUFFIXES))
     raise ValueError(

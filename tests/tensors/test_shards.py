@@ -297,3 +297,10 @@ def test_a_bad_index(posix_place, monkeypatch, text, cause):
     posix_place.client.write_bytes(posix_place / INDEX, text.encode())
     with pytest.raises(FormatError, match=cause):
         load(posix_place)
+
+
+@pytest.mark.parametrize("name", ["Llama-3.1-8B", "step.1000", "v1.0"])
+def test_a_new_directory_may_have_a_dot_in_its_name(place, name):
+    tensors.save(place / name, {"w": np.arange(3)}, client=place.client)
+    assert place.client.listdir(place / name) == ["model.safetensors"]
+    assert tensors.load(place / name, client=place.client)["w"].tolist() == [0, 1, 2]
