@@ -1,6 +1,7 @@
 """Isolation from the user's settings, the choice of tests, and the shared fixtures."""
 
 import os
+import signal
 import socket
 import uuid
 
@@ -27,6 +28,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell starts background jobs with Ctrl-C ignored, and several tests press it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Bound but not listening: a client that forgot its endpoint is refused at once.
     dead_end = socket.socket()
     dead_end.bind(("127.0.0.1", 0))
