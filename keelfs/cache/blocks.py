@@ -17,14 +17,19 @@ from keelfs.tasks import mutex
 BLOCK_OVERHEAD = 1024
 
 
+class Filling(tasks.Future[None]):
+    """Done when one read has filled its blocks."""
+
+    depth = 0
+    """The length of the longest chain of unfinished reads that this one waits for."""
+
+
 class Block:
     """Bytes of a file, as many as one read wanted. They are valid once `filled` has succeeded."""
 
     __slots__ = ("data", "end", "file", "filled", "start")
 
-    def __init__(
-        self, file: "FileBlocks", start: int, data: bytes, filled: tasks.Future[None]
-    ) -> None:
+    def __init__(self, file: "FileBlocks", start: int, data: bytes, filled: Filling) -> None:
         self.file = file
         self.start = start
         self.end = start + len(data)
@@ -105,7 +110,8 @@ class BlockCache:
                     return FileBlocks(info)
                 self.forget(key)
                 file = self._files[key] = FileBlocks(info, shared=True)
-            file.confirmed = max(file.confirmed, serial)
+            if serial > file.confirmed:
+                file.confirmed, file.info = serial, info
             return file
 
     def find(self, file: FileBlocks, start: int, end: int) -> list[Block]:

@@ -179,12 +179,20 @@ class CachedFileSystem:
             self.count_bytes(read=len(range(info.size)[start:end]))
         return info
 
-    def observed(self, url: str, info: FileInfo, ticket: Ticket) -> FileBlocks:
-        """Note what a read found, and return the blocks of that version."""
+    def observed(
+        self, url: str, info: FileInfo, ticket: Ticket, *, described: bool = True
+    ) -> FileBlocks:
+        """Note what a read found, and return the blocks of that version.
+
+        Unless `described`, only the content was confirmed. It may have been written again.
+        """
         if self.enabled:
             key, caches = self.backend.key(url), self.caches
             with mutex:
-                caches.stats.store(key, info, ticket, self.settings.stat_ttl)
+                if described:
+                    caches.stats.store(key, info, ticket, self.settings.stat_ttl)
+                elif not caches.stats.agrees(key, info):
+                    caches.stats.store(key, info, ticket, 0)
                 if info.version is not None and not caches.stats.changed_since(key, ticket.serial):
                     return caches.blocks.confirm(key, info, ticket.serial)
         return FileBlocks(info)

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 
 from keelfs import allocation, buffers, tasks
 from keelfs.cache import ranges
-from keelfs.cache.blocks import BLOCK_OVERHEAD, Block, BlockCache, FileBlocks
+from keelfs.cache.blocks import BLOCK_OVERHEAD, Block, BlockCache, FileBlocks, Filling
 from keelfs.counters import Counters
 from keelfs.filesystems.types import Span
 from keelfs.tasks import mutex
 
 # More spans than this are a strided read, whose crumbs are not worth a block each.
 _MAX_KEPT_SPANS = 4096
+# Reads that wait for one another all end on one stack.
+_MAX_DEPTH = 16
 _WORTH_POPULATING = 128 << 10
 _POPULATED_AT_ONCE = 8 << 20
 # Takes the bytes that are fetched only to save a request. Nobody reads it.
@@ -70,7 +72,7 @@ class Plan:
         self._repeats: list[tuple[memoryview, memoryview]] = []
         self._duplicates: list[tuple[memoryview, memoryview]] = []
         self._added: list[Block] = []
-        self._filled: tasks.Future[None] = tasks.Future()
+        self._filled = Filling()
         # The caller's own buffers have to be copied to be kept, which is worth less.
         room = cache.budget if into is None else cache.budget // 2
         cost = self.total + BLOCK_OVERHEAD * len(spans)
@@ -117,11 +119,14 @@ class Plan:
                 continue
             counters.block_misses += 1
             for offset, gap in gaps:
-                self.missing.add(offset, gap)
                 if self._keep and data is None:
-                    copy, copy_view = buffers.new_bytes(len(gap))
-                    self._duplicates.append((gap, copy_view))
-                    self._offer(offset, copy)
+                    # The block is filled first: the caller may be using its buffer for more.
+                    kept, kept_view = buffers.new_bytes(len(gap))
+                    self.missing.add(offset, kept_view)
+                    self._duplicates.append((kept_view, gap))
+                    self._offer(offset, kept)
+                else:
+                    self.missing.add(offset, gap)
             if self._keep and data is not None:
                 self._offer(start, data)
 
@@ -131,6 +136,11 @@ class Plan:
         """Have the blocks fill what they can of `view`, from `position` on; return the gaps."""
         gaps = []
         for block in blocks:
+            if not block.filled.done:
+                if block.filled.depth >= _MAX_DEPTH:
+                    self._keep = False  # the cache has these bytes coming already
+                    continue
+                self._filled.depth = max(self._filled.depth, block.filled.depth + 1)
             if block.start > position:
                 gaps.append((position, view[position - origin : block.start - origin]))
                 position = block.start
@@ -168,7 +178,7 @@ class Plan:
         return lost
 
     def conclude(self) -> list[bytes]:
-        for source, target in self._repeats + self._duplicates:
+        for source, target in self._duplicates + self._repeats:
             target[:] = source
         self._filled.finish(None)
         return self.results

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -28,7 +29,8 @@ _MANY_REQUESTS = 512
 def resolve(ranges: Sequence[Range], size: int) -> list[Span]:
     spans = []
     for start, end in ranges:
-        if start is None or end is None or not 0 <= start <= end <= size:
+        # NumPy's integers would wrap around in the sums that follow.
+        if type(start) is not int or type(end) is not int or not 0 <= start <= end <= size:
             start, end, _ = slice(start, end).indices(size)
             end = max(start, end)
         spans.append((start, end))
@@ -94,13 +96,13 @@ def probes(ranges: Sequence[Range], limit: int) -> list[Probe]:
     """The requests that can leave at once, to bring size, version and data in one round trip."""
     spans = []
     for start, end in ranges:
-        start = start or 0
+        start = operator.index(start or 0)
         if start >= 0:
-            end = start + _PROBE_BYTES if end is None or end < 0 else end
+            end = start + _PROBE_BYTES if end is None or end < 0 else operator.index(end)
             if end > start:
                 spans.append((start, end))
     if not spans:
-        start = min((start or 0 for start, _ in ranges), default=0)
+        start = operator.index(min((start or 0 for start, _ in ranges), default=0))
         if start >= 0:
             return [(0, 0)]
         # A stretch that ends long before the file does has no place until the size is known.

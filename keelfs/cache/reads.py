@@ -137,11 +137,14 @@ class Read:
         try:
             # Bytes that may come from the disk tier would confirm nothing.
             if file is not None and fs.disk is None and self.lacks_something(file):
-                plan = self._make_plan(file, keep=self._keep)
+                try:
+                    plan = self._make_plan(file, keep=self._keep)
+                except ValueError:  # the buffers may fit a newer version
+                    return await self._discover(probes, ticket, version, None, land)
                 if plan.missing.spans:  # fetching it at this version confirms the rest
                     land()
                     results = await self._carry_out(plan)
-                    fs.observed(self._url, file.info, ticket)
+                    fs.observed(self._url, file.info, ticket, described=False)
                     return results
             return await self._discover(probes[:1] if file else probes, ticket, version, file, land)
         finally:
@@ -213,7 +216,7 @@ class Read:
         if self._plan is not None:
             return await self._carry_out(self._plan, downloaded=True)
         assert held is not None  # and not modified
-        fs.observed(url, held.info, ticket)
+        fs.observed(url, held.info, ticket, described=False)
         if announce:
             announce()
         return await self.pinned(held)

@@ -11,6 +11,7 @@ from keelfs import tasks, urls
 from keelfs.counters import Counters
 from keelfs.errors import is_absence
 from keelfs.filesystems import FileInfo
+from keelfs.filesystems.rules import same_content
 from keelfs.settings import Settings
 from keelfs.tasks import mutex
 
@@ -92,6 +93,13 @@ class StatCache:
         with mutex:
             answer = self._answers.get(key)
         return answer is not None and self._clock() < answer.expires
+
+    def agrees(self, key: str, info: FileInfo) -> bool:
+        """Whether the answer kept, fresh or not, shows this content. Call with the mutex held."""
+        answer = self._answers.get(key)
+        if answer is None or isinstance(answer.outcome, OSError):
+            return False
+        return same_content(answer.outcome, info)
 
     def load(self, key: str, ask: Callable[[], FileInfo], settings: Settings) -> FileInfo:
         """Answer a miss. Threads that miss on the same key share one request."""

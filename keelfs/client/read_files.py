@@ -198,7 +198,7 @@ class ReadFile(io.BufferedIOBase):
         """How much a read will get, and whether it is too large to go through the window."""
         position = self.tell()
         left = max(self.info.size - position, 0)
-        size = left if size is None or size < 0 else min(size, left)
+        size = left if size is None or size < 0 else min(operator.index(size), left)
         return size, size > 2 * _ALIGNMENT and position + size > self._window_end
 
     def read(self, size: int | None = -1) -> bytes:
@@ -250,7 +250,7 @@ class ReadFile(io.BufferedIOBase):
                 return line
             pieces = [line]
             began = self.tell() - len(line)
-            left = self.info.size if size is None or size < 0 else size - len(line)
+            left = self.info.size if size is None or size < 0 else int(size) - len(line)
             try:
                 while left and not pieces[-1].endswith(b"\n") and self._refill(1):
                     pieces.append(self._window.readline(left))

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Literal, overload
 
@@ -20,8 +21,10 @@ from keelfs.urls import URL, to_url, to_urls
 
 def open_direct(mount: CachedFileSystem, url: str, version: str | None) -> DirectFile | None:
     """Open a file that is read with no cache; None if this one is read through it."""
-    if mount.enabled:
-        return None
+    return None if mount.enabled else _open_uncached(mount, url, version)
+
+
+def _open_uncached(mount: CachedFileSystem, url: str, version: str | None) -> DirectFile | None:
     try:
         file = mount.backend.open_direct(url)
     except OSError as error:
@@ -80,7 +83,7 @@ class Reading(Routing):
         self, url: URL, buffer: Buffer, offset: int = 0, *, if_version: str | None = None
     ) -> int:
         """Read from `offset` straight into `buffer`; return the count, short only at the end."""
-        url, view = to_url(url), buffers.writable_view(buffer)
+        url, view, offset = to_url(url), buffers.writable_view(buffer), operator.index(offset)
         if offset < 0:
             raise ValueError("The offset cannot be negative")
         mount = self._mount(url)
@@ -190,11 +193,9 @@ class Reading(Routing):
     def memory_map(self, url: URL, *, if_version: str | None = None) -> memoryview:
         """Return a file's content as a read-only view. Local and memory files are not copied."""
         url = to_url(url)
-        if (file := self._mount(url).backend.open_direct(url)) is None:
+        if (file := _open_uncached(self._mount(url), url, if_version)) is None:
             return memoryview(self.read_bytes(url, if_version=if_version))
         with contextlib.closing(file):
-            if if_version is not None and file.info.version != if_version:
-                raise file_changed(url)
             return file.memory_map()
 
     def _open_for_reading(
