@@ -62,8 +62,14 @@ class Future(Generic[T]):
                 return
             self.error, self.done, self.awaited = error, True, None
             callbacks, self._callbacks = self._callbacks, []
-        for callback in callbacks:
-            callback()
+        waiting = iter(callbacks)
+        try:
+            for callback in waiting:
+                callback()
+        except BaseException:  # Ctrl-C in one waiter must not strand the others
+            for callback in waiting:
+                callback()
+            raise
 
     def subscribe(self, callback: Callable[[], None]) -> bool:
         """Have `callback` called on completion; return False instead if that is past."""

@@ -101,3 +101,16 @@ def test_waiting_lets_go_of_the_mutex():
     """A signal handler or a finaliser may call in while its thread holds it."""
     with tasks.mutex:
         assert tasks.in_thread(lambda: 7).result() == 7
+
+
+def test_an_interrupt_in_one_waiter_does_not_strand_the_others():
+    shared = tasks.Future()
+
+    def interrupted():
+        raise KeyboardInterrupt
+
+    shared.when_done(interrupted)
+    other = tasks.follow(shared)
+    with pytest.raises(KeyboardInterrupt):
+        shared.finish(None)
+    assert other.done

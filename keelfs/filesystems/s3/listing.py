@@ -146,9 +146,8 @@ class Listing:
                 ahead.extend(page)
                 yield from entries
                 page, entries = ahead.take(page)
-        except BaseException:
-            ahead.cancel()
-            raise
+        finally:
+            ahead.cancel()  # guesses past the end too
         yield from entries
 
 
