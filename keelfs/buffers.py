@@ -1,6 +1,7 @@
 """Byte buffers that are allocated once and filled in place."""
 
 import ctypes
+import mmap
 import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -10,6 +11,7 @@ from keelfs.allocation import ask_for_huge_pages
 # Anything with the buffer protocol; `collections.abc.Buffer` needs Python 3.12.
 Buffer: TypeAlias = Any
 
+_MAPPED_FROM = 256 << 10
 _HUGE_PAGES_FROM = 2 << 20
 
 _allocate = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
@@ -33,6 +35,16 @@ def new_bytes(size: int) -> tuple[bytes, memoryview]:
     window = _Window.from_address(address)
     window.owner = data  # the view keeps the memory alive
     return data, memoryview(window)[:size].cast("B") if size else memoryview(bytearray())
+
+
+def scratch(size: int) -> memoryview:
+    """Return a working buffer. A large one is mapped, since `malloc` would keep it per thread."""
+    if size < _MAPPED_FROM:
+        return new_bytes(size)[1]
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    if size >= _HUGE_PAGES_FROM:
+        ask_for_huge_pages(ctypes.addressof(ctypes.c_char.from_buffer(memory)), size)
+    return memoryview(memory)
 
 
 def byte_view(buffer: Buffer) -> memoryview:

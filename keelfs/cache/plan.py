@@ -17,7 +17,7 @@ _MAX_DEPTH = 16
 _WORTH_POPULATING = 128 << 10
 _POPULATED_AT_ONCE = 8 << 20
 # Takes the bytes that are fetched only to save a request. Nobody reads it.
-_WASTE = buffers.new_bytes(ranges.LARGE_GAP)[1]
+_WASTE = buffers.scratch(ranges.LARGE_GAP)
 
 
 class Layout:

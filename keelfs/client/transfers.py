@@ -43,7 +43,7 @@ def chunks(
         with contextlib.closing(file):
             if file.info.version != info.version:
                 raise file_changed(info.url)
-            room = buffers.new_bytes(min(info.size, _CHUNK))[1]
+            room = buffers.scratch(min(info.size, _CHUNK))
             for start, end in spans:
                 tasks.check_cancelled()
                 file.read_spans_into([(start, end)], [room[: end - start]], None)
@@ -55,7 +55,7 @@ def chunks(
     try:
         for start, end in spans:
             if len(window) < _CHUNKS_AHEAD:
-                room = buffers.new_bytes(end - start)[1]
+                room = buffers.scratch(end - start)
             else:
                 window[0][0].result()
                 yield (room := window.popleft()[1])

@@ -133,7 +133,7 @@ class FileSystem(abc.ABC):
     def _fill(
         self, url: str, info: FileInfo, offset: int, size: int, views: Sequence[memoryview]
     ) -> None:
-        whole = views[0] if len(views) == 1 else buffers.new_bytes(size)[1]
+        whole = views[0] if len(views) == 1 else buffers.scratch(size)
         try:
             count = self.read_into(url, offset, whole, info.version)
         except FileNotFoundError:
@@ -200,7 +200,7 @@ class FileSystem(abc.ABC):
     def prefill(self, writer: Writer, old: FileInfo) -> Writer:
         """Write the content of `old` to `writer`."""
         try:
-            step = buffers.new_bytes(min(old.size, _COPY_STEP))[1]
+            step = buffers.scratch(min(old.size, _COPY_STEP))
             for offset in range(0, old.size, _COPY_STEP):
                 view = step[: old.size - offset]
                 self._fill(old.url, old, offset, len(view), [view])

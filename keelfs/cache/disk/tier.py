@@ -125,7 +125,7 @@ class DiskTier:
         at_hand.clear()
 
         def buffers_for(info: FileInfo) -> list[memoryview]:
-            at_hand[number] = buffers.new_bytes(min(max(info.size - start, 0), BLOCK))[1]
+            at_hand[number] = buffers.scratch(min(max(info.size - start, 0), BLOCK))
             return [at_hand[number]]
 
         self._counters.disk_misses += 1
@@ -143,7 +143,7 @@ class DiskTier:
         views: Sequence[memoryview],
         at_hand: dict[int, memoryview],
     ) -> None:
-        whole = [buffers.new_bytes(size)[1]] if len(views) > _FEW_VIEWS else views
+        whole = [buffers.scratch(size)] if len(views) > _FEW_VIEWS else views
         for view in whole:
             while view:
                 number, within = divmod(offset, BLOCK)

@@ -11,6 +11,7 @@ from keelfs.filesystems.types import FileInfo, Writer
 PART = 8 << 20
 COPY_PART = 128 << 20
 
+_SMALL_FILE = 256 << 10
 _STREAM_MEMORY = 160 << 20
 _PARTS_AT_ONCE = 32
 # Some servers insist on equal parts, so a stream's parts grow only when they have to.
@@ -82,22 +83,21 @@ class StreamWriter(Writer):
         self._upload = upload
         self._first_size = part_size(size_hint or 0)
         self._sent: deque[memoryview] = deque()
-        # Most files are small: the first part's buffer grows with the data.
+        # Most files are small, and need no part's worth of memory.
         self._small = bytearray()
         self._part: memoryview | None = None
         self._filled = 0
         if (size_hint or 0) > self._first_size:
             upload.begin()
-            self._part = buffers.new_bytes(self._first_size)[1]
+            self._part = buffers.scratch(self._first_size)
 
     def write(self, data: memoryview) -> None:
         if self._part is None:
-            room = self._first_size - len(self._small)
-            self._small += data[:room]
-            if len(data) <= room:
+            if len(self._small) + len(data) <= _SMALL_FILE:
+                self._small += data
                 return
-            data = data[room:]
-            self._part, self._filled = memoryview(self._small), len(self._small)
+            self._part = buffers.scratch(self._first_size)
+            self.write(memoryview(self._small))
         while data:
             if self._filled == len(self._part):
                 self._part, self._filled = self._send(self._part), 0
@@ -116,7 +116,7 @@ class StreamWriter(Writer):
         while len(self._sent) > in_flight:
             if len(spare := self._sent.popleft()) == size:
                 return spare
-        return buffers.new_bytes(size)[1]
+        return buffers.scratch(size)
 
     def commit(self) -> FileInfo:
         rest = memoryview(self._small) if self._part is None else self._part[: self._filled]
