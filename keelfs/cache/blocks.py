@@ -118,7 +118,7 @@ class BlockCache:
         """The live blocks that overlap a span, in order. Call with the mutex held."""
         found = []
         for block in file.overlapping(start, end):
-            if block.filled.orphaned or self._table.get(block) is None:
+            if block.filled.doubtful or self._table.get(block) is None:
                 self.discard(block)
             else:
                 found.append(block)

@@ -14,7 +14,7 @@ from keelfs.errors import FileChangedError, file_changed, is_absence
 from keelfs.filesystems import FileInfo, Progress
 from keelfs.filesystems.rules import same_content
 from keelfs.filesystems.types import Span
-from keelfs.tasks import mutex
+from keelfs.tasks import locks, mutex
 
 if TYPE_CHECKING:
     from keelfs.cache.cached import CachedFileSystem
@@ -51,6 +51,7 @@ class Read:
         self._keep = keep
         self._split = split
         self._hedger = hedger or Hedger(fs.counters)
+        self._epoch = locks.epoch
         self._plan: Plan | None = None
         self._rest: tasks.Future[None] | None = None
         self._done = 0
@@ -116,7 +117,7 @@ class Read:
                     break
                 serial, flight = flights.get(flight_key, (0, None))
                 # A request that left before this read cannot vouch for it, but may bring its data.
-                if flight is None or flight.orphaned or (file and serial < began.serial):
+                if flight is None or flight.doubtful or (file and serial < began.serial):
                     ticket, flight = fs.caches.stats.ticket(), tasks.Future()
                     flights[flight_key] = (ticket.serial, flight)
                     break
@@ -228,6 +229,8 @@ class Read:
             ranges.check_fit(spans, into, self._url)
         elif into is not None:
             into = [view[: end - start] for (start, end), view in zip(spans, into, strict=True)]
+        # A read that Ctrl-C has stranded must not offer blocks that it will never fill.
+        keep = keep and self._epoch == locks.epoch
         self._plan = Plan(self._fs.caches.blocks, file, spans, into, self._fs.counters, keep=keep)
         return self._plan
 

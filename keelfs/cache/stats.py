@@ -13,7 +13,7 @@ from keelfs.errors import is_absence
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.rules import same_content
 from keelfs.settings import Settings
-from keelfs.tasks import mutex
+from keelfs.tasks.locks import mutex, note_interrupt
 
 MAX_ENTRIES = 32_768
 MAX_LISTED = 100_000
@@ -103,13 +103,25 @@ class StatCache:
 
     def load(self, key: str, ask: Callable[[], FileInfo], settings: Settings) -> FileInfo:
         """Answer a miss. Threads that miss on the same key share one request."""
+        try:
+            return self._load(key, ask, settings)
+        except KeyboardInterrupt:
+            note_interrupt()
+            raise
+
+    def _load(self, key: str, ask: Callable[[], FileInfo], settings: Settings) -> FileInfo:
         began = self.ticket()
         while True:
             with mutex:
                 if info := self.get(key):
                     return info
                 ticket, flight = self._flights.get(key, (began, None))
-                if flight is None or flight.orphaned or self.changed_since(key, ticket.serial):
+                if (
+                    flight is None
+                    or flight.done
+                    or flight.doubtful
+                    or self.changed_since(key, ticket.serial)
+                ):
                     ticket, flight = self._flights[key] = self.ticket(), tasks.Future()
                     break
             tasks.follow(flight).result()

@@ -35,7 +35,7 @@ class Future(Generic[T]):
     writes to a buffer after its owner has been told of a failure.
     """
 
-    __slots__ = ("_callbacks", "_generation", "_value", "awaited", "cancelling", "done", "error")
+    __slots__ = ("_callbacks", "_epoch", "_value", "awaited", "cancelling", "done", "error")
 
     def __init__(self) -> None:
         self.done = False
@@ -44,7 +44,7 @@ class Future(Generic[T]):
         self.awaited: Future[Any] | None = None
         self._value: T
         self._callbacks: list[Callable[[], None]] = []
-        self._generation = locks.generation
+        self._epoch = locks.epoch
 
     def finish(self, value: T) -> None:
         """Complete with a value."""
@@ -86,7 +86,12 @@ class Future(Generic[T]):
     @property
     def orphaned(self) -> bool:
         """Whether the work stayed behind in the parent of this forked process."""
-        return self._generation != locks.generation and not self.done
+        return self._epoch < locks.generation and not self.done
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether a fork or a Ctrl-C may have stranded the work, so that nobody should join it."""
+        return self._epoch != locks.epoch and not self.done
 
     def cancel(self) -> None:
         """Ask the work to stop."""
@@ -126,7 +131,9 @@ class Future(Generic[T]):
                 while tick and not self.done and not self.orphaned:
                     tick()
                     self._wait_as_job(0.1)
-            except BaseException:
+            except BaseException as error:
+                if not isinstance(error, Cancelled):
+                    locks.note_interrupt()
                 stop([self])
                 raise
             if not self.done:

@@ -14,8 +14,11 @@ io_lock = threading.RLock()
 mutex = threading.RLock()
 """Guards every in-memory table. Never held during I/O."""
 
+epoch = 0
+"""Counts the forks and the Ctrl-Cs so far. Either can leave shared work unfinished for good."""
+
 generation = 0
-"""How many forks lie behind this process."""
+"""The epoch in which this process was forked."""
 
 # A thread that holds one of these may take a later one, never an earlier one.
 _IN_ORDER = (setup_lock, io_lock, mutex)
@@ -32,6 +35,12 @@ def acquire_outside_mutex(lock: "threading.Lock", timeout: float) -> None:
             held._acquire_restore(depth)
 
 
+def note_interrupt() -> None:
+    """Say that an exception may have cut keelfs's own bookkeeping short, at any line."""
+    global epoch
+    epoch += 1
+
+
 def _acquire_all() -> None:
     for lock in _IN_ORDER:
         lock.acquire()
@@ -43,8 +52,8 @@ def _release_all() -> None:
 
 
 def _start_child() -> None:
-    global generation
-    generation += 1
+    global epoch, generation
+    generation = epoch = epoch + 1
     _release_all()
 
 

@@ -5,7 +5,7 @@ from threading import current_thread, main_thread
 from typing import Any, TypeVar
 
 from keelfs.tasks.futures import Cancelled, Future, gather
-from keelfs.tasks.locks import mutex
+from keelfs.tasks.locks import mutex, note_interrupt
 
 T = TypeVar("T")
 
@@ -50,7 +50,12 @@ class _Task(Future[T]):
 def spawn(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
     """Start a coroutine now, and return its future."""
     task = _Task(coroutine)
-    task.advance()
+    try:
+        task.advance()
+    except BaseException:
+        note_interrupt()
+        task.cancel()
+        raise
     return task
 
 

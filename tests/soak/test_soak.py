@@ -13,9 +13,13 @@ from tests.support.fault_relay import Relay
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", 600))
 # How far the last third of the run may lie above the middle one. The first fills the pools.
-ALLOWED_GROWTH = {"heap": 8 * MIB, "objects": 3000, "threads": 4, "descriptors": 8}
-# The allocator keeps what each thread has freed, so this follows the busiest moments so far.
-MOST_RESIDENT = 1536 * MIB
+ALLOWED_GROWTH = {
+    "heap": 8 * MIB,
+    "resident": 48 * MIB,  # it swings with what the allocator keeps
+    "objects": 3000,
+    "threads": 4,
+    "descriptors": 8,
+}
 
 
 @pytest.mark.soak
@@ -30,7 +34,6 @@ def test_memory_threads_and_descriptors_stay_flat(minio_server, tmp_path):
         )
     rounds = [json.loads(line) for line in output.splitlines()]
     print(*rounds, sep="\n")
-    assert max(each["resident"] for each in rounds) < MOST_RESIDENT
     third = len(rounds) // 3
     for name, allowed in ALLOWED_GROWTH.items():
         # The upper quartile, since idle threads and connections come and go.
