@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 # After Ctrl-C, work that will not stop is left behind rather than waited for.
 _PATIENCE_AFTER_INTERRUPT = 0.3
+# A signal that arrives just before a thread blocks does not wake it.
+_SIGNAL_CHECK_SECONDS = 0.2
 
 
 class Cancelled(BaseException):
@@ -115,7 +117,10 @@ class Future(Generic[T]):
         finished = threading.Lock()
         finished.acquire()
         if self.subscribe(finished.release):
-            locks.acquire_outside_mutex(finished, -1 if timeout is None else timeout)
+            if timeout is not None:
+                locks.acquire_outside_mutex(finished, timeout)
+            while timeout is None and not self.done:
+                locks.acquire_outside_mutex(finished, _SIGNAL_CHECK_SECONDS)
         return self.done
 
     def result(self, tick: Callable[[], object] | None = None) -> T:

@@ -1,3 +1,4 @@
+import _thread
 import threading
 
 import pytest
@@ -114,3 +115,9 @@ def test_an_interrupt_in_one_waiter_does_not_strand_the_others():
     with pytest.raises(KeyboardInterrupt):
         shared.finish(None)
     assert other.done
+
+
+def test_ctrl_c_ends_a_wait_even_if_the_signal_does_not_wake_the_thread():
+    threading.Timer(0.05, _thread.interrupt_main).start()  # sets the flag, and sends no signal
+    with pytest.raises(KeyboardInterrupt):
+        tasks.Future().result()
