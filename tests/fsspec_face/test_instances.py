@@ -210,6 +210,7 @@ def test_register_takes_a_plugins_scheme_and_one_of_fsspecs(tmp_path):
         keelfs.register("toy", MemoryFileSystem)
         class Other(LocalFileSystem):
             protocol = "other"
+            _strip_protocol = classmethod(lambda cls, path: path.removeprefix("other://"))
         fsspec.register_implementation("other", Other)
         for _ in range(2):
             keelfs.fsspec.register("toy", "other", "keel+toy")

@@ -268,7 +268,7 @@ def test_an_index_as_editors_save_it(tmp_path, text):
         (b"offset size\n0 17\n17 18\n", "line 1 is 'offset size'"),
         (b"0 17\n\n17\n", "line 3 is '17'"),
         (b"0 17 17 18\n", "line 1"),
-        (b"0 99999999999999999999\n", "line 1"),
+        (b"0 99999999999999999999\n", "line 1|not the index"),  # old NumPy takes it for a float
         ("0 17\n17 18\n".encode("utf-16"), "not UTF-8"),
     ],
 )

@@ -93,7 +93,7 @@ class StreamWriter(Writer):
 
     def write(self, data: memoryview) -> None:
         if self._part is None:
-            if len(self._small) + len(data) <= _SMALL_FILE:
+            if len(self._small) + len(data) <= min(_SMALL_FILE, self._first_size):
                 self._small += data
                 return
             self._part = buffers.scratch(self._first_size)
