@@ -83,7 +83,7 @@ class Boto3(_InBucket):
     def find(self, key):
         pages = self.s3.get_paginator("list_objects_v2")
         for page in pages.paginate(Bucket=self.bucket, Prefix=f"{key}/"):
-            yield from (entry["Key"] for entry in page["Contents"])
+            yield from (entry["Key"] for entry in page.get("Contents", ()))
 
     def _get(self, key, **options):
         return self.s3.get_object(Bucket=self.bucket, Key=key, **options)["Body"].read()

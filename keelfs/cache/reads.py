@@ -248,8 +248,9 @@ class Read:
     async def _download(self, layout: Layout, runs: list[Span]) -> None:
         fs, url, info = self._fs, self._url, self.plan.file.info
         pieces = ranges.split(runs) if self._split else runs
-        small = sum(end - start for start, end in pieces) < _SMALL_PIECE * len(pieces)
-        limit = min(fs.backend.parallelism, len(pieces) if small else ranges.PIECES_AT_ONCE)
+        total = sum(end - start for start, end in pieces)
+        small = total < _SMALL_PIECE * len(pieces)
+        limit = min(fs.backend.parallelism, len(pieces) if small else ranges.pieces_at_once(total))
 
         async def download(piece: Span) -> None:
             def start() -> Coroutine[Any, Any, object]:
