@@ -15,7 +15,6 @@ _MAX_KEPT_SPANS = 4096
 # Reads that wait for one another all end on one stack.
 _MAX_DEPTH = 16
 _WORTH_POPULATING = 128 << 10
-_POPULATED_AT_ONCE = 8 << 20
 # Takes the bytes that are fetched only to save a request. Nobody reads it.
 _WASTE = buffers.scratch(ranges.LARGE_GAP)
 
@@ -158,11 +157,9 @@ class Plan:
 
     def populate(self) -> None:
         """Fault the memory in, from the end: the downloads begin at the start."""
-        for view in [*reversed(self.missing.views), *(copy for _, copy in self._duplicates)]:
-            if len(view) >= _WORTH_POPULATING:
-                for end in range(len(view), 0, -_POPULATED_AT_ONCE):
-                    tasks.check_cancelled()
-                    allocation.populate(view[max(end - _POPULATED_AT_ONCE, 0) : end])
+        views = [*reversed(self.missing.views), *(copy for _, copy in self._duplicates)]
+        for _ in allocation.populate([view for view in views if len(view) >= _WORTH_POPULATING]):
+            tasks.check_cancelled()
 
     async def copy_from_cache(self) -> Layout:
         """Copy what other reads fetched. Return the buffers whose reads failed."""
