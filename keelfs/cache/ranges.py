@@ -2,8 +2,8 @@
 
 import bisect
 import itertools
-import os
 import operator
+import os
 from collections.abc import Sequence
 from typing import TypeAlias
 
