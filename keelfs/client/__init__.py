@@ -1,6 +1,7 @@
 """The client: every call of the public API."""
 
 from keelfs.client.client import Client, default_client, shared_client
+from keelfs.client.listing import stat_or_none
 from keelfs.client.read_files import DirectReadFile, ReadFile, TextReadFile
 from keelfs.client.trees import SyncResult
 from keelfs.client.write_files import TextWriteFile, WriteFile
@@ -16,4 +17,5 @@ __all__ = [
     "WriteFile",
     "default_client",
     "shared_client",
+    "stat_or_none",
 ]

@@ -18,6 +18,11 @@ _DEEP = "**"
 Route = Callable[[str], CachedFileSystem]
 
 
+def is_pattern(text: str) -> bool:
+    """Tell whether `glob` would take any of this text for more than itself."""
+    return any(map(_MAGIC.search, text.split("/")))
+
+
 def _literal_start(segment: str) -> tuple[str, bool]:
     """The text that every match starts with, and whether that is the whole segment."""
     text, position = "", 0

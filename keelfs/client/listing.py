@@ -63,25 +63,17 @@ class Listing(Routing):
         tasks.for_each(stat, slow, limit)
         return [answers[url] for url in names]
 
-    def _find_entry(self, url: URL) -> FileInfo | None:
-        try:
-            return self.stat(url)
-        except OSError as error:
-            if is_absence(error):
-                return None
-            raise
-
     def exists(self, url: URL) -> bool:
         """Tell whether a file or a directory is there. A failure to find out is raised."""
-        return self._find_entry(url) is not None
+        return stat_or_none(self, url) is not None
 
     def isdir(self, url: URL) -> bool:
         """Tell whether a directory is there."""
-        return (info := self._find_entry(url)) is not None and info.is_dir
+        return (info := stat_or_none(self, url)) is not None and info.is_dir
 
     def isfile(self, url: URL) -> bool:
         """Tell whether a file is there."""
-        return (info := self._find_entry(url)) is not None and not info.is_dir
+        return (info := stat_or_none(self, url)) is not None and not info.is_dir
 
     def scandir(self, url: URL) -> list[FileInfo]:
         """Describe the entries of a directory, sorted by name."""
@@ -160,7 +152,7 @@ class Listing(Routing):
         """Return the sorted URLs that match a pattern with `*`, `?`, `[...]` and `**`.
 
         Names that start with a dot match like any other. A final `/` keeps directories only.
-        `**` does not follow links, and `d/**` leaves out `d` itself.
+        No link is followed from the first `**` on, and `d/**` leaves out `d` itself.
         """
         return [info.url for info in globbing.glob(self._mount, to_url(pattern), describe=False)]
 
@@ -172,3 +164,13 @@ class Listing(Routing):
         """Return an HTTP URL that works without credentials for `expires` seconds."""
         url = to_url(url)
         return self._mount(url).backend.sign(url, expires, method)
+
+
+def stat_or_none(client: Listing, url: URL, *, fresh: bool = False) -> FileInfo | None:
+    """As `client.stat`, but None if nothing is there. A failure to find out is raised."""
+    try:
+        return client.stat(url, fresh=fresh)
+    except OSError as error:
+        if is_absence(error):
+            return None
+        raise

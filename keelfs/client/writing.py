@@ -3,17 +3,35 @@
 import contextlib
 import errno
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from keelfs import buffers, tasks
 from keelfs.buffers import Buffer
 from keelfs.cache import CachedFileSystem
 from keelfs.client.routing import Routing
+from keelfs.client.spool import Spool
 from keelfs.client.write_files import WriteFile
 from keelfs.errors import os_error
-from keelfs.filesystems import FileInfo, WriteOptions
+from keelfs.filesystems import FileInfo, FileSystem, Progress, WriteOptions
 from keelfs.urls import URL, parent, to_url, to_urls
+
+_REPORTED_EVERY = 100
+
+
+def _reported(entries: Iterable[FileInfo], progress: Progress) -> Iterator[FileInfo]:
+    """Pass a listing on, once its files have been counted."""
+    listed: Spool[FileInfo] = Spool()
+    done = total = 0
+    for info in entries:
+        listed.append(info)
+        if not info.is_dir and (total := total + 1) % _REPORTED_EVERY == 0:
+            progress(0, total)
+    for info in listed:
+        yield info
+        if not info.is_dir and (done := done + 1) % _REPORTED_EVERY == 0 and done < total:
+            progress(done, total)
+    progress(total, total)
 
 
 class Writing(Routing):
@@ -110,10 +128,18 @@ class Writing(Routing):
         mount = self._writable(url := to_url(url))
         mount.change(url, mount.backend.rmdir)
 
-    def rmtree(self, url: URL) -> None:
-        """As `shutil.rmtree`. A bucket is emptied, not deleted."""
+    def rmtree(self, url: URL, *, progress: Progress | None = None) -> None:
+        """As `shutil.rmtree`. A bucket is emptied, not deleted.
+
+        `progress` counts files: first the total grows, then they are sent to be deleted. It is
+        not called where the backend deletes a tree by its own means, as on local disk.
+        """
         mount = self._writable(url := to_url(url))
-        mount.change(url, mount.backend.rmtree, tree=True)
+        backend = mount.backend
+        if progress is None or type(backend).rmtree is not FileSystem.rmtree:
+            return mount.change(url, backend.rmtree, tree=True)
+        listed = _reported(backend.tree(url), progress)
+        mount.change(url, lambda url: backend.remove_listed(url, listed), tree=True)
 
     def clean(self, url: URL, *, older_than: float = 86400) -> int:
         """Discard what crashed writers left below a directory, and return how many there were.

@@ -263,10 +263,14 @@ class FileSystem(abc.ABC):
 
     def rmtree(self, url: str) -> None:
         """As `shutil.rmtree`."""
+        self.remove_listed(url, self.tree(url))
+
+    def remove_listed(self, url: str, listed: Iterable[FileInfo]) -> None:
+        """Delete a directory, given what `tree` yields for it."""
         directories = [url]
 
         def files() -> Iterator[FileInfo]:
-            for info in self.tree(url):
+            for info in listed:
                 if info.is_dir and not self.is_link(info.url):
                     directories.append(info.url)
                 else:

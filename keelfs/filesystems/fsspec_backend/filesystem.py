@@ -259,11 +259,11 @@ class FsspecBackend(FileSystem):
         with mutex:
             self._links.pop(urls.as_directory(urls.parent(url)), None)
 
-    def rmtree(self, url: str) -> None:
+    def remove_listed(self, url: str, listed: Iterable[FileInfo]) -> None:
         self._forget_links(url)
         if self.is_link(url):
             raise os_error(errno.ENOTDIR, url)
-        super().rmtree(url)
+        super().remove_listed(url, listed)
 
     def mkdir(self, url: str) -> None:
         super().mkdir(url)

@@ -265,8 +265,8 @@ class S3FileSystem(FileSystem):
         addresses = (parse(tree_order(info)) for info in targets)
         deleting.delete_many(self._requester, (address for address in addresses if address.key))
 
-    def rmtree(self, url: str) -> None:
-        self.remove_many(self.tree(url))
+    def remove_listed(self, url: str, listed: Iterable[FileInfo]) -> None:
+        self.remove_many(listed)
         self._delete_marker(parse(url))
 
     def _delete_marker(self, address: Address) -> None:
