@@ -147,4 +147,5 @@ def __getattr__(name: str) -> "Any":
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__, *_SUBMODULES})
+    # `help` fetches every name that is listed, and `testing` needs pytest.
+    return sorted({*globals(), *__all__, *_SUBMODULES} - {"testing"})

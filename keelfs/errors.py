@@ -4,8 +4,12 @@ import errno
 import os
 import re
 
-# A password may hold `/` and `@`, unescaped.
-_USERINFO = re.compile(r"(?<=://)([^/:@]*):[^@]*@(?:[^/@]*@)*")
+# A password may hold `/` and `@`, unescaped. `host:8000/` is a port, but S3's URLs have none.
+_PASSWORD = re.compile(
+    r"((s3[an]?)?://(?!\[)[^/:@]*):(?(2)|(?!\d{1,5}/))[^@]*@(?:[^/@]*@)*", re.IGNORECASE
+)
+# Over HTTP, a token may stand in the user's place.
+_HTTP_USER = re.compile(r"(https?://)[^\s/?#]+@", re.IGNORECASE)
 # Under other schemes, `?` is part of a name.
 _QUERY = re.compile(r"""(https?://[^\s?'"]*)\?[^\s'"]+""", re.IGNORECASE)
 
@@ -31,9 +35,9 @@ class SettingError(ValueError, TypeError):
 
 
 def redact(url: str) -> str:
-    """Hide the password in `scheme://user:password@host`, and an HTTP URL's query."""
+    """Hide the password in `scheme://user:password@host`, and an HTTP URL's user and query."""
     if "@" in url:
-        url = _USERINFO.sub(r"\1:***@", url)
+        url = _HTTP_USER.sub(r"\1***@", _PASSWORD.sub(r"\1:***@", url))
     return _QUERY.sub(r"\1?***", url) if "?" in url else url
 
 
