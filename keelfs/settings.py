@@ -43,7 +43,8 @@ def _count(value: Any) -> int:
     return int(value)
 
 
-def _size(value: Any) -> int:
+def parse_size(value: Any) -> int:
+    """Read a count of bytes, which may have a unit as in `500MB` or `2GiB`."""
     if not (match := _SIZE.fullmatch(str(value).strip())):
         raise ValueError("expected a size such as 1048576, '500MB' or '2GiB'")
     number, unit, binary = match.groups()
@@ -102,9 +103,9 @@ class Settings:
     listing_ttl: float = _setting(0.0, _seconds)
     block_ttl: float = _setting(900.0, _seconds)
     cache: bool | None = _setting(None, _flag)
-    cache_bytes: int = _setting(256 << 20, _size)
+    cache_bytes: int = _setting(256 << 20, parse_size)
     cache_dir: str | None = _setting(None, _path)
-    cache_dir_bytes: int = _setting(32 << 30, _size)
+    cache_dir_bytes: int = _setting(32 << 30, parse_size)
     immutable: bool = _setting(False, _flag)
     durable: bool = _setting(False, _flag)
     atomic_writes: bool = _setting(True, _flag)

@@ -46,8 +46,9 @@ def stream_to_device(
 ) -> list[Any]:
     """The entries as tensors on `device`. Copies run on the caller's thread, so on its stream."""
     total = sum(entry.nbytes for entry in entries)
-    # A power of two, since torch rounds pinned memory up to one.
-    capacity = min(max(2 ** (total // 8 // _BUFFERS).bit_length() // 2, _MIN_BUFFER), _MAX_BUFFER)
+    share = min(max(total // 8 // _BUFFERS, _MIN_BUFFER), _MAX_BUFFER)
+    # Rounded down to a power of two, since torch rounds pinned memory up to one.
+    capacity = 1 << (share.bit_length() - 1)
     loads = list(_divide(entries, capacity))
     buffers = [
         torch.empty(

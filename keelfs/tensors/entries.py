@@ -7,15 +7,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from keelfs.tensors.batch import Batch
 from keelfs.tensors.dtypes import Array, DType, Shape, dense_strides, raw_bytes
 from keelfs.tensors.errors import shown
-from keelfs.tensors.files import File
+from keelfs.tensors.files import File, open_named
 from keelfs.tensors.selection import Selection, as_positions, everything, shape_of, shifted, take
+
+if TYPE_CHECKING:
+    from keelfs.client import Client
 
 # Reading through a gap this short costs less than one more range.
 _CHEAP_GAP = 4096
@@ -72,6 +75,15 @@ class Catalog:
     def metadata(self) -> dict[str, Any]:
         """What the file holds beside tensors."""
         return self._metadata
+
+    def _open_named(self, client: Client, locations: Sequence[str]) -> list[File]:
+        """Open more files, which the first one names. They are closed with it."""
+        index = self._files[0]
+        if index.handle.closed:
+            raise ValueError("I/O operation on closed file")
+        files = open_named(client, index, locations)
+        self._files += files
+        return files
 
     def close(self) -> None:
         """Close every file."""

@@ -7,16 +7,13 @@ import io
 import re
 import urllib.parse
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from keelfs import urls
+from keelfs.client import Client, default_client, stat_or_none
 from keelfs.errors import file_changed, is_absence
 from keelfs.tasks import for_each
 from keelfs.tensors.errors import FormatError, shown
-
-if TYPE_CHECKING:
-    from keelfs import FileInfo
-    from keelfs.client import Client
 
 Progress: TypeAlias = Callable[[int, int], object]
 Range: TypeAlias = tuple[int, int]
@@ -37,25 +34,13 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 def chosen_client(client: Client | None) -> Client:
     """`client`, or else the default one."""
-    from keelfs.client import default_client
-
     return default_client() if client is None else client
-
-
-def find(client: Client, url: str) -> FileInfo | None:
-    """What is at `url` right now, or None."""
-    try:
-        return client.stat(url, fresh=True)
-    except OSError as error:
-        if is_absence(error):
-            return None
-        raise
 
 
 def is_file(client: Client, url: str) -> bool:
     """Whether a file that may or may not lie beside another can be seen right now."""
     try:
-        info = find(client, url)
+        info = stat_or_none(client, url, fresh=True)
     except PermissionError:  # S3's answer about a missing key, to one who may not list there
         return False
     return info is not None and not info.is_dir
@@ -124,7 +109,7 @@ class File:
     def expect_whole_read(self) -> None:
         """Fetch a small remote file now, in place of a round trip for each layer of its headers."""
         if self.remote and self.size <= _SMALL_FILE_BYTES:
-            self.head = self.read(0, self.size)
+            self.head = self.read(0, self.size, keep=self.fits_cache)
 
     def read_all(self, limit: int) -> bytes:
         """The whole of a file that its format keeps small."""
@@ -134,7 +119,7 @@ class File:
 
     def confirm_current(self, client: Client) -> None:
         """Raise `FileChangedError` unless the URL still leads to this version."""
-        now = find(client, self.url)
+        now = stat_or_none(client, self.url, fresh=True)
         if now is None or now.version != self.handle.info.version:
             raise file_changed(self.url, "Another save has replaced this one; open it again")
 
@@ -228,15 +213,26 @@ def beside(index_url: str, name: object) -> str:
     raise FormatError(index_url, f"it names {shown(name)}, which is no file inside its directory")
 
 
-def open_files(client: Client, locations: Sequence[str]) -> list[File]:
-    """Open several files side by side: all of them, or none."""
+def open_named(client: Client, index: File | None, locations: Sequence[str]) -> list[File]:
+    """Open the files that an index names, side by side: all of them, or none.
+
+    They belong together if the index is still current once they are open, and from then on each
+    handle is pinned. One that is missing may have been removed by a later save.
+    """
     opened: dict[str, File] = {}
 
     def open_one(url: str) -> None:
         opened[url] = File(client, url)
 
     try:
-        for_each(open_one, dict.fromkeys(locations), min(len(locations), _PARALLEL_OPENS))
+        try:
+            for_each(open_one, dict.fromkeys(locations), min(len(locations), _PARALLEL_OPENS))
+        except OSError as error:
+            if index and is_absence(error):
+                index.confirm_current(client)
+            raise
+        if index:
+            index.confirm_current(client)
     except BaseException:
         for file in list(opened.values()):
             file.close()

@@ -46,9 +46,8 @@ class Packed(Entry):
         first, end = first_row * row, (last_row + 1) * row
         count, nbytes = _group(self._bits)
         skipped = first // count
-        data = self.file.read(
-            self.offset + skipped * nbytes, self.offset + -(-end // count) * nbytes
-        )
+        span = self.offset + skipped * nbytes, self.offset + -(-end // count) * nbytes
+        data = self.file.read(*span, keep=self.file.fits_cache)
         elements = _unpack(np.frombuffer(data, np.uint8), self._bits)
         rows = elements[first - skipped * count : end - skipped * count].view(self.dtype)
         within = (shifted(selection[0], first_row), *selection[1:])

@@ -12,7 +12,7 @@ except ModuleNotFoundError as error:
     error.add_note("This needs PyTorch: pip install 'keelfs[torch]'")
     raise
 
-__all__ = ["array_over", "numpy_dtype", "torch", "torch_dtype"]
+__all__ = ["array_over", "numpy_dtype", "tensor_over", "torch", "torch_dtype"]
 
 
 @functools.cache
@@ -31,17 +31,17 @@ def numpy_dtype(dtype: torch.dtype) -> DType:
 
 
 class _Memory:
-    """Shows NumPy a tensor's bytes, and keeps the tensor alive for as long as NumPy needs them."""
+    """Shows NumPy some bytes as writable, and keeps their owner alive while NumPy needs them."""
 
-    __slots__ = ("__array_interface__", "_tensor")
+    __slots__ = ("__array_interface__", "_owner")
 
-    def __init__(self, tensor: torch.Tensor, nbytes: int) -> None:
-        self._tensor = tensor
+    def __init__(self, owner: object, address: int, nbytes: int) -> None:
+        self._owner = owner
         self.__array_interface__ = {
             "version": 3,
             "typestr": "|u1",
             "shape": (nbytes,),
-            "data": (tensor.data_ptr(), False),
+            "data": (address, False),
         }
 
 
@@ -54,4 +54,17 @@ def array_over(tensor: torch.Tensor, dtype: DType) -> Array:
     if not nbytes:
         return np.empty(tensor.shape, dtype)
     strides = None if tensor.is_contiguous() else [n * dtype.itemsize for n in tensor.stride()]
-    return np.ndarray(tensor.shape, dtype, np.asarray(_Memory(tensor, nbytes)), 0, strides)
+    memory = np.asarray(_Memory(tensor, tensor.data_ptr(), nbytes))
+    return np.ndarray(tensor.shape, dtype, memory, 0, strides)
+
+
+def tensor_over(array: Array) -> torch.Tensor:
+    """A tensor, for reading only, that shares the memory of a row-major array.
+
+    `torch.from_numpy` knows fewer dtypes, and warns of an array that is read-only.
+    """
+    dtype = torch_dtype(array.dtype)
+    if not array.size:
+        return torch.empty(array.shape, dtype=dtype, device="cpu")
+    memory = np.asarray(_Memory(array, array.ctypes.data, array.nbytes))
+    return torch.from_numpy(memory).view(dtype).view(array.shape)

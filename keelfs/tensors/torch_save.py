@@ -9,7 +9,7 @@ from keelfs.tensors.batch import Meter
 from keelfs.tensors.dtypes import Array, DType
 from keelfs.tensors.files import Sink
 from keelfs.tensors.outgoing import Outgoing
-from keelfs.tensors.torch_memory import array_over, numpy_dtype, torch, torch_dtype
+from keelfs.tensors.torch_memory import array_over, numpy_dtype, tensor_over, torch
 
 
 def checked_dtype(name: str, tensor: torch.Tensor) -> DType:
@@ -47,19 +47,40 @@ def on_host(tensor: torch.Tensor) -> Array:
 
 def state_dict(tensors: Mapping[str, Any]) -> dict[str, torch.Tensor]:
     """The values as torch tensors, which share the memory of arrays where they can."""
+    arrays = _Arrays()
     return {
-        name: value if isinstance(value, torch.Tensor) else _from_array(name, value)
+        name: value if isinstance(value, torch.Tensor) else arrays.as_tensor(name, value)
         for name, value in tensors.items()
     }
 
 
-def _from_array(name: str, value: Any) -> torch.Tensor:
-    native = Outgoing(name, value).dtype.newbyteorder("=")
-    array = np.require(value, native, ["C", "W"])
-    if not array.size:
-        return torch.empty(array.shape, dtype=torch_dtype(native), device="cpu")
-    flat = torch.from_numpy(array.ravel().view(np.uint8))
-    return flat.view(torch_dtype(native)).view(array.shape)
+class _Arrays:
+    """Makes tensors of arrays. Those with the same elements in memory get one storage."""
+
+    def __init__(self) -> None:
+        # Each array is kept, so that no other can take its address.
+        self._made: dict[object, tuple[Array, torch.Tensor]] = {}
+        self._dtype_at: dict[int, DType] = {}
+
+    def as_tensor(self, name: str, value: Any) -> torch.Tensor:
+        native = Outgoing(name, value).dtype.newbyteorder("=")
+        array = np.asarray(value)
+        axes = _memory_order(array)
+        stored = array.transpose(axes)
+        address = stored.ctypes.data
+        key = (address, stored.shape, stored.strides, stored.dtype)
+        if key not in self._made:
+            # `torch.save` refuses to see one address as two dtypes.
+            clash = self._dtype_at.setdefault(address, native) != native
+            self._made[key] = stored, tensor_over(stored.astype(native, order="C", copy=clash))
+        return self._made[key][1].permute([axes.index(axis) for axis in range(array.ndim)])
+
+
+def _memory_order(array: Array) -> list[int]:
+    """The order of axes in which a transposed array is row-major; for any other, its own."""
+    axes = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+    transposed = not array.flags.c_contiguous and array.transpose(axes).flags.c_contiguous
+    return axes if transposed else sorted(axes)
 
 
 def save_object(value: object, stream: Sink, meter: Meter) -> None:

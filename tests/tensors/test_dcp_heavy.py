@@ -86,6 +86,42 @@ def test_a_save_replaces_the_earlier_one_and_nothing_else(place):
     assert len(place.client.listdir(place.url)) == 3
 
 
+def test_saves_with_a_cached_plan_and_one_writer(place):
+    class Caching(dcp.DefaultSavePlanner):
+        pass
+
+    Caching.__name__ = place.url  # torch keeps plans for good, under this name
+    writer, save_ids = StorageWriter(place.url, client=place.client), set()
+    for value in 1, 2, 3:
+        dcp.save(state(value), storage_writer=writer, planner=Caching(enable_plan_caching=True))
+        assert load(place) == value and len(place.client.listdir(place.url)) == 2
+        reader = StorageReader(place.url, client=place.client)
+        save_ids.add(reader.read_metadata().storage_meta.save_id)
+    assert len(save_ids) == 3
+
+
+def test_finishing_twice_keeps_the_data(memory_place):
+    class Retrying(StorageWriter):
+        def finish(self, metadata, results):
+            for _ in range(2):
+                super().finish(metadata, results)
+
+    dcp.save(state(1), storage_writer=Retrying(memory_place.url))
+    assert load(memory_place) == 1
+
+
+def test_a_load_that_a_save_overtakes(place):
+    class Overtaken(StorageReader):
+        def read_data(self, plan, planner):
+            save(place, 2)
+            return super().read_data(plan, planner)
+
+    save(place, 1)
+    with pytest.raises(CheckpointException) as caught:
+        loaded_value(Overtaken(place.url, client=place.client))
+    assert isinstance(cause(caught), keelfs.FileChangedError) and load(place) == 2
+
+
 def test_compatible_with_torchs_own(posix_place):
     writer = dcp.FileSystemWriter(posix_place.url, single_file_per_rank=False)
     dcp.save(state(1), storage_writer=writer)
@@ -107,6 +143,7 @@ def test_async_save_and_checkpoint_id(memory_place):
     dcp.async_save(state(3), checkpoint_id=memory_place.url, storage_writer=writer).result()
     assert load(memory_place) == 3
     assert StorageWriter.validate_checkpoint_id("s3://bucket/step")
+    assert StorageReader.validate_checkpoint_id("gs://bucket/step")
     assert not StorageReader.validate_checkpoint_id("nothing://step")
 
 

@@ -1,3 +1,4 @@
+import errno
 import gzip
 import itertools
 import pickle
@@ -219,6 +220,52 @@ def test_a_compressed_writer_left_open_at_exit(tmp_path, ending, expected):
     assert list(read_records(path, compression="GZIP")) == [expected]
 
 
+@pytest.mark.parametrize("compression", [None, "GZIP"])
+def test_closing_after_a_failed_write_raises(memory_place, monkeypatch, compression):
+    url = write(memory_place / "r", [b"old"], compression)
+    writer = RecordWriter(url, compression)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(keelfs.client.WriteFile, "_send", out_of_space)
+        writer.write(RECORDS[4])
+    with pytest.raises(OSError, match=r"discarded.*No space"):
+        writer.close()
+    assert list(read_records(url, compression=compression)) == [b"old"]
+
+
+def out_of_space(*_):
+    raise OSError(errno.ENOSPC, "No space")
+
+
+AT_EXIT = """
+import atexit, sys, threading, keelfs.client
+paths, compression = sys.argv[1:4], sys.argv[4]
+atexit.register(lambda: early.close())
+from keelfs.tensors import RecordWriter
+atexit.register(lambda: (late.write(b"last"), late.close()))
+early, late = RecordWriter(paths[0], compression), RecordWriter(paths[1], compression)
+early.write(b"new"), late.write(b"new")
+
+def never_ends():
+    with RecordWriter(paths[2], compression) as writer:
+        writer.write(b"half")
+        written.set()
+        threading.Event().wait()
+
+written = threading.Event()
+threading.Thread(target=never_ends, daemon=True).start()
+written.wait()
+"""
+
+
+@pytest.mark.parametrize("compression", ["", "GZIP"])
+def test_exit_handlers_can_close_and_an_unfinished_block_is_discarded(tmp_path, compression):
+    paths = [write(tmp_path / name, [b"old"], compression) for name in "abc"]
+    command = [sys.executable, "-c", AT_EXIT, *paths, compression]
+    assert b"Traceback" not in subprocess.run(command, capture_output=True, check=True).stderr
+    found = [list(read_records(path, compression=compression)) for path in paths]
+    assert found == [[b"new"], [b"new", b"last"], [b"old"]]
+
+
 def test_random_access_without_an_index(place):
     url = write(place / "r.tfrecord", RECORDS, client=place.client)
     with RecordFile(url, client=place.client) as file:
@@ -276,6 +323,16 @@ def test_a_wrong_index(tmp_path, data, cause):
     (tmp_path / "r.idx").write_bytes(data)
     with pytest.raises(FormatError, match=cause):
         RecordFile(write(tmp_path / "r", [b"a", b"bc"]))[0]
+
+
+@pytest.mark.parametrize("records", [[b"longer", b"bc"], [b"ab", b"c"]])
+def test_a_stale_index_names_its_remedy(tmp_path, records):
+    RecordFile(write(tmp_path / "r", [b"a", b"bc"])).write_index()
+    with pytest.raises(FormatError, match=r"r\.idx.*delete it and call .*write_index"):
+        RecordFile(write(tmp_path / "r", records))[0]
+    (tmp_path / "r.idx").unlink()
+    RecordFile(tmp_path / "r").write_index()
+    assert list(RecordFile(tmp_path / "r")) == records
 
 
 def test_random_access_verifies_and_refuses_compression(tmp_path):

@@ -13,6 +13,7 @@ import safetensors.numpy
 import keelfs
 from keelfs import tensors
 from keelfs.tensors import FormatError
+from keelfs.tensors.dtypes import dtype_named
 from keelfs.tensors.formats import shards
 from tests.tensors.support import Faults, Reports, same, traffic
 
@@ -58,6 +59,19 @@ def test_sizes(posix_place, size, files):
     save(posix_place, 1, size)
     assert len(os.listdir(posix_place.url)) == files
     same(load(posix_place), model(1))
+
+
+@pytest.mark.parametrize(("count", "dtype"), [(3_000_000, "u1"), (34_000_000, "float4_e2m1fn")])
+def test_a_small_or_packed_file_is_cached_only_if_it_fits(moto_place, count, dtype):
+    weights = {"w": np.zeros(count, dtype_named(dtype))}
+    url = moto_place / "m.safetensors"
+    tensors.save(url, weights, client=moto_place.client)
+    size = moto_place.client.stat(url).size
+    client = keelfs.Client(**moto_place.settings, cache_bytes=size * 19 // 10)
+    tensors.load(url, client=client)
+    with traffic(client) as used:
+        tensors.load(url, client=client)
+    assert used["bytes_read"] > size / 2
 
 
 @pytest.mark.parametrize(("cache_bytes", "cached"), [(2**23, True), (2**22, False)])

@@ -84,7 +84,28 @@ def test_examples_both_ways(integers, floats, texts):
     theirs.features.feature["é"].bytes_list.CopyFrom(tf.train.BytesList(value=texts))
     parsed = tensors.parse_example(theirs.SerializeToString())
     assert (parsed["i"].tolist(), parsed["f"].tolist(), parsed["é"]) == (integers, floats, texts)
+    if not texts:
+        theirs.features.feature["é"].ClearField("bytes_list")
     assert tf.train.Example.FromString(tensors.encode_example(parsed)) == theirs
+
+
+@pytest.mark.parametrize("dtype", [tf.int64, tf.float32, tf.string])
+@pytest.mark.parametrize("empty", [[], (), [[], []]])
+def test_an_empty_list_is_parsed_as_any_type(dtype, empty):
+    record = tensors.encode_example({"labels": empty})
+    kinds = tf.io.VarLenFeature(dtype), tf.io.RaggedFeature(dtype)
+    for kind in *kinds, tf.io.FixedLenSequenceFeature([], dtype, allow_missing=True):
+        assert tf.io.parse_single_example(record, {"labels": kind})["labels"].shape == [0]
+
+
+def test_a_data_file_that_went_with_a_replaced_index(tmp_path):
+    with tensors.open(save(tmp_path / "m", {"a": TABLE})) as file:
+        (tmp_path / "m.data-00000-of-00001").unlink()
+        with pytest.raises(FileNotFoundError):
+            file["a"]
+        keelfs.write_bytes(tmp_path / "m.index", b"another save")
+        with pytest.raises(keelfs.FileChangedError):
+            file["a"]
 
 
 def test_a_checkpoint_by_prefix(tmp_path, place):

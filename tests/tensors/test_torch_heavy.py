@@ -19,7 +19,7 @@ from keelfs import tensors
 from keelfs.tensors import FormatError, devices, reading
 from keelfs.tensors.batch import Meter
 from keelfs.tensors.torch_framework import TorchFramework
-from tests.tensors.support import Reports, mutations, noise, same, traffic
+from tests.tensors.support import Reports, allocating_under, mutations, noise, same, traffic
 
 DTYPES = [
     "bool",
@@ -256,6 +256,39 @@ def test_torch_reads_our_state_dict(place):
     converted = {"array": torch.arange(3).int(), "bf": torch.ones((), dtype=torch.bfloat16)}
     equal(loaded, VIEWS | converted)
     reports.check(reports[0][1])
+
+
+@pytest.mark.filterwarnings("error")
+def test_arrays_go_into_a_pt_file_uncopied_and_tied(tmp_path):
+    cube = np.arange(2**20, dtype="f4").reshape(64, 128, 128)
+    np.save(tmp_path / "cube.npy", cube)
+    mapped = np.load(tmp_path / "cube.npy", mmap_mode="r")
+    model = {"a": mapped, "b": mapped, "turned": mapped.transpose(1, 2, 0), "fortran": cube.T}
+    with allocating_under(cube.nbytes // 2):
+        tensors.save(tmp_path / "m.pt", model)
+    assert (tmp_path / "m.pt").stat().st_size < 2.1 * cube.nbytes
+    for loaded in torch.load(tmp_path / "m.pt"), tensors.load(tmp_path / "m.pt"):
+        assert all(np.array_equal(loaded[name], model[name]) for name in model)
+
+
+def test_awkward_arrays_go_into_a_pt_file(tmp_path):
+    base = np.arange(12, dtype="f4").reshape(3, 4)
+    model = {
+        "base": base,
+        "bits": base.view("i4"),
+        "first row": base[0],
+        "gaps": base[:, ::2],
+        "reversed": base[::-1],
+        "repeated": np.broadcast_to(base[0], (2, 4)),
+        "swapped": base.astype(">f4").T,
+        "scalar": np.float32(3),
+        "empty": base[:0].T,
+        **{f"list {number}": [number, 1] for number in range(4)},
+    }
+    tensors.save(tmp_path / "m.pt", model)
+    loaded = torch.load(tmp_path / "m.pt")
+    for name in model:
+        assert np.array_equal(loaded[name].numpy(), model[name]), name
 
 
 def test_a_failed_save_raises_its_own_error(tmp_path):

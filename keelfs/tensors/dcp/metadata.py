@@ -9,7 +9,8 @@ from torch.distributed.checkpoint import metadata as torch_metadata
 from torch.distributed.checkpoint.filesystem import _StorageInfo as Place
 from torch.distributed.checkpoint.metadata import Metadata
 
-from keelfs import urls
+from keelfs import registry, urls
+from keelfs.errors import InvalidURLError, PluginError
 from keelfs.tensors.files import File
 from keelfs.tensors.formats.pickles import unpickle
 from keelfs.tensors.torch_memory import torch
@@ -37,12 +38,12 @@ def metadata_url(directory: str, rank: int | None) -> str:
 
 def is_url(checkpoint_id: Any) -> bool:
     """Whether keelfs has a filesystem for this."""
-    import keelfs
-
     try:
-        return urls.scheme_of(urls.to_url(checkpoint_id)) in keelfs.schemes()
-    except (TypeError, ValueError):
+        url = urls.to_url(checkpoint_id)
+        registry.lookup(urls.scheme_of(url), url)
+    except (TypeError, InvalidURLError, PluginError):
         return False
+    return True
 
 
 def read_metadata(file: File) -> Metadata:

@@ -22,7 +22,7 @@ from keelfs.tasks import parallel_map
 from keelfs.tensors.batch import Batch
 from keelfs.tensors.dcp.metadata import Place, is_url, metadata_url, read_metadata
 from keelfs.tensors.errors import FormatError, shown
-from keelfs.tensors.files import Cursor, File, beside, chosen_client, open_files
+from keelfs.tensors.files import Cursor, File, beside, chosen_client, open_named
 from keelfs.tensors.formats import pytorch, zips
 from keelfs.tensors.formats.pickles import NotAllowed
 from keelfs.tensors.formats.torch_pickle import View
@@ -55,6 +55,7 @@ class StorageReader(storage.StorageReader):
         self._url = urls.to_url(url)
         self._places: dict[Any, Place] = {}
         self._save_id: str | None = None
+        self._index: File | None = None
 
     @property
     def checkpoint_id(self) -> str:
@@ -69,12 +70,13 @@ class StorageReader(storage.StorageReader):
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         """Prepare for another load, from elsewhere if `checkpoint_id` is given."""
         self._url = urls.to_url(checkpoint_id or self._url)
-        self._places = {}
+        self._places, self._index = {}, None
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
         """Read `.metadata` with an unpickler that can run no other code."""
         with File(self._client, metadata_url(self._url, kwargs.get("rank"))) as file:
             metadata = read_metadata(file)
+        self._index = file
         metadata.storage_meta = metadata.storage_meta or StorageMeta()
         metadata.storage_meta.load_id = str(uuid.uuid4())
         return metadata
@@ -103,7 +105,8 @@ class StorageReader(storage.StorageReader):
         largest = max((request.end - request.start for request in requests), default=0)
         ahead = max(_AHEAD_BYTES // max(largest, _GROUP_BYTES), 1)
         with ExitStack() as stack:
-            opened = open_files(self._client, sorted({request.url for request in requests}))
+            needed = sorted({request.url for request in requests})
+            opened = open_named(self._client, self._index, needed)
             files = {file.url: stack.enter_context(file) for file in opened}
             fetched = parallel_map(partial(_fetch, files), groups, min(len(groups), ahead))
             for group, values in zip(groups, stack.enter_context(closing(fetched)), strict=True):

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import errno
 import io
 import os
 import pickle
 import uuid
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch.distributed.checkpoint import storage
 from torch.distributed.checkpoint.metadata import Metadata, StorageMeta
@@ -17,15 +16,13 @@ from torch.distributed.checkpoint.planner import SavePlan, SavePlanner
 from torch.futures import Future
 
 from keelfs import urls
+from keelfs.client import Client, stat_or_none
 from keelfs.errors import is_absence, os_error
 from keelfs.tensors.batch import Meter
 from keelfs.tensors.dcp.metadata import Place, is_url, metadata_url, read_metadata
 from keelfs.tensors.errors import FormatError
-from keelfs.tensors.files import File, beside, chosen_client, find
+from keelfs.tensors.files import File, beside, chosen_client
 from keelfs.tensors.torch_save import save_object
-
-if TYPE_CHECKING:
-    from keelfs.client import Client
 
 _LAYOUT_VERSION = "1.0.0"
 _DATA_SUFFIX = ".distcp"
@@ -43,6 +40,7 @@ class StorageWriter(storage.StorageWriter):
     ) -> None:
         self._client = chosen_client(client)
         self._overwrite = overwrite
+        self._rank = 0
         self._lone_rank: int | None = None
         self._url = urls.to_url(url)
         self._save_id = str(uuid.uuid4())
@@ -60,42 +58,40 @@ class StorageWriter(storage.StorageWriter):
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         """Prepare for another save, elsewhere if `checkpoint_id` is given."""
         self._url = urls.to_url(checkpoint_id or self._url)
-        self._save_id = str(uuid.uuid4())
 
     def storage_meta(self) -> StorageMeta:
         """What identifies this save."""
         return StorageMeta(checkpoint_id=self._url, save_id=self._save_id)
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
-        """Learn whether this rank saves on its own."""
-        self._lone_rank = None if kwargs.get("use_collectives", True) else kwargs.get("rank")
+        """Begin a new save, and learn whether this rank saves on its own."""
+        self._save_id = str(uuid.uuid4())
+        self._rank = kwargs.get("rank", 0)
+        self._lone_rank = None if kwargs.get("use_collectives", True) else self._rank
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         """Refuse early what `finish` would."""
         url = metadata_url(self._url, self._lone_rank)
-        if not self._overwrite and find(self._client, url):
+        if not self._overwrite and stat_or_none(self._client, url, fresh=True):
             raise os_error(errno.EEXIST, url, "A checkpoint is here already")
         return plan
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
-        """Give each rank a file name that no other save has."""
-        token = uuid.uuid4().hex[:16]
-        return [
-            dataclasses.replace(plan, storage_data=f"__{rank}_{token}{_DATA_SUFFIX}")
-            for rank, plan in enumerate(plans, self._lone_rank or 0)
-        ]
+        """Add nothing: a planner may cache these plans, and use them for later saves."""
+        return plans
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[storage.WriteResult]]:
-        """Stream this rank's items into its file, one at a time."""
+        """Stream this rank's items into a file of a new name, one at a time."""
         results = []
         if plan.items:
-            url = urls.join(self._url, plan.storage_data)
+            name = f"__{self._rank}_{uuid.uuid4().hex[:16]}{_DATA_SUFFIX}"
+            url = urls.join(self._url, name)
             size = sum(item.tensor_storage_size() or 0 for item in plan.items)
             with self._client.open(url, "wb", size_hint=size, durable=True) as stream:
                 for item in plan.items:
                     start = stream.tell()
                     _write_item(stream, planner.resolve_data(item))
-                    place = Place(plan.storage_data, start, stream.tell() - start)
+                    place = Place(name, start, stream.tell() - start)
                     results.append(storage.WriteResult(item.index, place.length, place))
         future: Future[list[storage.WriteResult]] = Future()
         future.set_result(results)
@@ -110,12 +106,13 @@ class StorageWriter(storage.StorageWriter):
         earlier = self._data_files(url)
         with self._client.open(url, "wb" if self._overwrite else "xb", durable=True) as stream:
             pickle.dump(metadata, stream, protocol=4)
-        if self._lone_rank == 0 and find(self._client, shared := metadata_url(self._url, None)):
+        shared = metadata_url(self._url, None)
+        if self._lone_rank == 0 and stat_or_none(self._client, shared, fresh=True):
             # Readers prefer the shared file, which would hide this save.
             earlier |= self._data_files(shared)
             self._client.remove(shared)
         try:
-            self._client.remove_many(sorted(earlier))
+            self._client.remove_many(sorted(earlier - _files_in(url, metadata)))
         except OSError as error:
             message = f"The checkpoint is saved, but data of the earlier one remains: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -124,14 +121,18 @@ class StorageWriter(storage.StorageWriter):
         """The data files of the checkpoint there now; none if it cannot be understood."""
         try:
             with File(self._client, url) as file:
-                names = {place.relative_path for place in read_metadata(file).storage_data.values()}
-            return {beside(url, name) for name in names if name.endswith(_DATA_SUFFIX)}
+                return _files_in(url, read_metadata(file))
         except FormatError:
             return set()
         except OSError as error:
             if is_absence(error):
                 return set()
             raise
+
+
+def _files_in(url: str, metadata: Metadata) -> set[str]:
+    names = {place.relative_path for place in metadata.storage_data.values()}
+    return {beside(url, name) for name in names if name.endswith(_DATA_SUFFIX)}
 
 
 def _write_item(stream: Any, data: Any) -> None:

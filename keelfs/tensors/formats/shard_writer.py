@@ -9,25 +9,20 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import re
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from keelfs import urls
+from keelfs.client import Client, WriteFile, stat_or_none
 from keelfs.errors import is_absence
+from keelfs.settings import parse_size
 from keelfs.tasks import in_thread, stop
 from keelfs.tensors.batch import Meter
 from keelfs.tensors.errors import FormatError
-from keelfs.tensors.files import File, Progress, find, stem_of
+from keelfs.tensors.files import File, Progress, stem_of
 from keelfs.tensors.formats.safetensors import Contents, Member
 from keelfs.tensors.formats.shards import INDEX_SUFFIX, Index, is_shard
 from keelfs.tensors.outgoing import Outgoing
-
-if TYPE_CHECKING:
-    from keelfs.client import Client, WriteFile
-
-_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([KMGT])(I?))?B?\s*", re.IGNORECASE)
 
 
 def save(
@@ -51,10 +46,9 @@ def save(
 
 
 def _bytes(size: int | str) -> int:
-    if isinstance(size, str) and (match := _SIZE.fullmatch(size)):
-        number, prefix, binary = match.groups("")
-        power = "KMGT".index(prefix.upper()) + 1 if prefix else 0
-        size = int(float(number) * (1024 if binary else 1000) ** power)
+    if isinstance(size, str):
+        with contextlib.suppress(ValueError):
+            size = parse_size(size)
     if isinstance(size, str | bool) or not size >= 1:
         raise ValueError(f"max_shard_size must be bytes or a size such as '5GB', not {size!r}")
     return size
@@ -79,7 +73,7 @@ def _save_single(client: Client, url: str, contents: Contents, meter: Meter) -> 
     try:
         with client.open(url, "wb", size_hint=contents.size, durable=True) as stream:
             contents.write(stream, meter)
-            # Leave to write is enough: of a single file and an index, readers take the newer.
+            # One who may write but not read leaves any index there; readers take the newer form.
             with contextlib.suppress(PermissionError):
                 earlier = lookup.result()
     finally:
@@ -108,7 +102,7 @@ def _save_shards(
                 shard.write(stream, meter)
             written.append(urls.join(directory, name))
         # Looked up now, not at the start, in case another save has finished meanwhile.
-        earlier, single = _current_index(client, index_url), find(client, url)
+        earlier, single = _current_index(client, index_url), stat_or_none(client, url, fresh=True)
         index = Index({name: shard_of[name] for name in order}, single and single.version, save_id)
         switching = True
         with client.open(index_url, "wb", durable=True) as stream:

@@ -9,11 +9,10 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from keelfs import urls
-from keelfs.errors import is_absence
 from keelfs.tasks import parallel_map
 from keelfs.tensors.entries import Catalog, Entry
 from keelfs.tensors.errors import FormatError, shown
-from keelfs.tensors.files import File, beside, open_files, without_query
+from keelfs.tensors.files import File, beside, without_query
 
 if TYPE_CHECKING:
     from keelfs.client import Client
@@ -72,7 +71,6 @@ class Sharded(Catalog):
         self._shard_of = {name: shard_urls[shard] for name, shard in weight_map.items()}
         self.names = weight_map.keys()
         self._client = client
-        self._index = index
         self._read_shard = read_shard
         self._shards: dict[str, Catalog] = {}
         self._lock = threading.Lock()
@@ -100,21 +98,10 @@ class Sharded(Catalog):
         return self._shards[first].metadata()
 
     def _open(self, shard_urls: Collection[str]) -> None:
-        """A save never touches the shards of the current index. So shards belong together if the
-        index is still current once they are open, and from then on each handle is pinned."""
         with self._lock:
             missing = [url for url in shard_urls if url not in self._shards]
             if not missing:
                 return
-            if self._index.handle.closed:
-                raise ValueError("I/O operation on closed file")
-            try:
-                files = open_files(self._client, missing)
-            except OSError as error:
-                if is_absence(error):
-                    self._index.confirm_current(self._client)
-                raise
-            self._files += files
-            self._index.confirm_current(self._client)
+            files = self._open_named(self._client, missing)
             catalogs = parallel_map(self._read_shard, files, min(len(files), _PARALLEL_HEADERS))
             self._shards.update(zip(missing, catalogs, strict=True))

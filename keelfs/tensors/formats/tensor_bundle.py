@@ -15,7 +15,7 @@ from keelfs.tensors.crc import crc32c, unmask
 from keelfs.tensors.dtypes import DType, Shape, checked_shape, dtype_named
 from keelfs.tensors.entries import Catalog, Checksum, Entry, Plain
 from keelfs.tensors.errors import shown
-from keelfs.tensors.files import File, beside, open_files, without_query
+from keelfs.tensors.files import File, beside, without_query
 from keelfs.tensors.formats.bundle_entries import Box, Partitioned, Strings, check_tiling, slice_key
 from keelfs.tensors.formats.table import read_table
 
@@ -165,12 +165,8 @@ class Bundle(Catalog):
         count, prefix = self._header.num_shards, without_query(self.url).removesuffix(".index")
         if missing[0] < 0 or missing[-1] >= count:
             raise self._index.error(f"corrupt: it names data files beyond its {count}")
-        if self._index.handle.closed:
-            raise ValueError("I/O operation on closed file")
-        files = open_files(self._client, [f"{prefix}.data-{n:05d}-of-{count:05d}" for n in missing])
-        self._files += files
-        self._index.confirm_current(self._client)
-        self._data.update(zip(missing, files, strict=True))
+        locations = [f"{prefix}.data-{shard:05d}-of-{count:05d}" for shard in missing]
+        self._data.update(zip(missing, self._open_named(self._client, locations), strict=True))
 
     def _entry(self, name: str, parts: list[tuple[Box, Any]]) -> Entry:
         record = self._records[name.encode()]

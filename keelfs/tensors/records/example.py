@@ -43,16 +43,24 @@ def encode_example(features: Mapping[str, Any]) -> bytes:
 
     A value is a number, `bytes`, a `str`, or a list or an array of one of those. Arrays are
     flattened. Integers and booleans become int64, floats float32, and text UTF-8.
+    An empty list has no type, so it can be parsed as any; an empty array keeps its own.
     """
     example = _protobuf()[0]()
     example.features.SetInParent()
     for name, value in features.items():
-        kind, values = _typed(name, value)
-        target = getattr(example.features.feature.add(key=name).value, kind)
-        target.SetInParent()  # an empty list keeps its kind
-        target.value.extend(values)
+        feature = example.features.feature.add(key=name).value
+        feature.SetInParent()
+        if not _is_empty_list(value):
+            kind, values = _typed(name, value)
+            target = getattr(feature, kind)
+            target.SetInParent()  # an empty array keeps its kind
+            target.value.extend(values)
     encoded: bytes = example.SerializeToString()
     return encoded
+
+
+def _is_empty_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(map(_is_empty_list, value))
 
 
 def _typed(name: str, value: Any) -> tuple[str, list[Any]]:
@@ -60,7 +68,7 @@ def _typed(name: str, value: Any) -> tuple[str, list[Any]]:
     if isinstance(value, texts):
         value = [value]
     # Texts stay out of NumPy, which would drop their trailing zero bytes.
-    if not isinstance(value, list | tuple) or (value and not isinstance(value[0], texts)):
+    if not isinstance(value, list | tuple) or not isinstance(value[0], texts):
         array = np.asarray(value).ravel()
         if np.can_cast(array.dtype, np.int64) or array.dtype.kind == "u":
             if array.dtype.kind == "u" and array.size and int(array.max()) >= 2**63:

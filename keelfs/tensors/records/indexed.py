@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _INDEX_SUFFIXES = (".idx", ".index", ".tfindex")
 _ITERATION_BYTES = 8 * 2**20
+_REMEDY = "to renew the index, delete it and call RecordFile(url).write_index()"
 
 
 class RecordFile(Sequence[bytes]):
@@ -111,10 +112,11 @@ class RecordFile(Sequence[bytes]):
     def _payload(self, number: int, frame: bytes) -> bytes:
         payload = frame[HEADER_BYTES:-4]
         if length_in(frame[:HEADER_BYTES]) != len(payload):
-            fault = (
-                f"corrupt, or {redact(self._index_url)} is wrong" if self._index_url else "corrupt"
-            )
-            raise self._file.error(f"{fault}: record {number} is not where it should be")
+            fault = f"record {number} is not where it should be"
+            if self._index_url is None:
+                raise self._file.error(f"corrupt: {fault}")
+            index = redact(self._index_url)
+            raise self._file.error(f"corrupt, or {index} is wrong: {fault}; {_REMEDY}")
         if trailer_for(payload) != frame[-4:]:
             raise self._file.error(f"corrupt: the checksum of record {number} does not match")
         return payload
@@ -141,13 +143,14 @@ def _read_index(index: File, records: File) -> Array:
     offsets, sizes = _parse_lines(index, lines).T
     bounds: Array = np.concatenate([[0], offsets + sizes])
     wrong = (offsets != bounds[:-1]) | (sizes < FRAME_BYTES) | (sizes > records.size)
-    advice = f"it is not the index of {redact(records.url)} as that is now"
     if wrong.any():
-        number = int(wrong.argmax())
-        raise index.error(f"{advice}: record {number} does not lie right after the one before it")
-    if bounds[-1] != records.size:
-        raise index.error(f"{advice}: it covers {bounds[-1]} bytes of {records.size}")
-    return bounds
+        fault = f"record {int(wrong.argmax())} does not lie right after the one before it"
+    elif bounds[-1] != records.size:
+        fault = f"it covers {bounds[-1]} bytes of {records.size}"
+    else:
+        return bounds
+    url = redact(records.url)
+    raise index.error(f"it is not the index of {url} as that is now: {fault}; {_REMEDY}")
 
 
 def _parse_lines(index: File, lines: list[str]) -> Array:

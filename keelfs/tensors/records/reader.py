@@ -7,28 +7,25 @@ import io
 import itertools
 import operator
 import os
-import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from keelfs import urls
+from keelfs.client import Client, stat_or_none
+from keelfs.client.globbing import is_pattern
 from keelfs.errors import os_error
 from keelfs.tasks import parallel_map
-from keelfs.tensors.files import File, chosen_client, find, without_query
+from keelfs.tensors.files import File, chosen_client, without_query
 from keelfs.tensors.inflate import MAX_RATIO, inflate
 from keelfs.tensors.records.framing import check_compression, read_batches, window_bits
-
-if TYPE_CHECKING:
-    from keelfs.client import Client
 
 MAX_COMPRESSED_RECORD_BYTES = 4 * 2**30
 
 _BUFFER_BYTES = 256 * 1024
 _FILES_AHEAD = 16
 _HEAD_START_BYTES = 2 * 2**20
-_PATTERN = re.compile(r"[*?\[]")
 
 
 class _Share(NamedTuple):
@@ -63,7 +60,7 @@ def _expand(client: Client, locations: urls.URL | Iterable[urls.URL]) -> list[st
         locations = [locations]
     found = []
     for url in map(urls.to_url, locations):
-        if not _PATTERN.search(without_query(url)) or find(client, url):
+        if not is_pattern(without_query(url)) or stat_or_none(client, url, fresh=True):
             found.append(url)
         elif matches := client.glob(url):
             found += matches
