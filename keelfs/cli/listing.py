@@ -121,7 +121,7 @@ def _totals(top: str, entries: Iterable[FileInfo], depth: int) -> Iterator[tuple
     yield sizes[0], top
 
 
-def counted(entries: Iterable[FileInfo], bar: Bar) -> Iterator[FileInfo]:
+def _counted(entries: Iterable[FileInfo], bar: Bar) -> Iterator[FileInfo]:
     """Show how many entries a listing has brought."""
     for count, info in enumerate(entries, 1):
         if not count % 250:
@@ -151,7 +151,7 @@ def du(
         with session.going_on(), session.bar("listing", files=True) as bar:
             inside = urls.as_directory(top.url)
             entries = session.client.find(inside, directories=depth > 0) if top.is_dir else [top]
-            for size, url in _totals(top.url, counted(entries, bar), depth):
+            for size, url in _totals(top.url, _counted(entries, bar), depth):
                 with bar.aside():
                     say(f"{write(size)}\t{shown(redact(url))}")
             total += size

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import functools
-import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +12,11 @@ import click
 
 from keelfs.cli.progress import Bar
 from keelfs.cli.terminal import complain, is_closed_pipe
-from keelfs.errors import is_absence, os_error
+from keelfs.errors import os_error
 
 if TYPE_CHECKING:
     from keelfs.client import Client
     from keelfs.filesystems import FileInfo
-
-_PATTERN = re.compile(r"[*?]|\[.+\]", re.DOTALL)
 
 
 def setting_option(flag: str, setting: str, **details: Any) -> click.Option:
@@ -87,32 +84,32 @@ class Session:
 
     def find(self, url: str, *, links: bool = False) -> FileInfo | None:
         """Describe what is there now. With `links`, a link is a file, wherever it leads."""
+        from keelfs.client import stat_or_none
         from keelfs.filesystems import FileInfo
 
         if links and self.client.backend(url).is_link(url):
             return FileInfo(url, 0, 0, False, None)
-        try:
-            return self.client.stat(url, fresh=True)
-        except OSError as error:
-            if is_absence(error):
-                return None
-            raise
+        return stat_or_none(self.client, url, fresh=True)
 
     def matches(self, operand: str, *, links: bool = False) -> list[FileInfo]:
         """What an operand names: the file of that very name, or else the pattern's matches."""
+        from keelfs.client.globbing import is_pattern
+
         if info := self.find(operand, links=links):
             return [info]
-        return self.client.glob_entries(operand) if _PATTERN.search(operand) else []
+        return self.client.glob_entries(operand) if is_pattern(operand) else []
 
     def expand(
         self, operands: Iterable[str], *, links: bool = False, missing_ok: bool = False
     ) -> list[FileInfo]:
         """Describe what operands name, and report those that name nothing."""
+        from keelfs.client.globbing import is_pattern
+
         found = []
         for operand in operands:
             with self.going_on():
                 found += (named := self.matches(operand, links=links))
                 if not named and not missing_ok:
-                    reason = "Nothing matches" if _PATTERN.search(operand) else None
+                    reason = "Nothing matches" if is_pattern(operand) else None
                     raise os_error(errno.ENOENT, operand, reason)
         return found

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import itertools
 import sys
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from keelfs import urls
-from keelfs.cli.listing import STEP, counted, print_files
+from keelfs.cli.listing import STEP, print_files
 from keelfs.cli.session import Session, subcommand
 from keelfs.cli.terminal import human_size, say, shown
 from keelfs.errors import os_error, redact
@@ -21,6 +19,7 @@ if TYPE_CHECKING:
     from keelfs.filesystems import FileInfo
 
 _MOVES_AT_ONCE = 16
+_RETRIES_AT_ONCE = 8
 _DELETED_IN_A_BATCH = 1000
 _BATCHES_AT_ONCE = 8
 
@@ -174,8 +173,12 @@ def mv(session: Session, sources: tuple[str, ...], target: str, no_clobber: bool
 
         def move(index: int) -> None:
             info, url, progress = moves[index]
-            with session.going_on(), contextlib.suppress(*[FileExistsError] * no_clobber):
-                client.rename(info.url, url, overwrite=not no_clobber, progress=progress)
+            with session.going_on():
+                try:
+                    client.rename(info.url, url, overwrite=not no_clobber, progress=progress)
+                except FileExistsError:
+                    if not no_clobber:
+                        raise
 
         # A tree or a large file is parallel in itself.
         small = all(not info.is_dir and info.size <= 8 * STEP for info, _ in pairs)
@@ -183,36 +186,35 @@ def mv(session: Session, sources: tuple[str, ...], target: str, no_clobber: bool
 
 
 def _remove_tree(session: Session, url: str) -> None:
-    from keelfs.client.spool import Spool
-
     client = session.client
     capabilities = client.backend(url).capabilities
     real = client.backend(url).resolve(url)
     if not capabilities.flat and (real == "/" or urls.basename(url) in (".", "..")):
         raise os_error(errno.EINVAL, url, "Refusing to remove '/', '.' or '..'")
-    if capabilities.flat and sys.stderr.isatty():  # a bar needs the count first
-        names: Spool[str] = Spool()
-        with session.bar("listing", files=True) as bar:
-            for info in counted(client.find(url), bar):
-                names.append(info.url)
-        _remove_files(session, iter(names), names.count)
-    with session.bar("removing"):
+    with session.bar("removing", files=True) as bar:
         # With no marker, a prefix goes with its last file.
         if not capabilities.flat or session.find(url := urls.as_directory(url)):
-            client.rmtree(url)
+            client.rmtree(url, progress=bar.part())
 
 
-def _remove_files(session: Session, names: Iterator[str], count: int) -> None:
+def _remove_files(session: Session, names: list[str]) -> None:
     from keelfs.tasks import for_each
 
-    def remove(batch: list[str]) -> None:
-        session.client.remove_many(batch)
+    def remove_alone(name: str) -> None:
+        with session.going_on():
+            session.client.remove_many([name])
+
+    def remove(start: int) -> None:
+        batch = names[start : start + _DELETED_IN_A_BATCH]
+        try:
+            session.client.remove_many(batch)
+        except OSError:  # it stops at the first failure, and names only that one
+            for_each(remove_alone, batch, _RETRIES_AT_ONCE)
         bar(len(batch), 0, object())
 
     with session.bar("removing", files=True) as bar:
-        bar(0, count)
-        batches = iter(lambda: list(itertools.islice(names, _DELETED_IN_A_BATCH)), [])
-        for_each(remove, batches, _BATCHES_AT_ONCE)
+        bar(0, len(names))
+        for_each(remove, range(0, len(names), _DELETED_IN_A_BATCH), _BATCHES_AT_ONCE)
 
 
 @subcommand()
@@ -226,8 +228,7 @@ def rm(session: Session, operands: tuple[str, ...], recursive: bool, force: bool
     for info in session.expand(operands, links=True, missing_ok=force):
         is_tree = info.is_dir and not session.client.backend(info.url).is_link(info.url)
         (trees if is_tree else files).append(info.url)
-    with session.going_on():
-        _remove_files(session, iter(files), len(files))
+    _remove_files(session, files)
     for url in sorted(set(trees), reverse=True):  # one that lies in another goes first
         with session.going_on():
             if not recursive:

@@ -1,3 +1,4 @@
+import errno
 import io
 import json
 import os
@@ -143,6 +144,23 @@ def test_a_listed_name_never_leads_outside(run, moto_place):
     assert "cannot be stored" in run("cp", "-r", moto_place / "in", "out").failure
     assert "cannot be stored" in run("cp", "-rn", moto_place / "in", "out").failure
     assert content(keelfs, os.getcwd()) == {"out/ok": b"x"}
+
+
+def test_rm_goes_on_after_a_file_that_cannot_be_removed(run, monkeypatch):
+    names = [f"{number:03}" for number in range(200)]
+    keelfs.write_many(dict.fromkeys(names, b""))
+    backend = type(keelfs.client.default_client().backend("."))
+    remove = backend.remove
+
+    def refusing(self, url):
+        if url in ("000", "100"):
+            raise PermissionError(errno.EACCES, "Refused", url)
+        remove(self, url)
+
+    monkeypatch.setattr(backend, "remove", refusing)
+    status, _, errors = run("rm", *names)
+    assert (status, sorted(errors)) == (1, ["keelfs: 000: Refused", "keelfs: 100: Refused"])
+    assert sorted(os.listdir()) == ["000", "100"]
 
 
 def test_rm_spares_what_links_lead_to_and_the_working_directory(run):
