@@ -49,7 +49,7 @@ class Store(AbstractFileSystem):
                 if key.startswith(start):
                     name, slash, _ = key[len(start) :].partition("/")
                     kind = "directory" if slash else "file"
-                    found[name] = {"name": start + name, "size": len(data), "type": kind}
+                    found[name + slash] = {"name": start + name, "size": len(data), "type": kind}
             self.dircache[path] = list(found.values())
         return self.dircache[path]
 
@@ -239,3 +239,36 @@ def test_a_missing_package_is_named_and_keelfs_is_not_its_own_backend():
 def test_the_version_is_the_best_that_is_offered(entry, version, seconds):
     info = describe("x://a", {"type": "file", "size": 5, **entry})
     assert (info.version, info.mtime_ns) == (version, seconds * 10**9)
+
+
+def test_a_file_and_a_directory_with_one_name_are_both_listed(store):
+    store["objects"] |= {"top/a": b"1", "top/a/b": b"2"}
+    client = keelfs.Client(backend_options=store)
+    found = [info.url for info in client.find("plainstore://top")]
+    assert found == ["plainstore://top/a", "plainstore://top/a/b"]
+    assert client.glob("plainstore://top/*") == ["plainstore://top/a"]
+    assert client.listdir("plainstore://top") == ["a"]
+
+
+@pytest.mark.parametrize("by", ["us", "another"])
+def test_moving_a_new_link_away_leaves_what_it_leads_to(tmp_path, memory_place, by):
+    client, root = keelfs.Client(), f"local://{tmp_path}"
+    keelfs.write_bytes(tmp_path / "outside/kept", b"1")
+    (tmp_path / "link").symlink_to(tmp_path / "outside")
+    client.listdir(root)
+    if by == "us":
+        client.rename(f"{root}/link", f"{root}/new")
+        assert client.backend(root).is_link(f"{root}/new")
+    else:
+        os.rename(tmp_path / "link", tmp_path / "new")
+    client.rename(f"{root}/new", memory_place / "moved")
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["kept", "outside"]
+
+
+def test_what_is_known_of_links_expires(tmp_path):
+    now = [0.0]
+    backend = keelfs.Client(clock=lambda: now[0]).backend("local://")
+    assert not backend.is_link(url := f"local://{tmp_path}/link")
+    (tmp_path / "link").symlink_to(tmp_path)
+    now[0] += 2
+    assert backend.is_link(url)

@@ -28,6 +28,8 @@ from keelfs.tasks import mutex
 # These show an upload whole or not at all, and have directories only as parts of names.
 _OBJECT_STORES = {"abfs", "az", "gcs", "gs", "hf", "lakefs", "oci", "oss", "s3", "tos"}
 _READ_ONLY = {"data", "gist", "git", "libarchive", "tar", "zip"}
+# Long enough for a walk to ask about the entries that it has just listed.
+_LINKS_TTL = 1.0
 # fsspec's URL parsers would cut a name at these characters.
 _MASK, _UNMASK = str.maketrans("?#", "\0\1"), str.maketrans("\0\1", "?#")
 
@@ -55,7 +57,8 @@ class FsspecBackend(FileSystem):
         self._moves = not self._is_store and _has_own(kind, "mv")
         self._servers: dict[str, Instances] = {}
         # The links in each directory listed lately: `info` follows them, and so cannot tell.
-        self._links: cachetools.LRUCache[str, set[str]] = cachetools.LRUCache(1024)
+        self._links: cachetools.TTLCache[str, set[str]]
+        self._links = cachetools.TTLCache(1024, _LINKS_TTL, settings.now)
         self.capabilities = Capabilities(
             writable=_READ_ONLY.isdisjoint(self._protocols),
             remote=True,
@@ -116,7 +119,8 @@ class FsspecBackend(FileSystem):
             raise os_error(errno.ENOTDIR, url)
         return info
 
-    def _names_in(self, url: str) -> dict[str, dict[str, Any]]:
+    def _names_in(self, url: str) -> tuple[dict[tuple[str, bool], dict[str, Any]], set[str]]:
+        """The entries, by name and whether each is a directory; and the names of the links."""
         try:
             with self._reach(url) as (fs, path):
                 _forget(fs, path)
@@ -125,20 +129,22 @@ class FsspecBackend(FileSystem):
             if error.errno not in (errno.EIO, errno.ENOENT) or self.stat(url).is_dir:
                 raise
             listed = []
-        named = {
-            entry["name"].rstrip("/").rpartition("/")[2]: entry
-            for entry in listed
-            if entry["name"].strip("/") != path.strip("/")  # a file, or a marker, lists as itself
-        }
+        named = {}
+        for entry in listed:
+            if entry["name"].strip("/") != path.strip("/"):  # a file, or a marker, lists as itself
+                if entry["name"].endswith("/"):
+                    entry = {**entry, "type": "directory"}
+                name = entry["name"].rstrip("/").rpartition("/")[2]
+                named[name, entry["type"] == "directory"] = entry
         if not named and not self.stat(url).is_dir:
             raise os_error(errno.ENOTDIR, url)
-        links = {name for name, entry in named.items() if entries.is_link(entry)}
+        links = {name for (name, _), entry in named.items() if entries.is_link(entry)}
         with mutex:
-            self._links[urls.as_directory(url)] = links
-        return named
+            self._links[self.key(urls.as_directory(url))] = links
+        return named, links
 
     def scandir(self, url: str) -> Iterator[FileInfo]:
-        for name, entry in self._names_in(url).items():
+        for (name, _), entry in self._names_in(url)[0].items():
             if name in ("", ".", "..") or is_staging(name):
                 continue
             below = urls.join(url, name)
@@ -153,14 +159,19 @@ class FsspecBackend(FileSystem):
             return False
         directory = urls.as_directory(urls.parent(url))
         with mutex:
-            links = self._links.get(directory)
-        if links is not None:
-            return urls.basename(url) in links
+            links = self._links.get(self.key(directory))
         try:
-            entry = self._names_in(directory).get(urls.basename(url))
+            return urls.basename(url) in (self._names_in(directory)[1] if links is None else links)
         except (FileNotFoundError, NotADirectoryError):
             return False
-        return entry is not None and entries.is_link(entry)
+
+    def _forget_links(self, url: str) -> None:
+        with mutex:
+            self._links.pop(self.key(urls.as_directory(urls.parent(url))), None)
+
+    def tree(self, url: str, *, follow_links: bool = False) -> Iterator[FileInfo]:
+        self._forget_links(url)  # before a tree is deleted, the caller asks whether it is a link
+        return super().tree(url, follow_links=follow_links)
 
     # Reading.
 
@@ -209,6 +220,7 @@ class FsspecBackend(FileSystem):
                 _upload_beside(fs, path, chunks)
             else:
                 upload(fs, path, chunks)
+            self._forget_links(url)
             info = self._look(fs, path, url)
         return info
 
@@ -238,8 +250,12 @@ class FsspecBackend(FileSystem):
             if current.is_dir or self.stat(source).is_dir:
                 return False  # some would move it into the directory
         self._make_parents(url)
-        with self._reach(url) as (fs, path):
-            _move(fs, old, path)
+        try:
+            with self._reach(url) as (fs, path):
+                _move(fs, old, path)
+        finally:
+            with mutex:
+                self._links.clear()  # whole directories may have moved
         return True
 
     # Deleting, and directories.
@@ -254,10 +270,7 @@ class FsspecBackend(FileSystem):
                 fs.ftp.remove(path)  # its `rm_file` takes a link to a directory for a directory
             else:
                 _remove(fs, path)
-
-    def _forget_links(self, url: str) -> None:
-        with mutex:
-            self._links.pop(urls.as_directory(urls.parent(url)), None)
+        self._forget_links(url)
 
     def remove_listed(self, url: str, listed: Iterable[FileInfo]) -> None:
         self._forget_links(url)
