@@ -60,6 +60,11 @@ def as_directory(url: str) -> str:
     return url if url.endswith("/") else url + "/"
 
 
+def without_slash(url: str) -> str:
+    """Drop a final slash, unless it ends a root or an empty name, as in `/` and `a//`."""
+    return url[:-1] if url[-1:] == "/" and url[-2:-1] not in ("", "/") else url
+
+
 def join(url: str, *names: str) -> str:
     """Append names. Unlike in `os.path.join`, a leading slash does not start afresh."""
     for name in names:

@@ -17,7 +17,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 File = TypeVar("File", bound=BinaryReader | TextReader | FileWriter)
 
-_CALLBACKS = frozenset({"progress", "report"})
+_CALLBACKS = frozenset({"finished", "progress", "report"})
 _BATCH_ITEMS = 2000
 _BATCH_SECONDS = 0.02
 

@@ -189,10 +189,17 @@ class BinaryReader(_Reader):
 
     async def readlines(self) -> list[bytes]:
         """Read all the lines that are left."""
+
+        def split() -> tuple[int, list[bytes]]:
+            self._catch_up(self._end)
+            content = self._file.read()
+            return len(content), io.BytesIO(content).readlines()
+
         async with self._lock:
             self._forget()
-            content = await self._hop(self._file.read, -1)
-            return await offload(io.BytesIO(content).readlines)
+            count, lines = await offload(split)
+            self._end += count
+            return lines
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while line := self._take_line(-1) or await self.readline():

@@ -21,6 +21,10 @@ log = logging.getLogger("keelfs")
 
 _COLLECTED = 1 << 20
 _PIECE_OVERHEAD = 64
+# More pieces than this are small, and joining them is quicker than writing each.
+_JOINED_ABOVE = 256
+# Copying a smaller buffer, to collect it, is quicker than a hop.
+_COPIED_BELOW = 256 << 10
 
 # A blocking file publishes itself when it is collected. It must outlive the writer that may
 # still hold its last pieces.
@@ -40,8 +44,9 @@ class FileWriter:
         self.mode = file.mode
         self._file: Any = file
         self._binary: Any = file if isinstance(file, WriteFile) else file.buffer
-        # What may be collected, since it cannot change; nothing, once the file is done with.
+        # What may be collected, since it cannot change.
         self._immutable: Any = bytes if isinstance(file, WriteFile) else str
+        self._ended = False  # by a close, an abort or a failure
         self._pieces: list[Any] = []
         self._room = _COLLECTED
         self._lock = asyncio.Lock()
@@ -61,7 +66,7 @@ class FileWriter:
         return info
 
     def _send(self, pieces: list[Any]) -> None:
-        if pieces and (self._file is not self._binary or len(pieces) > _COLLECTED >> 12):
+        if pieces and (self._file is not self._binary or len(pieces) > _JOINED_ABOVE):
             pieces = [pieces[0][:0].join(pieces)]
         for piece in pieces:
             self._file.write(piece)
@@ -80,7 +85,7 @@ class FileWriter:
         except io.UnsupportedOperation:
             raise
         except BaseException as error:
-            self._immutable, self._pieces = None, []
+            self._ended, self._pieces = True, []
             if not isinstance(error, GeneratorExit):
                 await clean_up(functools.partial(self._binary.fail, error))
             raise
@@ -89,9 +94,9 @@ class FileWriter:
         """Write all of `data`, and return its length. The caller may change it afterwards."""
         if self._immutable is bytes and type(data) in (bytearray, memoryview):
             view = memoryview(data)
-            if view.nbytes < _COLLECTED >> 2 and view.c_contiguous:
+            if view.nbytes < _COPIED_BELOW and view.c_contiguous:
                 data = view.tobytes()
-        if type(data) is self._immutable and len(data) < self._room:
+        if type(data) is self._immutable and len(data) < self._room and not self._ended:
             self._pieces.append(data)
             self._room -= len(data) + _PIECE_OVERHEAD
             return len(data)
@@ -115,7 +120,7 @@ class FileWriter:
 
     async def close(self) -> None:
         """Publish the file."""
-        self._immutable = None
+        self._ended = True
         try:
             await self._hop(self._file.close)
         except BaseException:
@@ -125,7 +130,7 @@ class FileWriter:
 
     async def abort(self) -> None:
         """Close the file and discard what was written."""
-        self._immutable, self._pieces = None, []
+        self._ended, self._pieces = True, []
         try:
             await clean_up(self._file.abort)
         finally:
@@ -145,7 +150,7 @@ class FileWriter:
         """Leave the blocking file to its own rules for a writer that nobody closed."""
         try:
             cancelled = self._opener is not None and self._opener.cancelling()
-            if cancelled or self._in_block or self._immutable is None:
+            if cancelled or self._in_block or self._ended:
                 self._file.abort()
             else:
                 self._send(self._pieces)

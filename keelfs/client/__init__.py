@@ -1,7 +1,7 @@
 """The client: every call of the public API."""
 
 from keelfs.client.client import Client, default_client, shared_client
-from keelfs.client.listing import stat_or_none
+from keelfs.client.listing import forget_listings, stat_or_none
 from keelfs.client.read_files import DirectReadFile, ReadFile, TextReadFile
 from keelfs.client.trees import SyncResult
 from keelfs.client.write_files import TextWriteFile, WriteFile
@@ -16,6 +16,7 @@ __all__ = [
     "TextWriteFile",
     "WriteFile",
     "default_client",
+    "forget_listings",
     "shared_client",
     "stat_or_none",
 ]

@@ -1,5 +1,6 @@
 """`Client`: opening files, pickling, and the clients that the process shares."""
 
+import dataclasses
 import functools
 import io
 import pickle
@@ -14,7 +15,7 @@ from keelfs.client.disk import Disk
 from keelfs.client.listing import Listing
 from keelfs.client.read_files import DirectReadFile, ReadFile, TextReadFile
 from keelfs.client.reading import Reading
-from keelfs.client.routing import Configuration
+from keelfs.client.routing import Configuration, comparable
 from keelfs.client.write_files import TextWriteFile, WriteFile
 from keelfs.client.writing import Writing
 from keelfs.filesystems import FileInfo, WriteOptions
@@ -155,6 +156,16 @@ def _configured(configuration: Configuration) -> Client:
             client = _shared[key] = Client.__new__(Client)
             client._adopt(configuration)
         return client
+
+
+def joint_client(first: Client, url: str, second: Client, other: str) -> Client:
+    """Return a client that has, for two URLs of different schemes, the settings of their own."""
+    fields = [field.name for field in dataclasses.fields(settings.Settings)]
+    scheme = urls.split_scheme(comparable(other))[0]
+    sides = {"": first.settings(url), scheme: second.settings(other)}
+    return _configured(
+        {prefix: {name: getattr(side, name) for name in fields} for prefix, side in sides.items()}
+    )
 
 
 def shared_client(**values: Any) -> Client:

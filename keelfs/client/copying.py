@@ -29,6 +29,7 @@ from keelfs.filesystems.rules import check_condition, same_content
 from keelfs.urls import URL, to_url
 
 Report = Callable[[str, str], object]
+Pair = tuple[URL | FileInfo, URL] | tuple[URL | FileInfo, URL, Mapping[str, Any]]
 
 
 class Copying(Routing):
@@ -64,7 +65,7 @@ class Copying(Routing):
 
     def copy_many(
         self,
-        pairs: Iterable[tuple[URL | FileInfo, URL]],
+        pairs: Iterable[Pair],
         *,
         overwrite: bool = False,
         progress: Progress | None = None,
@@ -74,17 +75,19 @@ class Copying(Routing):
         """Copy `(src, dst)` pairs in parallel. Every source is found before anything is copied.
 
         A `src` may be a `FileInfo` from a listing, which saves a request. `finished` is told
-        each `dst` once it is written.
+        each `dst` once it is written. A third item adds `write_args` for that pair alone.
         """
 
-        def plan(pair: tuple[URL | FileInfo, URL]) -> Copy:
-            job = self._file_job(*pair, overwrite)
-            if write_args:
-                self._prepare_write(job.url, WriteOptions(write_args=write_args))  # may refuse
-            return job._replace(options=job.options._replace(write_args=write_args))
+        def plan(pair: Pair) -> Copy:
+            job = self._file_job(pair[0], pair[1], overwrite)
+            extra = {**(write_args or {}), **pair[2]} if len(pair) == 3 else write_args
+            if not extra:
+                return job
+            self._prepare_write(job.url, WriteOptions(write_args=extra))  # may refuse
+            return job._replace(options=job.options._replace(write_args=extra))
 
         pairs = list(pairs)
-        unknown = (to_url(src) for src, _ in pairs if not isinstance(src, FileInfo))
+        unknown = (to_url(src) for src, *_ in pairs if not isinstance(src, FileInfo))
         limit = max((self._mount(src).backend.parallelism for src in unknown), default=1)
         jobs = list(tasks.parallel_map(plan, pairs, limit))
         total = sum(job.source.size for job in jobs)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from keelfs import tasks, urls
+from keelfs import urls
 from keelfs.client import transfers
 from keelfs.client.globbing import with_directories
 from keelfs.client.spool import Spool
@@ -19,8 +19,6 @@ from keelfs.client.trees import (
 from keelfs.errors import file_changed
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.rules import same_content, tree_order
-
-_COMPARED_AT_ONCE = 8
 
 
 class Deletions:
@@ -61,17 +59,18 @@ def compare(
 ) -> Difference:
     """List both trees to their ends. Nothing is changed, so a failure here costs nothing."""
     missing: Spool[Entry] = Spool()
-    doubtful: Spool[tuple[str, FileInfo, FileInfo]] = Spool()
+    doubtful: Spool[transfers.Comparison] = Spool()
     obstacles, extras, finder = Deletions(), Deletions(), Obstacles(target)
     # A file of the target may turn out to be an obstacle only when later names have been seen.
     unmatched: Spool[tuple[FileInfo, bool]] = Spool()
     blocking: set[str] = set()
     tick = max(tree.mount.backend.capabilities.mtime_resolution_ns for tree in (source, target))
-    target_exists, link = False, "\0"
+    target_exists = False
+    link: str | None = None  # the target's latest link to a directory
     left, right = _complete(source, source.entries()), _complete(target, target.entries_if_any())
     for path, info, other in pair_up(left, right):
         target_exists = target_exists or other is not None
-        behind_link = path.startswith(link)
+        behind_link = link is not None and path.startswith(link)
         if other and other.is_dir and not behind_link and target.mount.backend.is_link(other.url):
             link = path
         if not selection.takes(path):
@@ -103,15 +102,8 @@ def compare(
     copies: Spool[Entry] = Spool()
     for entry in without_implied(missing):
         copies.append(entry)
-
-    def if_different(candidate: tuple[str, FileInfo, FileInfo]) -> Entry | None:
-        path, info, other = candidate
-        return (
-            None if transfers.same_bytes(source.mount, info, target.mount, other) else (path, info)
-        )
-
-    for entry in filter(None, tasks.parallel_map(if_different, doubtful, _COMPARED_AT_ONCE)):
-        copies.append(entry)
+    for path, info, _ in transfers.different(source.mount, target.mount, doubtful):
+        copies.append((path, info))
     return Difference(obstacles, copies, extras, target_exists)
 
 

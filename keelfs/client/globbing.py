@@ -161,7 +161,8 @@ def glob(route: Route, pattern: str, *, describe: bool) -> list[FileInfo]:
         found = [info._replace(url=tree_order(info)) for info in found if info.is_dir]
     if relative:
         found = [info._replace(url=info.url[2:]) for info in found]
-    if backend.capabilities.flat:  # a name that a file and a directory share stands for the file
+    if backend.capabilities.flat or not backend.capabilities.directories:
+        # A name that a file and a directory share stands for the file.
         files = {info.url for info in found if not info.is_dir}
         found = [info for info in found if not info.is_dir or info.url not in files]
     return sorted(found)

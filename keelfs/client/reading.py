@@ -52,18 +52,25 @@ def _read_newest(
         raise
 
 
-def _read_slice(
-    mount: CachedFileSystem, file: DirectFile, start: int | None, end: int | None
-) -> bytes:
+def _read_and_close(
+    mount: CachedFileSystem,
+    file: DirectFile,
+    ranges: list[Range] | None,
+    views: list[memoryview] | None = None,
+    progress: Progress | None = None,
+) -> list[bytes]:
+    """Read some ranges, or with None to the end, wherever the file's size puts that."""
     try:
-        if not start and end is None:
-            data = file.read_span(0, None)
+        if ranges is None:
+            results = [file.read_span(0, None)]
+            count = len(results[0])
         else:
-            data = read_direct(file, [(start, end)], None, None)[0]
+            results = read_direct(file, ranges, views, progress)
+            count = sum(map(len, results if views is None else views))
     finally:
         file.close()
-    mount.count_bytes(read=len(data))
-    return data
+    mount.count_bytes(read=count)
+    return results
 
 
 class Reading(Routing):
@@ -76,7 +83,8 @@ class Reading(Routing):
         url = to_url(url)
         mount = self._mount(url)
         if file := open_direct(mount, url, if_version):
-            return _read_slice(mount, file, start, end)
+            ranges: list[Range] | None = [(start, end)] if start or end is not None else None
+            return _read_and_close(mount, file, ranges)[0]
         return _read_newest(mount, url, Read(mount, url, [(start, end)]), if_version, None)[0]
 
     def read_into(
@@ -88,10 +96,8 @@ class Reading(Routing):
             raise ValueError("The offset cannot be negative")
         mount = self._mount(url)
         if file := open_direct(mount, url, if_version):
-            with contextlib.closing(file):
-                view = view[: max(file.info.size - offset, 0)]
-                read_direct(file, [(offset, offset + len(view))], [view], None)
-            mount.count_bytes(read=len(view))
+            view = view[: max(file.info.size - offset, 0)]
+            _read_and_close(mount, file, [(offset, offset + len(view))], [view])
             return len(view)
         read = Read(mount, url, [(offset, offset + len(view))], [view], exact=False)
         _read_newest(mount, url, read, if_version, None)
@@ -113,9 +119,7 @@ class Reading(Routing):
         url, wanted, views = to_url(url), list(ranges), views_of(into)
         mount = self._mount(url)
         if file := open_direct(mount, url, if_version):
-            with contextlib.closing(file):
-                results = read_direct(file, wanted, views, progress)
-            mount.count_bytes(read=sum(map(len, results if views is None else views)))
+            results = _read_and_close(mount, file, wanted, views, progress)
         else:
             results = _read_newest(
                 mount, url, Read(mount, url, wanted, views), if_version, progress
@@ -179,11 +183,10 @@ class Reading(Routing):
                 mount = self._mount(url)
                 if (file := open_direct(mount, url, None)) is None:
                     remote.append((mount, url))
-                elif len(spans := wanted(url)) == 1:
-                    deliver(url, [_read_slice(mount, file, *spans[0])])
                 else:
-                    with contextlib.closing(file):
-                        deliver(url, read_direct(file, spans, None, None))
+                    spans = wanted(url)
+                    whole = len(spans) == 1 and not spans[0][0] and spans[0][1] is None
+                    deliver(url, _read_and_close(mount, file, None if whole else spans))
             except OSError as error:
                 deliver(url, error)
         limit = max((mount.backend.parallelism for mount, _ in remote), default=1)

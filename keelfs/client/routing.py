@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from typing import Any
+from typing import Any, Literal, overload
 
 from keelfs import registry, settings, urls
 from keelfs.cache import CachedFileSystem, Caches
@@ -16,12 +16,16 @@ from keelfs.urls import URL, to_url
 
 # The settings given for each prefix; those for all URLs are under "".
 Configuration = dict[str, dict[str, Any]]
+# The backends built for one prefix, by scheme.
+_Mounts = dict[str, tuple[registry.Registration, CachedFileSystem]]
 
 
-def _comparable(url: str) -> str:
+def comparable(url: str) -> str:
     """One spelling of a URL, to match against prefixes."""
     scheme, path = urls.scheme_of(url), urls.split_scheme(url)[1]
     if scheme == "file":
+        if path != url and path.startswith("localhost/"):
+            path = path.removeprefix("localhost")
         return urls.as_directory("file://" + os.path.abspath(path))
     if scheme in ("memory", "ram"):
         return urls.as_directory("memory:/" + os.path.normpath("/" + path.lstrip("/")))
@@ -34,7 +38,8 @@ class _Routes:
     def __init__(self, configuration: Configuration) -> None:
         self.configuration = configuration
         self.prefixes = sorted(filter(None, configuration), key=len, reverse=True)
-        self.mounts: dict[str, tuple[registry.Registration, CachedFileSystem]] = {}
+        self.mounts: dict[str, _Mounts] = {prefix: {} for prefix in ("", *self.prefixes)}
+        self.general_mounts = self.mounts[""]
 
     def settings_under(self, prefix: str) -> Settings:
         values: dict[str, Any] = {}
@@ -44,8 +49,7 @@ class _Routes:
         return Settings(**values)
 
     def prefix_of(self, url: str) -> str:
-        comparable = _comparable(url)
-        return next(filter(comparable.startswith, self.prefixes), "")
+        return next(filter(comparable(url).startswith, self.prefixes), "")
 
 
 class Routing:
@@ -65,7 +69,7 @@ class Routing:
         keep the settings that they were opened with.
         """
         parsed = settings.parse(values)
-        where = "" if prefix is None else _comparable(to_url(prefix))
+        where = "" if prefix is None else comparable(to_url(prefix))
         if where and (fixed := sorted(parsed.keys() & settings.CLIENT_WIDE)):
             raise SettingError(f"The setting {fixed[0]!r} is for the whole client, not a prefix")
         with mutex:
@@ -97,29 +101,36 @@ class Routing:
     def cached_stat(self, url: str) -> FileInfo | None:
         """Return what `stat` would if it is cached, else None. This never waits."""
         with contextlib.suppress(OSError):
-            return self._mount(url, start=False).cached_stat(url)
+            if mount := self._mount(url, build=False):
+                return mount.cached_stat(url)
         return None
 
-    def _mount(self, url: str, start: bool = True) -> CachedFileSystem:
+    @overload
+    def _mount(self, url: str) -> CachedFileSystem: ...
+
+    @overload
+    def _mount(self, url: str, build: Literal[False]) -> CachedFileSystem | None: ...
+
+    def _mount(self, url: str, build: bool = True) -> CachedFileSystem | None:
         routes = self._routes
         scheme, marker, _ = url.partition("://")
         if not marker or scheme not in resolved:
             scheme = "file" if url and ":/" not in url else urls.scheme_of(url)
-        name = f"{scheme} {routes.prefix_of(url)}" if routes.prefixes else scheme
-        known = routes.mounts.get(name)
+        mounts = routes.mounts[routes.prefix_of(url)] if routes.prefixes else routes.general_mounts
+        known = mounts.get(scheme)
         if known is not None and known[0] is resolved.get(scheme):
             return known[1]
-        if not start:
-            raise BlockingIOError
+        if not build:
+            return None
         with setup_lock:
             claim = registry.lookup(scheme, url)
-            known = routes.mounts.get(name)
+            known = mounts.get(scheme)
             if known is None or known[0] is not claim:
                 if known is not None:
                     self._caches.forget_tree(None)  # the scheme has a new backend
-                values = routes.settings_under(name.partition(" ")[2])
+                values = routes.settings_under(routes.prefix_of(url))
                 mount = CachedFileSystem(claim.create(values, url), values, self._caches)
-                known = routes.mounts[name] = (claim, mount)
+                known = mounts[scheme] = (claim, mount)
         return known[1]
 
     def _writable(self, url: str) -> CachedFileSystem:

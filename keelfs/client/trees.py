@@ -24,6 +24,14 @@ class SyncResult(NamedTuple):
     deleted: int
 
 
+def check_storable(directory: str, names: Iterable[str], source: FileInfo) -> None:
+    """Refuse the names of a path that, outside a flat store, would lead somewhere else."""
+    for name in names:
+        if name in ("", ".", "..") or "\0" in name:
+            reason = f"This name cannot be stored under {urls.as_directory(directory)!r}"
+            raise os_error(errno.EINVAL, source.url, redact(reason))
+
+
 class Tree(NamedTuple):
     mount: CachedFileSystem
     url: str
@@ -55,11 +63,8 @@ class Tree(NamedTuple):
 
     def place_for(self, path: str, source: FileInfo) -> str:
         """The URL that `path` has in this tree, which must lie inside it."""
-        if not self.mount.backend.capabilities.flat and (
-            "\0" in path or {"", ".", ".."} & set(path.removesuffix("/").split("/"))
-        ):
-            reason = f"This name cannot be stored under {urls.as_directory(self.url)!r}"
-            raise os_error(errno.EINVAL, source.url, redact(reason))
+        if not self.mount.backend.capabilities.flat:
+            check_storable(self.url, path.removesuffix("/").split("/"), source)
         return urls.as_directory(self.url) + path
 
     def delete(self, files: Iterable[FileInfo], directories: Spool[FileInfo]) -> None:

@@ -2,6 +2,7 @@
 
 import atexit
 import errno
+import gc
 import io
 import logging
 import os
@@ -24,6 +25,8 @@ log = logging.getLogger("keelfs")
 
 _BUFFER = 256 << 10
 _NOT_PICKLED = "A file that is open for writing cannot be pickled"
+# Where the standard library's text, buffered and compressed files keep the file below them.
+_BELOW = ("buffer", "raw", "fileobj", "_fp")
 
 _open_files: "weakref.WeakSet[WriteFile]" = weakref.WeakSet()
 _closing_late: "set[WriteFile]" = set()
@@ -71,6 +74,11 @@ class WriteFile(io.BufferedIOBase):
             reason = f"The file was discarded because a write failed ({cause})"
             raise os_error(code, self.name, reason)
         return self._writer
+
+    def interpose(self, wrap: Callable[[Writer], Writer]) -> None:
+        """Pass all bytes through another writer, which then ends however this file does."""
+        self._writer = _writers[id(self)] = wrap(self._live_writer())
+        self._appended_to = 0
 
     def writable(self) -> bool:
         if self.closed:
@@ -322,17 +330,30 @@ def _close_late(file: WriteFile) -> None:
             _closing_late.discard(file)
 
 
+def _close_layers(below: io.IOBase, streams: list[io.IOBase]) -> None:
+    """Close, outermost first, the file objects that may hold the last bytes of another."""
+    for stream in streams:
+        try:
+            above = any(getattr(stream, name, None) is below for name in _BELOW)
+        except Exception:  # as from one that is detached
+            continue
+        if above:
+            _close_layers(stream, streams)
+            stream.close()
+
+
 @atexit.register
 def _close_at_exit() -> None:
     """Close what is still open while threads and modules are still there."""
     died = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     with tasks.mutex:
         dropped, still_open = list(_closing_late), list(_open_files)
+    kept = [file for file in still_open if not file.closed and not file._inherited]
+    everything = gc.get_objects() if kept and not died else []
+    streams = [each for each in everything if issubclass(type(each), io.IOBase)]
     for file in dropped:
         _close_late(file)
-    for file in still_open:
-        if file._inherited or file.closed:
-            continue
+    for file in kept:
         if not file._lock.acquire(blocking=False):  # a daemon thread is in the middle of a write
             file._discard(tasks.Cancelled())
             continue
@@ -340,6 +361,11 @@ def _close_at_exit() -> None:
             if died or file._writer is None:
                 file.abort()
             else:
+                if not file._inside_with:
+                    _close_layers(file, streams)
                 _close_late(file)
+        except Exception:
+            file.abort()
+            log.exception("A writer that was never closed could not be published")
         finally:
             file._lock.release()

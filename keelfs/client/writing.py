@@ -132,7 +132,7 @@ class Writing(Routing):
         """As `shutil.rmtree`. A bucket is emptied, not deleted.
 
         `progress` counts files: first the total grows, then they are sent to be deleted. It is
-        not called where the backend deletes a tree by its own means, as on local disk.
+        called by one thread at a time, and not where the backend has an `rmtree` of its own.
         """
         mount = self._writable(url := to_url(url))
         backend = mount.backend

@@ -125,9 +125,7 @@ class Base(AsyncFileSystem, metaclass=_Instances):  # type: ignore[misc]
         return list(map(self._as_given, paths if is_several(paths) else [paths]))
 
     def _name_of(self, info: FileInfo) -> str:
-        name = info.url[len(self._url_start) :]
-        # In `a//`, the last slash is all that tells the empty name from its parent.
-        return name[:-1] if name[-1:] == "/" and name[-2:-1] not in ("", "/") else name
+        return urls.without_slash(info.url[len(self._url_start) :])
 
     def _describe(self, info: FileInfo) -> dict[str, Any]:
         return {

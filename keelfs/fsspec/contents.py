@@ -1,6 +1,7 @@
 """The methods that read and write content."""
 
 import errno
+import functools
 import io
 import os
 from collections.abc import Iterable, Mapping
@@ -16,7 +17,7 @@ from keelfs.errors import is_absence, os_error
 from keelfs.fsspec import selecting
 from keelfs.fsspec.base import is_several
 from keelfs.fsspec.files import (
-    CompressedWriteFile,
+    CompressingWriter,
     DeferredWriteFile,
     GuardedWriteFile,
     RangeFile,
@@ -187,12 +188,12 @@ class Contents(Listing):
         if "r" in mode:
             return self._reader(url, mode, compress, text, options)
         autocommit = options.pop("autocommit", not self._intrans)
-        file: Any = self._writer(url, mode, autocommit, options)
+        file = self._writer(url, mode, autocommit, options)
         if not autocommit and self._intrans:
             self.transaction.files.append(file)
         try:
             if compress:
-                file = CompressedWriteFile(file, compress)
+                file.interpose(functools.partial(CompressingWriter, compress))
             return file if text is None else TextWriteFile(file, **text)
         except BaseException:
             file.abort()

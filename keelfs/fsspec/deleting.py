@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from keelfs import tasks, urls
+from keelfs.client import forget_listings
 from keelfs.errors import is_absence, os_error
 from keelfs.filesystems import FileInfo
 from keelfs.fsspec import selecting
@@ -46,7 +47,7 @@ class Deleting(Base):
             return
         patterns = selecting.patterns_among(self.client, names)
         literal = [name for name in names if name not in patterns]
-        selecting.forget_listings(self.client, names[0])
+        forget_listings(self.client, names[0])
         matched = [
             info for each in patterns for info in selecting.matches(self.client, each, maxdepth)
         ]
@@ -63,12 +64,13 @@ class Deleting(Base):
                 self.client, sorted(rest), patterns, recursive=True, maxdepth=maxdepth
             )
             found = links + list(map(self._unfollowed, found))
+            self._removable_tops(found)
             self.client.remove_many(info.url for info in found if not info.is_dir)
             self._remove_if_empty(info.url for info in found if info.is_dir)
 
     def _unfollowed(self, info: FileInfo) -> FileInfo:
         """A link to a directory is deleted as a file is."""
-        name = selecting.without_slash(info.url)
+        name = urls.without_slash(info.url)
         if info.is_dir and self.client.backend(name).is_link(name):
             return FileInfo(name, 0, 0, False, None)
         return info
@@ -94,11 +96,16 @@ class Deleting(Base):
     def _remove_trees(self, literal: list[str], matched: list[FileInfo]) -> None:
         if not (found := self._found(literal) + list(map(self._unfollowed, matched))):
             raise os_error(errno.ENOENT, literal[0])
+        tops = self._removable_tops(found)
+        self.client.remove_many(info.url for info in found if not info.is_dir)
+        self._remove_directories(tops)
+
+    def _removable_tops(self, found: list[FileInfo]) -> list[str]:
+        """The outermost directories, unless one of them must stay."""
         tops = list(selecting.outermost(info.url for info in found if info.is_dir))
         for url in tops:
             self._check_removable(url)
-        self.client.remove_many(info.url for info in found if not info.is_dir)
-        self._remove_directories(tops)
+        return tops
 
     def _check_removable(self, url: str) -> None:
         """Raise for a directory that is surely not meant to be deleted."""

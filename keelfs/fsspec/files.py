@@ -1,6 +1,8 @@
 """keelfs's file objects, with what fsspec's callers expect of one."""
 
+import contextlib
 import io
+import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -8,10 +10,10 @@ from typing import Any
 
 from fsspec.spec import AbstractBufferedFile
 
-from keelfs.buffers import Buffer
+from keelfs.buffers import Buffer, byte_view
 from keelfs.client import BinaryReadFile, WriteFile
 from keelfs.errors import redact
-from keelfs.filesystems import FileInfo
+from keelfs.filesystems import FileInfo, Writer
 
 
 class Watch:
@@ -109,73 +111,47 @@ class DeferredWriteFile(GuardedWriteFile):
 
 
 class _Outlet(io.RawIOBase):
-    """Where a compressor writes. It cannot close the file, and goes nowhere once that is closed."""
+    """Where a compressor writes. It leads nowhere after an abort, or in a forked child."""
 
-    def __init__(self, file: WriteFile) -> None:
-        self._file = file
+    def __init__(self, writer: Writer) -> None:
+        self.writer: Writer | None = writer
+        self._process = os.getpid()
         self._position = 0
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Buffer) -> int:
-        count = memoryview(data).nbytes if self._file.closed else self._file.write(data)
-        self._position += count
-        return count
+        view = byte_view(data)
+        if view and self.writer is not None and self._process == os.getpid():
+            self.writer.write(view)
+        self._position += len(view)
+        return len(view)
 
     def tell(self) -> int:
         return self._position
 
 
-class CompressedWriteFile(io.BufferedIOBase):
-    """A compressor and the file below it. The compressors would leave that open, unpublished."""
+class CompressingWriter(Writer):
+    """It lies below the file object, so that nothing can publish an unfinished stream."""
 
-    def __init__(self, file: GuardedWriteFile, compress: Callable[..., Any]) -> None:
-        self._file = file
-        self._compressor = compress(_Outlet(file), mode="w")
-        self.name, self.mode, self.fail = file.name, file.mode, file.fail
+    def __init__(self, compress: Callable[..., Any], writer: Writer) -> None:
+        self._writer = writer
+        self._outlet = _Outlet(writer)
+        self._compressor = compress(self._outlet, mode="w")
 
-    @property
-    def info(self) -> FileInfo | None:
-        """The published file, once closed."""
-        return self._file.info
+    def write(self, data: memoryview) -> None:
+        self._compressor.write(data)
 
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Buffer) -> int:
-        try:
-            self._compressor.write(data)
-        except BaseException as error:
-            self.fail(error)
-            raise
-        return memoryview(data).nbytes
-
-    def tell(self) -> int:
-        return int(self._compressor.tell())
-
-    def close(self) -> None:
-        """Finish the compressed stream, and close the file."""
-        if not self.closed:
-            try:
-                self._compressor.close()
-            except BaseException:
-                self._file.abort()
-                raise
-            finally:
-                super().close()
-            self._file.close()
+    def commit(self) -> FileInfo:
+        self._compressor.close()
+        return self._writer.commit()
 
     def abort(self) -> None:
-        """Close the file and discard what was written."""
-        self._file.abort()
-        try:
+        self._outlet.writer = None
+        self._writer.abort()
+        with contextlib.suppress(Exception):  # it may be what failed
             self._compressor.close()
-        finally:
-            super().close()
-
-    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
-        self.close() if kind is None else self.abort()
 
 
 class RangeFile(AbstractBufferedFile):  # type: ignore[misc]

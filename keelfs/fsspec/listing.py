@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from fsspec.utils import tokenize
 
 from keelfs import urls
+from keelfs.client import forget_listings, stat_or_none
 from keelfs.errors import is_absence
 from keelfs.filesystems import FileInfo
 from keelfs.fsspec import selecting
@@ -26,21 +27,19 @@ class Listing(Base):
 
     def _stat(self, path: Any, fresh: bool = False) -> FileInfo:
         url = self._to_url(path)
-        if text_of(path).endswith("/"):  # where a file has the same name, the directory is meant
-            try:
-                return self.client.stat(urls.as_directory(url), fresh=fresh)
-            except OSError as error:
-                if not is_absence(error):
-                    raise
+        if text_of(path).endswith("/") and (info := self._directory(url, fresh)):
+            return info
         return self.client.stat(url, fresh=fresh)
 
     def _entry(self, path: Any, fresh: bool = False) -> FileInfo | None:
-        try:
-            return self._stat(path, fresh)
-        except OSError as error:
-            if is_absence(error):
-                return None
-            raise
+        url = self._to_url(path)
+        if text_of(path).endswith("/") and (info := self._directory(url, fresh)):
+            return info
+        return stat_or_none(self.client, url, fresh=fresh)
+
+    def _directory(self, url: str, fresh: bool) -> FileInfo | None:
+        """What a final slash means, where a file has the same name."""
+        return stat_or_none(self.client, urls.as_directory(url), fresh=fresh)
 
     def info(self, path: Any, refresh: bool = False, **options: Any) -> dict[str, Any]:
         """Describe a file or a directory. The answer may be `stat_ttl` old, unless `refresh`."""
@@ -123,7 +122,7 @@ class Listing(Base):
         refuse_unknown(options)
         url = self._listed(path)
         if refresh:
-            selecting.forget_listings(self.client, url)
+            forget_listings(self.client, url)
         try:
             found = self.client.scandir(url)
         except NotADirectoryError:
@@ -148,7 +147,7 @@ class Listing(Base):
         selecting.check_depth(maxdepth)
         url = self._listed(path)
         if refresh:
-            selecting.forget_listings(self.client, url)
+            forget_listings(self.client, url)
         if not prefix:
             found = selecting.tree(self.client, url, maxdepth, directories=bool(withdirs))
             return self._report(found, detail)
@@ -179,7 +178,7 @@ class Listing(Base):
         selecting.check_depth(maxdepth)
         pattern = self._as_given(path)
         if refresh:
-            selecting.forget_listings(self.client, pattern)
+            forget_listings(self.client, pattern)
         if not glob.has_magic(pattern):
             return self._report(filter(None, [self._entry(path, True)]), detail)
         if withdirs and not detail and maxdepth is None and not pattern.endswith(("/", "**")):
@@ -248,7 +247,7 @@ class Listing(Base):
         selecting.check_depth(maxdepth)
         url, start = self._listed(path), len(self._url_start)
         if refresh:
-            selecting.forget_listings(self.client, url)
+            forget_listings(self.client, url)
 
         def report(error: OSError) -> None:
             if callable(on_error):

@@ -2,12 +2,14 @@
 
 import errno
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
 from fsspec.utils import other_paths
 
 from keelfs import tasks, urls
-from keelfs.client import Client
+from keelfs.client import Client, forget_listings
+from keelfs.client.trees import check_storable
 from keelfs.errors import os_error, redact
 from keelfs.filesystems import FileInfo
 from keelfs.fsspec import selecting
@@ -51,8 +53,9 @@ def plan(
         for name, info in zip(sources.urls, answers, strict=True):
             if info is None and not missing_ok:
                 raise os_error(errno.ENOENT, name)
-        named = zip(answers, map(selecting.without_slash, targets.urls), strict=True)
-        return _checked(client, [(info, url) for info, url in named if info])
+        named = zip(answers, map(urls.without_slash, targets.urls), strict=True)
+        pairs = [(info, url) for info, url in named if info]
+        return _checked(client, pairs + _contents(client, pairs, maxdepth) if recursive else pairs)
     if not sources.urls:
         return []
     alone = not sources.several and not targets.several
@@ -79,23 +82,53 @@ def plan(
     keeps_name = len(found) == 1 if patterns else is_directory and sources.urls[0][-1] != "/"
     # Each is empty, or a slash and a path inside the destination.
     tails = other_paths([info.url for info in found], "", keeps_name, flatten=sources.several)
-    root = targets.urls[0]
+    return _checked(client, _placed(client, found, tails, targets.urls[0]))
+
+
+def _placed(client: Client, found: list[FileInfo], tails: list[str], root: str) -> list[Pair]:
     literal = client.backend(root).capabilities.flat
     pairs = []
     for info, tail in zip(found, tails, strict=True):
-        if not literal and ("\0" in tail or {".", ".."} & set(tail.split("/"))):
-            reason = f"This name cannot be stored under {urls.as_directory(root)!r}"
-            raise os_error(errno.EINVAL, info.url, redact(reason))
-        pairs.append((info, urls.join(root, tail[1:]) if tail else selecting.without_slash(root)))
-    return _checked(client, pairs)
+        if not literal:
+            check_storable(root, filter(None, tail.split("/")), info)
+        pairs.append((info, urls.join(root, tail[1:]) if tail else urls.without_slash(root)))
+    return pairs
+
+
+def _contents(client: Client, pairs: list[Pair], maxdepth: int | None) -> list[Pair]:
+    """Pair what the directories among the sources hold with places in their destinations."""
+    selecting.check_depth(maxdepth)
+    inner = []
+    for top, root in pairs:
+        if top.is_dir:
+            forget_listings(client, top.url)
+            found = selecting.below(client, top.url, maxdepth, directories=True)
+            slash = len(urls.as_directory(top.url)) - 1
+            inner += _placed(client, found, [info.url[slash:] for info in found], root)
+    return inner
+
+
+def _one_spelling(client: Client, url: str) -> Callable[[str], str]:
+    """How to compare the names on the side that `url` is on."""
+    return str if client.backend(url).capabilities.flat else os.path.normpath
+
+
+def refuse_chains(client: Client, pairs: list[Pair]) -> None:
+    """Files go side by side, so the result of `a -> b, b -> c` would be down to chance."""
+    if files := [(info.url, url) for info, url in pairs if not info.is_dir]:
+        as_source, as_target = (_one_spelling(client, url) for url in files[0])
+        sources = {as_source(source) for source, _ in files}
+        for _, url in files:
+            if as_target(url) in sources:
+                raise os_error(errno.EINVAL, url, "This file is both a source and a destination")
 
 
 def _checked(client: Client, pairs: list[Pair]) -> list[Pair]:
     """Refuse two files with one destination, where the last to land would win."""
-    literal = not pairs or client.backend(pairs[0][1]).capabilities.flat
+    spell = _one_spelling(client, pairs[0][1]) if pairs else str
     taken: dict[str, str] = {}
     for info, url in pairs:
-        name = url if literal else os.path.normpath(url)
+        name = spell(url)
         if not info.is_dir and taken.setdefault(name, info.url) != info.url:
             reason = f"Both {taken[name]!r} and {info.url!r} would be written here"
             raise os_error(errno.EINVAL, url, redact(reason))

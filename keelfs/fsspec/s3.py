@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import errno
-import functools
 import mimetypes
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
@@ -82,12 +81,10 @@ class KeelS3FileSystem(KeelFileSystem):
         return extra or None
 
     def _upload_args(self, local: str, url: str) -> Mapping[str, Any]:
+        if "ContentType" in (self._backend(url).settings.write_args or {}):
+            return {}
         kind = mimetypes.guess_type(local)[0]
-        return {"ContentType": kind} if kind and not self._sets_content_type else {}
-
-    @functools.cached_property
-    def _sets_content_type(self) -> bool:
-        return "ContentType" in (self.client.settings().write_args or {})
+        return {"ContentType": kind} if kind else {}
 
     def _backend(self, url: str) -> Any:
         return self.client.backend(url)

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator
 from glob import has_magic
 
 from keelfs import tasks, urls
-from keelfs.client import Client
+from keelfs.client import Client, forget_listings
 from keelfs.errors import is_absence, os_error
 from keelfs.filesystems import FileInfo
+from keelfs.urls import without_slash
 
 _LISTED_AT_ONCE = 32
 
@@ -18,10 +19,6 @@ _LISTED_AT_ONCE = 32
 def check_depth(maxdepth: int | None) -> None:
     if maxdepth is not None and maxdepth < 1:
         raise ValueError("maxdepth must be at least 1")
-
-
-def without_slash(url: str) -> str:
-    return url[:-1] if url.endswith("/") and url[-2:-1] not in ("", "/") else url
 
 
 def directory(url: str) -> FileInfo:
@@ -51,11 +48,6 @@ def patterns_among(client: Client, names: Iterable[str]) -> set[str]:
         for name, info in zip(doubtful, found, strict=True)
         if info is None and not client.backend(name).is_link(name)
     }
-
-
-def forget_listings(client: Client, url: str) -> None:
-    if client.settings(url).listing_ttl:
-        client.invalidate()
 
 
 def matches(client: Client, pattern: str, maxdepth: int | None) -> list[FileInfo]:

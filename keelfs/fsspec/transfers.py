@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,20 +12,17 @@ from fsspec.utils import isfilelike
 from keelfs import tasks, urls
 from keelfs.errors import is_absence, os_error
 from keelfs.filesystems import FileInfo
-from keelfs.fsspec import selecting
 from keelfs.fsspec.base import is_several, local_text
 from keelfs.fsspec.contents import overwrites
 from keelfs.fsspec.deleting import Deleting
 from keelfs.fsspec.options import refuse_unknown
-from keelfs.fsspec.planning import Names, Pair, plan, takes_entries
+from keelfs.fsspec.planning import Names, Pair, plan, refuse_chains, takes_entries
 
 _STEP = 1 << 20
-# Small files wait for the server, so kinds of them go side by side. Large ones need the memory.
-_SMALL = 1 << 20
-_KINDS_AT_ONCE = 8
 # From this size, a file goes by itself so that its callback can follow its bytes.
 _WATCHED = 64 << 20
 _MOVES_AT_ONCE = 32
+_NEEDS_RECURSIVE = "Moving a directory needs recursive=True"
 
 
 def _local(path: Any) -> str:
@@ -38,13 +34,6 @@ def _local(path: Any) -> str:
 def _names(paths: Any, to_url: Callable[[Any], str]) -> Names:
     several = is_several(paths)
     return Names(list(map(to_url, paths if several else [paths])), several)
-
-
-def _refuse_chains(pairs: list[Pair]) -> None:
-    """Files go side by side, so the result of `a -> b, b -> c` would be down to chance."""
-    files = [(info.url, url) for info, url in pairs if not info.is_dir]
-    for url in {source for source, _ in files} & {target for _, target in files}:
-        raise os_error(errno.EINVAL, url, "This file is both a source and a destination")
 
 
 def _progress(callback: Any) -> Callable[[int, int], object]:
@@ -112,7 +101,6 @@ class Transfers(Deleting):
             if on_error == "ignore" and is_absence(error):
                 return
             raise
-        _refuse_chains(pairs)
         self._carry_out(pairs, callback, extra)
 
     def get_file(
@@ -185,6 +173,7 @@ class Transfers(Deleting):
         directories: bool = False,
     ) -> None:
         """Copy the pairs. `callback` counts files, and a branch of it follows each file's bytes."""
+        refuse_chains(self.client, pairs)
         callback = callback or DEFAULT_CALLBACK
         watched = callback is not DEFAULT_CALLBACK
         sources = {url: info for info, url in pairs if not info.is_dir}
@@ -193,46 +182,27 @@ class Transfers(Deleting):
                 if info.is_dir:
                     self.client.makedirs(url)
         callback.set_size(len(sources))
-        turn = threading.Lock()
 
         def branch(url: str) -> Any:
             ends = (sources[url].url, url)
             return callback.branched(*(end.removeprefix(self._url_start) for end in ends))
 
         def finished(url: str) -> None:
-            with turn:
-                with branch(url) as child:
-                    _progress(child)(sources[url].size, sources[url].size)
-                callback.relative_update(1)
+            with branch(url) as child:
+                _progress(child)(sources[url].size, sources[url].size)
+            callback.relative_update(1)
 
-        def copy(batch: list[Pair], **reporting: Any) -> None:
-            own = self._upload_args(batch[0][0].url, batch[0][1]) if uploading else {}
-            arguments = {**own, **(extra or {})} or None
-            self.client.copy_many(batch, overwrite=overwrite, write_args=arguments, **reporting)
-
-        kinds: dict[tuple[bool, str], list[Pair]] = {}
+        together = []
         for url, info in sources.items():
+            by_name = self._upload_args(info.url, url) if uploading else {}
+            job = (info, url, {**by_name, **(extra or {})})
             if watched and info.size >= _WATCHED:
                 with branch(url) as child:
-                    copy([(info, url)], progress=_progress(child))
+                    self.client.copy_many([job], overwrite=overwrite, progress=_progress(child))
                 callback.relative_update(1)
             else:
-                own = self._upload_args(info.url, url) if uploading else {}
-                kind = (bool(own) and info.size <= _SMALL, repr(own))
-                kinds.setdefault(kind, []).append((info, url))
-
-        def copy_kind(batch: list[Pair]) -> None:
-            copy(batch, finished=finished if watched else None)
-
-        small = [batch for (is_small, _), batch in kinds.items() if is_small]
-        large = [batch for (is_small, _), batch in kinds.items() if not is_small]
-
-        def copy_lane(batches: list[list[Pair]]) -> None:
-            for batch in batches:
-                copy_kind(batch)
-
-        lanes = [large] * bool(large) + [[batch] for batch in small]
-        tasks.for_each(copy_lane, lanes, max(min(len(lanes), _KINDS_AT_ONCE), 1))
+                together.append(job)
+        self.client.copy_many(together, overwrite=overwrite, finished=finished if watched else None)
 
     def mv(
         self,
@@ -253,8 +223,11 @@ class Transfers(Deleting):
         pairs = plan(
             self.client, sources, targets, recursive=recursive, maxdepth=maxdepth, missing_ok=False
         )
-        pairs = [(self._unfollowed(info), url) for info, url in pairs if info.url != url]
-        _refuse_chains(pairs)
+        pairs = self._movable(pairs)
+        if sources.several and targets.several and not recursive:
+            for directory in (info for info, _ in pairs if info.is_dir):
+                raise os_error(errno.EISDIR, directory.url, _NEEDS_RECURSIVE)
+        refuse_chains(self.client, pairs)
         files = {info.url: url for info, url in pairs if not info.is_dir}
         if recursive and self._keeps_empty_directories:
             for info, url in pairs:
@@ -264,6 +237,15 @@ class Transfers(Deleting):
         tasks.for_each(lambda pair: self.client.rename(*pair, overwrite=True), files.items(), limit)
         if recursive:
             self._remove_if_empty(info.url for info, _ in pairs if info.is_dir)
+
+    def _movable(self, pairs: list[Pair]) -> list[Pair]:
+        """A link is moved as a file is, and what it leads to stays where it is."""
+        moves = [(self._unfollowed(info), url) for info, url in pairs]
+        both = zip(pairs, moves, strict=True)
+        links = tuple(new.url + "/" for (old, _), (new, _) in both if new is not old)
+        return [
+            (info, url) for info, url in moves if info.url != url and not info.url.startswith(links)
+        ]
 
     def _rename(self, source: str, target: str, recursive: bool) -> bool:
         """Move a file or a directory as a whole, if that is what the call comes to."""
@@ -275,9 +257,9 @@ class Transfers(Deleting):
             tasks.stop([into])
         if not found:
             return False  # it may be a pattern
-        info, target = found[0], selecting.without_slash(target)
+        info, target = found[0], urls.without_slash(target)
         if info.is_dir and not recursive:
-            raise os_error(errno.EISDIR, source, "Moving a directory needs recursive=True")
+            raise os_error(errno.EISDIR, source, _NEEDS_RECURSIVE)
         if is_directory and not source.endswith("/"):
             target = urls.join(target, info.name)
         try:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import keelfs
 from keelfs import registry, urls
+from keelfs.client import default_client, stat_or_none
 from keelfs.errors import is_absence
 from keelfs.gfile import names
 from keelfs.gfile.errors import (
@@ -118,13 +119,7 @@ def _matches(pattern: str) -> list[str]:
 
 def _is_there(url: str) -> bool:
     """As `exists`, never from the cache."""
-    try:
-        keelfs.stat(url, fresh=True)
-    except OSError as error:
-        if is_absence(error):
-            return False
-        raise
-    return True
+    return stat_or_none(default_client(), url, fresh=True) is not None
 
 
 def mkdir(path: Name) -> None:

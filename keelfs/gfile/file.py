@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import keelfs
-from keelfs.errors import is_absence
+from keelfs.client import default_client, stat_or_none
 from keelfs.gfile.errors import FailedPreconditionError, failure, translated
 from keelfs.gfile.names import Name, text_of, url_of
 from keelfs.gfile.output import Output
@@ -35,7 +35,8 @@ class GFile:
             raise failure(errno.EINVAL, text_of(name), reason)
         self._reader: Any = None
         self._resume_at = self._size_at_opening = 0
-        self._rewound = False  # from the end to the start
+        # How much had been read from the start with no gap at the last seek, and where that led.
+        self._seen = self._sought = 0
         self._output: Output | None = None
         # In `w+` and `r+`, a copy of what was written: nobody can read the file itself yet.
         self._echo: Any = None
@@ -147,12 +148,14 @@ class GFile:
             if whence == os.SEEK_END or target > end:  # a local file may have grown
                 end = reader.seek(0, os.SEEK_END)
                 target += end if whence == os.SEEK_END else 0
-            reader.seek(here if target < 0 else min(target, end))
+            if self._sought <= self._seen:
+                self._seen = max(self._seen, here)
+            self._sought = here if target < 0 else min(target, end)
+            reader.seek(self._sought)
             if target < 0:
                 raise self._refusal(errno.EINVAL, f"Seeking to a negative position: {target}")
             if target > end:
                 raise self._refusal(errno.ERANGE, "Seeking past the end of the file")
-            self._rewound = target == 0 and here >= end
         except OSError as error:
             raise translated(error) from None
 
@@ -198,15 +201,8 @@ class GFile:
         return self._output
 
     def _check_nothing_is_lost(self, url: str) -> None:
-        if self._rewound and self._reader.tell() == 0:
-            return
-        try:
-            size = keelfs.stat(url, fresh=True).size
-        except OSError as error:
-            if is_absence(error):
-                return
-            raise
-        if size:
+        info = stat_or_none(default_client(), url, fresh=True)
+        if info and info.size and (self._seen < info.size or self._reader.tell()):
             reason = "Writing in mode r+ replaces the whole file: read it all and seek(0) first"
             raise failure(errno.ENOTSUP, url, reason, FailedPreconditionError)
 
@@ -240,7 +236,8 @@ class GFile:
                     url_of(self._name), append="a" in self._kind, in_block=self._in_block
                 )
             output, self._output, self._closed = self._output, None, True
-            self._resume_at, self._rewound, self._echo = 0, False, None
+            self._resume_at = self._seen = self._sought = 0
+            self._echo = None
             if output is not None:
                 output.close() if keep else output.discard()
         except OSError as error:
@@ -252,6 +249,8 @@ class GFile:
 
     def __enter__(self) -> Self:
         self._in_block = True
+        if self._output is not None:
+            self._output.enter_block()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:

@@ -5,8 +5,8 @@ import errno
 from typing import Any, Literal
 
 import keelfs
-from keelfs.client import WriteFile, default_client
-from keelfs.errors import is_absence, os_error
+from keelfs.client import WriteFile, default_client, stat_or_none
+from keelfs.errors import os_error
 from keelfs.gfile.names import is_local
 
 _ABSENT = object()
@@ -29,6 +29,11 @@ class Output:
         writer = keelfs.open(self._url, mode, if_version=version)
         # Entered, it is discarded if the interpreter exits before the block ends.
         return writer.__enter__() if self._in_block else writer
+
+    def enter_block(self) -> None:
+        self._in_block = True
+        if self._writer is not None and not self._writer.closed:
+            self._writer.__enter__()
 
     def _resume(self) -> WriteFile:
         # Had someone replaced our new file, we would be adding to theirs. A local one stays open.
@@ -74,12 +79,8 @@ class Output:
         return self._version_now() is _ABSENT
 
     def _version_now(self) -> object:
-        try:
-            return keelfs.stat(self._url, fresh=True).version
-        except OSError as error:
-            if is_absence(error):
-                return _ABSENT
-            raise
+        info = stat_or_none(default_client(), self._url, fresh=True)
+        return _ABSENT if info is None else info.version
 
     def close(self) -> None:
         if self._writer is not None:

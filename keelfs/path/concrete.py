@@ -17,13 +17,15 @@ from pathlib_abc import ReadablePath, WritablePath
 
 from keelfs import urls
 from keelfs.buffers import Buffer
-from keelfs.client import Client
+from keelfs.client import Client, stat_or_none
+from keelfs.client.client import joint_client
 from keelfs.errors import is_absence, os_error
-from keelfs.filesystems import FileInfo
 from keelfs.path.pure import PurePath
 from keelfs.urls import URL
 
 _REFUSE = object()
+# Whatever its settings, every client finds the same files under these schemes.
+_ONE_STORE = ("file", "memory", "ram")
 
 
 def _local_only(name: str, elsewhere: object = _REFUSE) -> Callable[..., Any]:
@@ -100,17 +102,11 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
 
     def is_file(self, *, follow_symlinks: bool = True) -> bool:
         """Tell whether a regular file is there."""
-        info = self._find() if follow_symlinks or not self.is_symlink() else None
+        if not follow_symlinks and self.is_symlink():
+            return False
+        info = stat_or_none(self._client, self.__keelfs_url__)
         # A device or a pipe has no version.
         return info is not None and not info.is_dir and bool(info.version or not self.is_local)
-
-    def _find(self, *, fresh: bool = False) -> FileInfo | None:
-        try:
-            return self._client.stat(self.__keelfs_url__, fresh=fresh)
-        except OSError as error:
-            if is_absence(error):
-                return None
-            raise
 
     def samefile(self, other: URL) -> bool:
         """Tell whether two paths, which must exist, lead to the same file."""
@@ -147,7 +143,7 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
         if whole.endswith("/**"):  # here it also matches nothing at all
             found += self._client.glob(whole[:-2])
         if text.endswith("/") or whole.endswith(("/", "/**")):
-            found = sorted(set(map(_without_slash, found)))
+            found = sorted(set(map(urls.without_slash, found)))
         return self._listed(found)
 
     def rglob(self, pattern: URL) -> Iterator[Self]:
@@ -221,7 +217,7 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
             client.invalidate(url)
             return
         try:
-            if self._find(fresh=True):
+            if stat_or_none(client, url, fresh=True):
                 raise os_error(errno.EEXIST, url)
             atomic = client.backend(url).capabilities.conditional_writes
             client.write_bytes(url, b"", overwrite=not atomic)
@@ -267,10 +263,15 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
 
     def _client_for(self, target: "Path") -> Client | None:
         """The client that reaches both paths as their own clients do, if there is one."""
-        if target._client is self._client or not _is_remote(target):
+        if _scheme(self) in _ONE_STORE or _serves(target._client, self):
+            return target._client
+        if _serves(self._client, target):
             return self._client
-        same = self._client.settings(self) == target._client.settings(self)
-        return target._client if same or not _is_remote(self) else None
+        if _scheme(self) == _scheme(target):
+            return None
+        return joint_client(
+            self._client, self.__keelfs_url__, target._client, target.__keelfs_url__
+        )
 
     def _transfer(self, target: URL, *, move: bool) -> Self:
         peer = self._peer(target)
@@ -344,14 +345,20 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
     symlink_to = _local_only("symlink_to")
 
 
-def _is_remote(path: Path) -> bool:
-    return path.client.backend(path).capabilities.remote
+def _scheme(path: Path) -> str:
+    return urls.scheme_of(path.__keelfs_url__)
+
+
+def _serves(client: Client, path: Path) -> bool:
+    """Whether a client reaches and writes a path as the path's own does."""
+    if client is path.client:
+        return True
+    own, other = path.client.settings(path), client.settings(path)
+    if _scheme(path) in _ONE_STORE:
+        return (own.durable, own.atomic_writes) == (other.durable, other.atomic_writes)
+    return own == other
 
 
 def _identity(client: Client, url: str) -> tuple[str, str]:
     backend = client.backend(url)
     return backend.store_id(url), backend.resolve(url)
-
-
-def _without_slash(url: str) -> str:
-    return url[:-1] if url.endswith("/") and not url.endswith("//") and url != "/" else url

@@ -128,3 +128,12 @@ def test_a_tree_deeper_than_the_stack_is_listed(memory_place):
     keelfs.write_bytes(url := memory_place / ("d/" * 1100 + "file"), b"")
     assert len(list(keelfs.walk(memory_place.url))) == 1101
     assert keelfs.glob(memory_place / "**/file") == [url]
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_no_link_is_followed_from_the_first_double_star_on(tmp_path, cache):
+    client = keelfs.Client(cache=cache)
+    client.write_bytes(tmp_path / "real/file", b"")
+    (tmp_path / "link").symlink_to("real")
+    assert client.glob(tmp_path / "l*/**") == [f"{tmp_path}/link/file"]
+    assert client.glob(tmp_path / "**/link/*") == []

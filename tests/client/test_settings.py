@@ -106,6 +106,7 @@ def test_a_prefix_matches_every_spelling(tmp_path, monkeypatch):
     client.configure("data", durable=True)
     client.configure("ram://data", durable=True)
     inside = ["data/x", tmp_path / "data/x", f"file://{tmp_path}/data", "memory:///data/./x"]
+    inside.append(f"file://localhost{tmp_path}/data/x")
     assert all(client.backend(url).settings.durable for url in inside)
     assert not client.backend("data/../x").settings.durable
 

@@ -1,6 +1,8 @@
 """Writers that are dropped, or still open when the program ends."""
 
+import bz2
 import gc
+import gzip
 import os
 import subprocess
 import sys
@@ -71,3 +73,38 @@ def test_a_binary_file_outlives_the_text_file_that_it_came_from(memory_place):
         del text
         binary.write(b"two")
     assert memory_place.client.read_bytes(memory_place / "file") == b"one two"
+
+
+LAYERED = """
+import bz2, fsspec, gzip, io, keelfs
+from keelfs import gfile
+fs = fsspec.filesystem("keel+file")
+files = [
+    fs.open("own.gz", "wb", compression="gzip"),
+    fsspec.open("keel+file://theirs.gz", "wb", compression="gzip").open(),
+    gzip.open(keelfs.open("plain.gz", "wb"), "wb"),
+    bz2.open(keelfs.open("plain.bz2", "wb"), "wb"),
+    io.BufferedWriter(keelfs.open("buffered", "wb")),
+    fs.open("unfinished", "wb", compression="gzip").__enter__(),
+]
+texts = [
+    fs.open("own-text.gz", "w", compression="gzip"),
+    fsspec.open("keel+file://theirs-text.gz", "wt", compression="gzip").open(),
+    fsspec.open("keel+file://text", "w").open(),
+    io.TextIOWrapper(keelfs.open("unfinished-wrapped", "wb").__enter__()),
+    gfile.GFile("unfinished-gfile", "w"),
+]
+for file in files:
+    file.write(b"new")
+for file in texts:
+    file.write("new")
+texts[-1].__enter__()
+"""
+
+
+def test_what_lies_over_a_writer_is_finished_first_at_exit(tmp_path):
+    subprocess.run([sys.executable, "-c", LAYERED], cwd=tmp_path, check=True, timeout=60)
+    unpack = {".gz": gzip.decompress, ".bz2": bz2.decompress, "": bytes}
+    found = {path.name: unpack[path.suffix](path.read_bytes()) for path in tmp_path.iterdir()}
+    names = ["own.gz", "theirs.gz", "plain.gz", "plain.bz2", "buffered", "text"]
+    assert found == dict.fromkeys([*names, "own-text.gz", "theirs-text.gz"], b"new")

@@ -384,3 +384,30 @@ async def test_threads_are_bounded_and_cancelling_waits_for_them(monkeypatch):
         job.cancel()
     await asyncio.wait(jobs)
     assert len(stopped) == 3 and all(job.cancelled() for job in jobs) and not bridge._slots
+
+
+@in_loop
+async def test_a_cancelled_readlines_loses_no_line(memory_place, monkeypatch):
+    keelfs.write_bytes(url := memory_place / "f", b"one\ntwo\n")
+
+    async def cancelled_at_the_end(function, *args):
+        result = await bridge.offload(function, *args)
+        if "two" in str(result) and "one\\ntwo" not in str(result):  # the lines, not the content
+            raise asyncio.CancelledError
+        return result
+
+    async with aio.open(url, "rb") as file:
+        with monkeypatch.context() as patch, pytest.raises(asyncio.CancelledError):
+            patch.setattr("keelfs.aio.readers.offload", cancelled_at_the_end)
+            await file.readlines()
+        assert await file.readlines() == [b"one\n", b"two\n"]
+        assert await file.tell() == 8
+
+
+@in_loop
+async def test_finished_is_called_on_the_loop(memory_place):
+    keelfs.write_bytes(memory_place / "a", b"")
+    threads = []
+    pairs = [(memory_place / "a", memory_place / "b")]
+    await aio.copy_many(pairs, finished=lambda url: threads.append(threading.get_ident()))
+    assert threads == [threading.get_ident()]

@@ -1,5 +1,6 @@
 """What `gfile` promises beyond TensorFlow: flushing, errors, and each documented departure."""
 
+import contextlib
 import io
 import os
 import pickle
@@ -237,3 +238,20 @@ def test_a_block_that_the_interpreter_cuts_short_publishes_nothing(tmp_path):
     code = "from keelfs import gfile; file = gfile.GFile('f', 'w').__enter__(); file.write('half')"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize("skipped", [(0, 2), (2, 0), (99, 0)])
+def test_r_plus_does_not_take_seeking_for_reading(url, skipped):
+    keelfs.write_bytes(url, b"content")
+    with gfile.GFile(url, "rb+") as file:
+        file.read(1)
+        with contextlib.suppress(gfile.OutOfRangeError):
+            file.seek(*skipped)
+        file.read()
+        file.seek(0)
+        with pytest.raises(gfile.FailedPreconditionError):
+            file.write(b"header")
+        assert keelfs.read_bytes(url) == file.read() == b"content"
+        file.seek(0)
+        file.write(b"new")
+    assert keelfs.read_bytes(url) == b"new"

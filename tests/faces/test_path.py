@@ -210,3 +210,51 @@ def test_the_case_of_a_scheme_does_not_count(url):
     assert keelfs.Path(url) == keelfs.Path(usual)
     assert keelfs.Path(url).parts == keelfs.Path(usual).parts
     assert str(keelfs.Path(url)) == usual
+
+
+def test_a_plugins_paths_keep_their_own_stores(tmp_path, moto_place):
+    class Shelves(keelfs.FileSystem):
+        def _real(self, url):
+            return pathlib.Path(self.settings.backend_options["root"], self.path(url))
+
+        def stat(self, url):
+            return keelfs.stat(self._real(url))._replace(url=url)
+
+        def scandir(self, url):
+            return [self.stat(f"{url}/{name}") for name in os.listdir(self._real(url))]
+
+        def read_into(self, url, offset, buffer, version):
+            return keelfs.read_into(self._real(url), buffer, offset)
+
+        def create(self, url, options):
+            return keelfs.Client().backend(tmp_path).create(str(self._real(url)), options)
+
+        def remove(self, url):
+            self._real(url).unlink()
+
+    keelfs.register("shelf", Shelves, replace=True)
+    one, two = (Path("shelf://d", backend_options={"root": tmp_path / name}) for name in "12")
+    (one / "a").write_bytes(b"data")
+    with pytest.raises(OSError) as caught:
+        (one / "a").rename(two / "b")
+    assert caught.value.errno == errno.EXDEV
+    (one / "a").copy(two / "b")
+    assert [os.listdir(tmp_path / name / "d") for name in "12"] == [["a"], ["b"]]
+    one.copy(Path(moto_place / "tree", client=moto_place.client))
+    assert moto_place.client.read_bytes(moto_place / "tree/a") == b"data"
+
+
+@pytest.mark.parametrize("method", ["copy", "rename"])
+def test_a_local_target_keeps_its_own_settings(place, tmp_path_factory, method):
+    source, target = Path(place / "tree", client=place.client), tmp_path_factory.mktemp("to")
+    (source / "a").write_bytes(b"new")
+    (target / "a").write_bytes(b"old")
+    os.link(target / "a", target / "same")
+    in_place = Path(target, atomic_writes=False)
+    if method == "copy":
+        source.copy(in_place)
+    elif place.kind == "posix":  # a rename within the disk writes nothing
+        (source / "a").copy(in_place / "a")
+    else:
+        (source / "a").rename(in_place / "a")
+    assert (target / "same").read_bytes() == b"new"

@@ -213,11 +213,12 @@ def test_rm_does_not_follow_links(local, path, maxdepth):
     assert os.listdir(local / "outside") == ["kept"]
 
 
-def test_rm_refuses_the_working_directory(local, monkeypatch):
+@pytest.mark.parametrize("maxdepth", [None, 3])
+def test_rm_refuses_the_working_directory(local, monkeypatch, maxdepth):
     local.fill("a")
     monkeypatch.chdir(local.root)
     with pytest.raises(OSError, match="working directory"):
-        local.fs.rm("", recursive=True)
+        local.fs.rm("", recursive=True, maxdepth=maxdepth)
     assert local.fs.cat("a") == b"a"
 
 
@@ -296,3 +297,56 @@ def test_a_url_never_passes_for_a_local_path(face, tmp_path_factory, monkeypatch
         with pytest.raises(OSError, match="A local path is needed"):
             attempt()
     assert os.listdir() == []
+
+
+@pytest.mark.parametrize("method", ["get", "put", "copy", "mv"])
+@pytest.mark.parametrize("spelling", ["b", "d/../b"])
+def test_no_local_file_is_both_a_source_and_a_destination(local, method, spelling):
+    local.fill("a", "b", "d/e")
+    with pytest.raises(OSError, match="both a source and a destination"):
+        getattr(local.fs, method)([local / "a", local / "b"], [local / spelling, local / "c"])
+    assert (local.files(), local.read("b")) == (["a", "b", "d/e"], b"b")
+
+
+def test_directories_in_two_lists_take_their_contents_along(face, tmp_path_factory):
+    face.fill("d/a", "d/e/b", "f")
+    fs, here = face.fs, tmp_path_factory.mktemp("here")
+    fs.get([face / "d", face / "f"], [here / "d", here / "f"], recursive=True)
+    assert (here / "d/e/b").read_bytes() == b"d/e/b"
+    fs.put([here / "d"], [face / "put"], recursive=True, maxdepth=1)
+    fs.copy([face / "d/"], [face / "copy"], recursive=True)
+    with pytest.raises(IsADirectoryError):
+        fs.mv([face / "f", face / "d"], [face / "g", face / "moved"], recursive=False)
+    fs.mv([face / "f", face / "d"], [face / "g", face / "moved"], recursive=True)
+    assert face.files() == ["copy/a", "copy/e/b", "g", "moved/a", "moved/e/b", "put/a"]
+    assert not fs.exists(face / "d")
+
+
+@pytest.mark.parametrize("several", [True, False])
+def test_mv_of_a_listed_link_leaves_what_it_leads_to(local, several):
+    local.fill("outside/kept", "into/other")
+    os.symlink(local / "outside", local / "link")
+    local.fs.mv([local / "link"], [local / "into/link"] if several else local / "into/")
+    assert os.path.islink(local / "into/link")
+    assert local.files() == ["into/other", "outside/kept"]
+
+
+def test_put_guesses_a_content_type_unless_the_prefix_has_one(s3, tmp_path):
+    fs = fsspec.filesystem("keel+s3", **s3.options)
+    fs.client = keelfs.Client(**s3.options)
+    fs.clear_instance_cache()
+    fs.client.configure(s3.place / "typed", write_args={"ContentType": "text/x-own"})
+    expected = {"a.html": "text/html", "b.json": "application/json", "typed/c.html": "text/x-own"}
+    keelfs.write_many({tmp_path / name: b"" for name in expected})
+    fs.put(f"{tmp_path}/", s3.root, recursive=True)
+    assert {name: fs.info(s3 / name)["ContentType"] for name in expected} == expected
+
+
+def test_a_fresh_listing_keeps_cached_content(s3):
+    fs = fsspec.filesystem("keel+s3", listing_ttl=60, **s3.options)
+    s3.fill("a")
+    assert fs.cat(s3 / "a") == b"a" and len(fs.ls(s3.root)) == 1
+    cached = fs.client.stats()["cached_bytes"]
+    s3.fill("b")
+    assert len(fs.ls(s3.root, refresh=True)) == 2
+    assert fs.client.stats()["cached_bytes"] == cached > 0

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import gzip
 import io
+import os
 import pickle
 import zipfile
 
@@ -216,3 +217,27 @@ def test_no_asynchronous_method_is_left_to_fsspecs_default(s3):
     assert {name for name in theirs if getattr(type(s3.fs), name) is getattr(base, name)} == {
         "_process_limits"
     }
+
+
+def test_a_compressed_writer_in_a_cycle_is_published_whole(memory):
+    cycle = [memory.fs.open(memory / "a", "wb", compression="gzip")]
+    cycle[0].write(b"all of it")
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert gzip.decompress(memory.read("a")) == b"all of it"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_does_not_finish_its_parents_compressed_stream(local):
+    data = os.urandom(1 << 20)
+    with local.fs.open(local / "a", "wb", compression="gzip") as file:
+        file.write(data)
+        if not (child := os.fork()):
+            try:
+                file.close()
+                gc.collect()
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+    assert gzip.decompress(local.read("a")) == data
