@@ -40,6 +40,9 @@ LINKS = {"standard": Link(0.025, 90e6), "slow": Link(0.1, 20e6), "loopback": Non
 def relay(server_port: int, link: Link) -> Iterator[int]:
     """Run a relay to a loopback port in a process of its own, and give its port."""
     with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
+        # The relay sets the pace. Where the system's default is BBR, the kernel would pace the
+        # replies once more, and on loopback its timers count as the client's CPU.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
         arguments = (listener.fileno(), server_port, link.delay, link.rate)
         command = [sys.executable, "-I", __file__, *map(str, arguments)]
         # Leaving the block closes the relay's input, which ends it; so does our death.
