@@ -87,8 +87,8 @@ def main(order: dict[str, Any]) -> None:
     gc.collect()
     if order["warm_memory"]:
         moved = row.bytes_moved or row.bytes_used
-        # Three times the data is about what the hungriest peer holds.
-        touch_memory(max(512 * MiB, 3 * moved(job.scale) if moved else 0))
+        # Four times the data is more than the hungriest peer holds.
+        touch_memory(max(512 * MiB, 4 * moved(job.scale) if moved else 0))
     with profiled(order["profile"], name) if order["profile"] else nullcontext():
         result, cost = measure(work)
     # The ceiling keeps no bytes, and counts them itself.
