@@ -31,7 +31,7 @@ class Server:
     def __init__(self, names, *, order=None, start_after="honoured"):
         self.keys = sorted({f"d/{name}" for name in names}, key=order)
         self.start_after = start_after
-        self.guesses = 0
+        self.guesses = self.keys_sent = 0
         session = boto3.Session()
         session.events.register("before-send.s3", self.answer)
         self.client = keelfs.Client(session=session)
@@ -60,6 +60,7 @@ class Server:
                         f"<CommonPrefixes><Prefix>{quote_plus(prefix)}</Prefix></CommonPrefixes>"
                     )
             index, last_prefix = index + 1, prefix
+        self.keys_sent += len(items)
         if index < len(self.keys):
             items.append(
                 f"<IsTruncated>true</IsTruncated><NextContinuationToken>{index}</NextContinuationToken>"
@@ -94,3 +95,9 @@ def test_a_server_without_start_after_is_listed_by_its_tokens(start_after):
 def test_a_server_with_an_order_of_its_own_loses_no_key():
     server = Server(NAMES["unpadded"][:6000], order=lambda key: (len(key), key))
     assert sorted(server.found()) == sorted(server.keys)
+
+
+def test_the_pages_of_a_counter_do_not_overlap():
+    server = Server(NAMES["counter"])
+    assert server.found() == server.keys
+    assert server.keys_sent == len(server.keys)

@@ -13,7 +13,7 @@ _POSITIONS = 160
 _SAMPLED_EVERY = 7  # a prime, so that counters show all their digits
 _CLASSES = (string.digits, string.hexdigits[:16], string.ascii_lowercase, string.ascii_uppercase)
 # Less than a page, so that one request usually reaches the next guess.
-_PAGE_SHARE = 0.94
+_PAGE_PERCENT = 94
 
 
 class KeySpace:
@@ -39,7 +39,10 @@ class KeySpace:
             leading = leading and len(seen) == 1
             self._alphabets.append("".join(sorted(characters)))
         span = self._number(page[-1]) - self._number(page[0])
-        self._step = span * round(_PAGE_SHARE * 1000) // 1000
+        if span == len(page) - 1:  # a counter with no gaps
+            self._step = len(page)
+        else:
+            self._step = span * _PAGE_PERCENT // 100
 
     def _number(self, key: str) -> int:
         number = 0
