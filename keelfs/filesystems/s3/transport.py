@@ -3,7 +3,7 @@
 import ctypes
 import logging
 import os
-import selectors
+import select
 import threading
 import time
 from collections import defaultdict, deque
@@ -11,12 +11,19 @@ from typing import Any
 
 import pycurl
 
+from keelfs.allocation import reserve_heap
 from keelfs.filesystems.s3.exchange import Exchange, Lane, Link
 from keelfs.tasks.futures import this_thread
 from keelfs.tasks.locks import io_lock, mutex
 
 _MAX_IDLE_CONNECTIONS = 256
 _WATCH_SECONDS = 0.2
+_HEAP_FOR_HANDSHAKES = 8 << 20  # enough for the connections of one large read
+_EVENTS = {
+    pycurl.POLL_IN: select.POLLIN,
+    pycurl.POLL_OUT: select.POLLOUT,
+    pycurl.POLL_INOUT: select.POLLIN | select.POLLOUT,
+}
 
 
 def _new_handle(link: Link, method: str, uploads: bool) -> pycurl.Curl:
@@ -67,9 +74,9 @@ class _Loop:
         self._inbox: deque[Exchange] = deque()
         self._wake_reader, self._wake_writer = os.pipe()
         self._asleep = False
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._wake_reader, selectors.EVENT_READ)
-        self._watched: set[int] = set()
+        # With epoll, each request would take four system calls to say what it waits for.
+        self._poll = select.poll()
+        self._poll.register(self._wake_reader, select.POLLIN)
         self._deadline: float | None = None
         self._next_watch = 0.0
         self._multi = pycurl.CurlMulti()
@@ -89,21 +96,20 @@ class _Loop:
             os.write(self._wake_writer, b"!")
 
     def _watch_socket(self, what: int, socket: int, multi: object, data: object) -> None:
-        if socket in self._watched:
-            self._watched.remove(socket)
-            self._selector.unregister(socket)
-        if what in (pycurl.POLL_IN, pycurl.POLL_OUT, pycurl.POLL_INOUT):
-            self._watched.add(socket)
-            self._selector.register(socket, what)  # libcurl's bits are those of `selectors`
+        self._poll.register(socket, _EVENTS.get(what, 0))
+        if what not in _EVENTS:
+            self._poll.unregister(socket)
 
     def _set_timer(self, milliseconds: int) -> None:
         self._deadline = None if milliseconds < 0 else time.monotonic() + milliseconds / 1000
 
     def _run(self) -> None:
         this_thread.drives_io = True
+        reserve_heap(_HEAP_FOR_HANDSHAKES)
         while True:
             self._asleep = True
-            ready = self._selector.select(self._time_to_sleep())
+            seconds = self._time_to_sleep()
+            ready = self._poll.poll(seconds and seconds * 1000)
             self._asleep = False
             try:
                 with io_lock:
@@ -117,14 +123,14 @@ class _Loop:
         limit = _WATCH_SECONDS if self._running else None
         if self._deadline is None:
             return limit
-        return min(self._deadline - time.monotonic(), limit or 60)
+        return min(max(self._deadline - time.monotonic(), 0), limit or 60)
 
-    def _turn(self, ready: list[tuple[selectors.SelectorKey, int]]) -> None:
-        for key, events in ready:
-            if key.fd == self._wake_reader:
+    def _turn(self, ready: list[tuple[int, int]]) -> None:
+        for socket, _ in ready:
+            if socket == self._wake_reader:
                 os.read(self._wake_reader, 4096)
             else:
-                self._multi.socket_action(key.fd, events)
+                self._multi.socket_action(socket, 0)
         self._collect()
         while self._inbox:
             self._receive(self._inbox.popleft())
