@@ -34,7 +34,7 @@ class Caches:
 
     def _make_tables(self, settings: Settings) -> None:
         clock, counters = settings.now, self.counters
-        self.stats = StatCache(clock, counters)
+        self.stat_cache = StatCache(clock, counters)
         self.blocks = BlockCache(settings.cache_bytes, settings.block_ttl, clock, counters)
 
     def restart(self, settings: Settings) -> None:
@@ -45,14 +45,18 @@ class Caches:
 
     def forget_tree(self, key: str | None) -> None:
         with mutex:
-            self.stats.changed_tree(key)
+            self.stat_cache.changed_tree(key)
             self.blocks.forget_tree(key)
 
 
 class CachedFileSystem:
     """Answers from the caches where it may, and keeps them true to the changes made through it."""
 
-    def __init__(self, backend: FileSystem, settings: Settings, caches: Caches) -> None:
+    def __init__(
+        self, backend: FileSystem, settings: Settings, caches: Caches, serves: Callable[[str], bool]
+    ) -> None:
+        """`serves` tells the URLs that have these settings from those under another prefix."""
+        self._serves = serves
         self.backend = backend
         self.settings = settings
         self.caches = caches
@@ -63,7 +67,7 @@ class CachedFileSystem:
         backend.count_in(caches.counters)
         if self.enabled:
             caches.users.add(type(backend))
-        self._born = caches.stats.ticket().serial
+        self._born = caches.stat_cache.ticket().serial
         self.disk = self._open_disk() if self.enabled else None
         self.fetch = self.disk.fetch if self.disk else self._fetch
         self.reads_describe = backend.reads_describe and self.disk is None
@@ -84,7 +88,7 @@ class CachedFileSystem:
             return False
         key = self.backend.key(url)
         with mutex:
-            return not self.caches.stats.changed_since(key, self._born)
+            return self.caches.stat_cache.last_change(key) < self._born
 
     def count_request(self) -> None:
         self.counters.requests += self._per_call
@@ -98,7 +102,7 @@ class CachedFileSystem:
     def stat(self, url: str, fresh: bool = False) -> FileInfo:
         if not self.enabled:
             return self._ask(url)
-        key, stats = self.backend.key(url), self.caches.stats
+        key, stats = self.backend.key(url), self.caches.stat_cache
         try:
             if fresh:
                 info = stats.refresh(key, lambda: self._ask(url), self.settings, stats.ticket())
@@ -110,18 +114,18 @@ class CachedFileSystem:
         return info if info.url == url else info._replace(url=url)
 
     def cached_stat(self, url: str) -> FileInfo | None:
-        info = self.caches.stats.get(self.backend.key(url)) if self.enabled else None
+        info = self.caches.stat_cache.get(self.backend.key(url)) if self.enabled else None
         return info if info is None or info.url == url else info._replace(url=url)
 
     def knows(self, url: str) -> bool:
         """Tell whether `stat` would answer without asking."""
-        return self.enabled and self.caches.stats.holds(self.backend.key(url))
+        return self.enabled and self.caches.stat_cache.holds(self.backend.key(url))
 
     def _recall(self, url: str) -> FileInfo:
         return (self.disk and self.disk.trusted(url)) or self._ask(url)
 
     def _ask(self, url: str) -> FileInfo:
-        self.counters.requests += self._per_call
+        self.count_request()
         return self.backend.stat(url)
 
     def scandir(self, url: str, prefix: str = "") -> list[FileInfo]:
@@ -129,7 +133,11 @@ class CachedFileSystem:
         ttl = self.settings.listing_ttl
         if not self.enabled or not ttl:
             return sorted(self._list(lambda: self.backend.scandir_prefix(url, prefix)))
-        key, stats, directory = self.backend.key(url), self.caches.stats, urls.as_directory(url)
+        key, stats, directory = (
+            self.backend.key(url),
+            self.caches.stat_cache,
+            urls.as_directory(url),
+        )
         if (named := stats.listing(key)) is None:
             ticket = stats.ticket()
             entries = sorted(self._list(lambda: self.backend.scandir_prefix(url, prefix)))
@@ -148,15 +156,16 @@ class CachedFileSystem:
         self.count_request()
         if not self.enabled or not self.settings.stat_ttl:
             return start()
-        ticket = self.caches.stats.ticket()
+        ticket = self.caches.stat_cache.ticket()
         return self._filling(iter(start()), ticket)
 
     def _filling(self, entries: Iterator[FileInfo], ticket: Ticket) -> Iterator[FileInfo]:
-        key, store, ttl = self.backend.key, self.caches.stats.store, self.settings.stat_ttl
+        key, store, ttl = self.backend.key, self.caches.stat_cache.store, self.settings.stat_ttl
         flat = self.backend.capabilities.flat
         for _, info in zip(range(_MAX_FILLED_BY_LISTING), entries, strict=False):
-            # Where a key may share a directory's name, only `name/` is known to be the directory.
-            store(key(tree_order(info) if flat else info.url), info, ticket, ttl)
+            if self._serves(info.url):
+                # Where a key may share a directory's name, only `name/` is surely the directory.
+                store(key(tree_order(info) if flat else info.url), info, ticket, ttl)
             yield info
         yield from entries
 
@@ -190,10 +199,12 @@ class CachedFileSystem:
             key, caches = self.backend.key(url), self.caches
             with mutex:
                 if described:
-                    caches.stats.store(key, info, ticket, self.settings.stat_ttl)
-                elif not caches.stats.agrees(key, info):
-                    caches.stats.store(key, info, ticket, 0)
-                if info.version is not None and not caches.stats.changed_since(key, ticket.serial):
+                    caches.stat_cache.store(key, info, ticket, self.settings.stat_ttl)
+                elif not caches.stat_cache.agrees(key, info):
+                    caches.stat_cache.store(key, info, ticket, 0)
+                if info.version is not None and not caches.stat_cache.changed_since(
+                    key, ticket.serial
+                ):
                     return caches.blocks.confirm(key, info, ticket.serial)
         return FileBlocks(info)
 
@@ -202,7 +213,7 @@ class CachedFileSystem:
         if self.enabled:
             key = self.backend.key(url)
             with mutex:
-                self.caches.stats.drop(key)
+                self.caches.stat_cache.drop(key)
                 self.caches.blocks.forget(key)
             if self.disk:
                 self.disk.forget(url)
@@ -212,14 +223,14 @@ class CachedFileSystem:
     def write(self, url: str, commit: Callable[[], T]) -> T:
         """Run an action that publishes a file, and returns its description if it did."""
         self.count_request()
-        ticket, info = self.caches.stats.ticket(), None
+        ticket, info = self.caches.stat_cache.ticket(), None
         try:
             info = outcome = commit()
             return outcome
         finally:
             key = self.backend.key(url) if self.enabled else ""
             with mutex:
-                stats = self.caches.stats
+                stats = self.caches.stat_cache
                 # With two writes at once, the order of the replies is not that of the writes.
                 alone = self.enabled and not stats.changed_since(key, ticket.serial)
                 self._forget(url, tree=False)
@@ -231,9 +242,9 @@ class CachedFileSystem:
 
     def changed(self, url: str, *, tree: bool = False) -> None:
         """Note a change of our own, whether or not it is known to have happened."""
-        self._forget(url, tree=tree)
         if self.disk:
-            self.disk.forget(url)
+            (self.disk.forget_tree if tree else self.disk.forget)(url)
+        self._forget(url, tree=tree)
 
     def _forget(self, url: str, *, tree: bool) -> None:
         # Not just `enabled`: the cache may be on under a prefix above or below this one.
@@ -243,7 +254,7 @@ class CachedFileSystem:
                 if tree:
                     self.caches.forget_tree(key)
                 else:
-                    self.caches.stats.changed(key)
+                    self.caches.stat_cache.changed(key)
                     self.caches.blocks.forget(key)
 
     def change(self, url: str, action: Callable[[str], object], *, tree: bool = False) -> None:

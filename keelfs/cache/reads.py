@@ -102,54 +102,68 @@ class Read:
         fs = self._fs
         limit = fs.settings.concurrency if fs.reads_describe else 1
         probes = ranges.probes(self._wanted, limit)
-        began = fs.caches.stats.ticket()
+        began = fs.caches.stat_cache.ticket()
         if not fs.enabled:
             return await self._discover(probes, began, version, None, None)
         key = fs.backend.key(self._url)
+        # Reads that would send the same request share one: a flight, which one of them leads.
         flights, flight_key = fs.read_flights, (key, probes[0])
         while True:
             with mutex:
                 file = fs.caches.blocks.known(key)
                 if file is not None and version not in (None, file.info.version):
                     file = None
-                if file is not None and (fs.settings.immutable or file.confirmed > began.serial):
-                    flight = None
-                    break
+                fresh = file and (fs.settings.immutable or file.confirmed > began.serial)
                 serial, flight = flights.get(flight_key, (0, None))
                 # A request that left before this read cannot vouch for it, but may bring its data.
-                if flight is None or flight.doubtful or (file and serial < began.serial):
-                    ticket, flight = fs.caches.stats.ticket(), tasks.Future()
-                    flights[flight_key] = (ticket.serial, flight)
+                if not fresh and (
+                    not flight or flight.doubtful or (file and serial < began.serial)
+                ):
+                    ticket = fs.caches.stat_cache.ticket()
+                    own: tasks.Future[None] = tasks.Future()
+                    flights[flight_key] = (ticket.serial, own)
                     break
+            if file and fresh:
+                return await self.pinned(file)
+            assert flight is not None
             await tasks.follow(flight)
             if serial < began.serial and fs.caches.blocks.known(key) is None:
                 # Nothing came of it, so this file is not one that readers can share.
                 return await self._discover(probes, began, version, None, None)
-        if flight is None:
-            assert file is not None
-            return await self.pinned(file)
 
         def land() -> None:
+            """Let the reads that wait for this one go on."""
             with mutex:
-                if flights.get(flight_key, (0, None))[1] is flight:
+                if flights.get(flight_key, (0, None))[1] is own:
                     del flights[flight_key]
-            flight.finish(None)
+            own.finish(None)
 
         try:
-            # Bytes that may come from the disk tier would confirm nothing.
-            if file is not None and fs.disk is None and self.lacks_something(file):
-                try:
-                    plan = self._make_plan(file, keep=self._keep)
-                except ValueError:  # the buffers may fit a newer version
-                    return await self._discover(probes, ticket, version, None, land)
-                if plan.missing.spans:  # fetching it at this version confirms the rest
-                    land()
-                    results = await self._carry_out(plan)
-                    fs.observed(self._url, file.info, ticket, described=False)
-                    return results
-            return await self._discover(probes[:1] if file else probes, ticket, version, file, land)
+            return await self._lead(probes, ticket, version, file, land)
         finally:
             land()
+
+    async def _lead(
+        self,
+        probes: list[Probe],
+        ticket: Ticket,
+        version: str | None,
+        held: FileBlocks | None,
+        land: Callable[[], None],
+    ) -> list[bytes]:
+        """Ask the backend, for this read and those that wait. `held` may be out of date."""
+        # Bytes that may come from the disk tier would confirm nothing.
+        if held is not None and self._fs.disk is None and self.lacks_something(held):
+            try:
+                plan = self._make_plan(held, keep=self._keep)
+            except ValueError:  # the buffers may fit a newer version
+                return await self._discover(probes, ticket, version, None, land)
+            if plan.missing.spans:  # fetching it at this version confirms the rest
+                land()
+                results = await self._carry_out(plan)
+                self._fs.observed(self._url, held.info, ticket, described=False)
+                return results
+        return await self._discover(probes[:1] if held else probes, ticket, version, held, land)
 
     def lacks_something(self, file: FileBlocks) -> bool:
         with mutex:
@@ -167,7 +181,7 @@ class Read:
         ticket: Ticket,
         version: str | None,
         held: FileBlocks | None,
-        announce: Callable[[], None] | None,
+        land: Callable[[], None] | None,
     ) -> list[bytes]:
         """Send the probes. The first reply's head tells the size, and sets the rest going."""
         fs, url = self._fs, self._url
@@ -188,8 +202,8 @@ class Read:
                 covered = ranges.resolve(probes, info.size)
                 if runs := ranges.subtract(ranges.merge(plan.missing.spans), covered):
                     self._rest = tasks.spawn(self._download(plan.missing, runs))
-                if announce:
-                    announce()
+                if land:
+                    land()
             return plan
 
         async def send(probe: Probe) -> None:
@@ -218,8 +232,8 @@ class Read:
             return await self._carry_out(self._plan, downloaded=True)
         assert held is not None  # and not modified
         fs.observed(url, held.info, ticket, described=False)
-        if announce:
-            announce()
+        if land:
+            land()
         return await self.pinned(held)
 
     def _make_plan(self, file: FileBlocks, *, keep: bool) -> Plan:

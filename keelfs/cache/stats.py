@@ -45,8 +45,8 @@ class _Changes(cachetools.LRUCache[str, int]):
         return name, serial
 
 
-def _lineage(key: str) -> Iterator[str]:
-    """A name and the directories above it, which a change can make appear or vanish."""
+def lineage(key: str) -> Iterator[str]:
+    """A name and the directories above it."""
     name = key.removesuffix("/")
     while True:
         yield name
@@ -72,8 +72,12 @@ class StatCache:
         return Ticket(next(_serials), self._clock())
 
     def changed_since(self, key: str, serial: int) -> bool:
-        changes = self._changes
-        return serial < changes.floor or serial < changes.get(key.removesuffix("/"), 0)
+        """Whether we may have changed the name since then."""
+        return serial < self._changes.floor or serial < self.last_change(key)
+
+    def last_change(self, key: str) -> int:
+        """The serial of our last change to this very name; 0 if none is remembered."""
+        return self._changes.get(key.removesuffix("/"), 0)
 
     def get(self, key: str) -> FileInfo | None:
         """Return the cached description, raise the cached absence, or return None."""
@@ -193,11 +197,15 @@ class StatCache:
             if len(entries) < MAX_LISTED and not self.changed_since(key, ticket.serial):
                 self._listings[key.removesuffix("/")] = (ticket.time + ttl, entries)
 
+    def drop_listings(self) -> None:
+        with mutex:
+            self._listings.clear()
+
     def changed(self, key: str) -> None:
         """Forget a name and the directories above it, and refuse older answers about them."""
         with mutex:
             serial = next(_serials)
-            for name in _lineage(key):
+            for name in lineage(key):
                 self._changes[name] = serial
                 self._answers.pop(name, None)
                 self._answers.pop(name + "/", None)

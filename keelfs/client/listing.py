@@ -179,4 +179,4 @@ def stat_or_none(client: Listing, url: URL, *, fresh: bool = False) -> FileInfo 
 def forget_listings(client: Listing, url: str) -> None:
     """See to it that the next listings at a URL are fresh. Cached content stays."""
     if client.settings(url).listing_ttl:
-        client._caches.stats.changed_tree(None)
+        client._caches.stat_cache.drop_listings()

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 from typing import Any, Literal, overload
 
@@ -32,6 +33,14 @@ def comparable(url: str) -> str:
     return urls.as_directory(f"{scheme}://{path}")
 
 
+def _longest(prefixes: list[str], url: str) -> str:
+    return next(filter(comparable(url).startswith, prefixes), "") if prefixes else ""
+
+
+def _falls_under(prefixes: list[str], prefix: str, url: str) -> bool:
+    return _longest(prefixes, url) == prefix
+
+
 class _Routes:
     """A configuration and the backends built from it. `configure` swaps it as a whole."""
 
@@ -49,7 +58,7 @@ class _Routes:
         return Settings(**values)
 
     def prefix_of(self, url: str) -> str:
-        return next(filter(comparable(url).startswith, self.prefixes), "")
+        return _longest(self.prefixes, url)
 
 
 class Routing:
@@ -93,6 +102,10 @@ class Routing:
     def invalidate(self, url: URL | None = None) -> None:
         """Drop what is cached about a URL and all below it, or about everything."""
         if url is None:
+            for mounts in self._routes.mounts.values():
+                for _, mount in list(mounts.values()):
+                    if mount.disk:
+                        mount.disk.forget_tree(None)
             self._caches.forget_tree(None)
         else:
             url = to_url(url)
@@ -128,8 +141,10 @@ class Routing:
             if known is None or known[0] is not claim:
                 if known is not None:
                     self._caches.forget_tree(None)  # the scheme has a new backend
-                values = routes.settings_under(routes.prefix_of(url))
-                mount = CachedFileSystem(claim.create(values, url), values, self._caches)
+                prefix = routes.prefix_of(url)
+                values = routes.settings_under(prefix)
+                serves = functools.partial(_falls_under, routes.prefixes, prefix)
+                mount = CachedFileSystem(claim.create(values, url), values, self._caches, serves)
                 known = mounts[scheme] = (claim, mount)
         return known[1]
 

@@ -15,7 +15,10 @@ mutex = threading.RLock()
 """Guards every in-memory table. Never held during I/O."""
 
 epoch = 0
-"""Counts the forks and the Ctrl-Cs so far. Either can leave shared work unfinished for good."""
+"""Counts forks, and exceptions that cut a wait short, such as Ctrl-C or a progress callback's.
+
+Either can leave shared work unfinished for good.
+"""
 
 generation = 0
 """The epoch in which this process was forked."""

@@ -28,13 +28,13 @@ class _Job(Future[T]):
         self._call = [call]
 
     def execute(self) -> None:
-        this_thread.job = self
+        outer, this_thread.job = this_thread.job, self
         try:
             try:
                 check_cancelled()
                 value = self._call.pop()()  # popped, so that its arguments are freed
             finally:
-                this_thread.job = None
+                this_thread.job = outer
         except BaseException as error:
             self.fail(error)
         else:

@@ -241,6 +241,42 @@ def test_immutable_still_shows_our_own_changes(new_client, moto_place):
     assert not client.exists(url)
 
 
+@pytest.mark.parametrize("change", ["rmtree", "rename", "invalidate", "invalidate all"])
+def test_a_changed_tree_stays_changed_for_later_clients(new_client, moto_place, change):
+    tree, url, client = moto_place / "d", moto_place / "d/e/f", new_client(immutable=True)
+    moto_place.client.write_bytes(url, b"one")
+    downloaded(client, url, b"one")
+    if change == "rmtree":
+        client.rmtree(tree)
+    elif change == "rename":
+        client.rename(tree, moto_place / "moved")
+    else:
+        moto_place.client.remove(url)
+        client.invalidate(tree if change == "invalidate" else None)
+    for reader in (client, new_client(immutable=True)):
+        assert not reader.exists(url)
+        with pytest.raises(FileNotFoundError):
+            reader.read_bytes(url)
+
+
+def test_a_changed_tree_costs_other_files_no_request(new_client, url, moto_place):
+    downloaded(new_client(), url)
+    client = new_client(immutable=True)
+    client.write_bytes(moto_place / "old/checkpoint", b"1")
+    client.rmtree(moto_place / "old")
+    before = client.stats()["requests"]
+    assert client.read_bytes(url) == DATA
+    assert client.stats()["requests"] == before
+
+
+def test_a_record_of_format_1_is_found_by_its_name(new_client, moto_place, cache_dir):
+    url, client = moto_place / "only-recorded", new_client(immutable=True)
+    identity = json.dumps([moto_place.server.endpoint, url]).encode()
+    name = hashlib.blake2b(identity, digest_size=20).hexdigest()
+    DiskCache(str(cache_dir), MIB).store(name, memoryview(b'[7, 1000000000, "v"]'))
+    assert client.stat(url) == keelfs.FileInfo(url, 7, 10**9, False, "v")
+
+
 def test_blocks_on_disk_cannot_vouch_for_blocks_in_memory(new_client, url, moto_place):
     downloaded(new_client(), url)
     client = new_client()

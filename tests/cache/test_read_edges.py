@@ -1,6 +1,9 @@
 """Reads where the cache, or the type of an offset, could lead them astray."""
 
+import os
 import random
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -103,3 +106,20 @@ def test_a_scratch_buffer_used_twice_does_not_spoil_the_cache(place, cached):
     place.client.write_bytes(url, DATA)
     client.read_ranges(url, [(0, 100), (100, 200)], into=[scratch, scratch])
     assert client.read_bytes(url, 0, 200) == DATA[:200]
+
+
+def test_a_large_read_ends_when_no_thread_can_be_started(moto_place):
+    moto_place.client.write_bytes(moto_place / "f", DATA * 60)
+    program = """if True:
+        import sys, threading, keelfs
+        from keelfs.tasks import threads
+        keelfs.exists(sys.argv[1])
+        def refuse(thread):
+            raise RuntimeError("can't start new thread")
+        threading.Thread.start = refuse
+        threads._idle.clear()
+        print(len(keelfs.read_bytes(sys.argv[1])))
+    """
+    command = [sys.executable, "-c", program, moto_place / "f"]
+    environ = os.environ | moto_place.server.environ
+    assert int(subprocess.check_output(command, env=environ, timeout=60)) == len(DATA) * 60

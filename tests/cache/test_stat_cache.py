@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import keelfs
 from keelfs.cache import stats
 
 
@@ -99,7 +100,7 @@ def test_a_lookup_that_began_before_our_change_cannot_undo_it(place, cached, gat
         del backend.stat
         client.remove(url)
         for number in range(other_changes):  # enough to push the change out of its table
-            client._caches.stats.changed(str(number))
+            client._caches.stat_cache.changed(str(number))
         assert not client.exists(url)  # it does not join the older request
         slow.opened.set()
         assert answer.result().size == 3
@@ -155,3 +156,13 @@ def test_the_least_recently_used_answer_goes_first(place, cached, cost, monkeypa
         cost(client, lambda url=url: client.stat(url))["requests"] for url in (a, b, a, c, a, b)
     ]
     assert requests == [1, 1, 0, 1, 0, 1]
+
+
+def test_a_listing_leaves_a_prefix_its_own_ttl(moto_place):
+    client = keelfs.Client(**moto_place.settings, stat_ttl=3600)
+    client.configure(moto_place / "live", stat_ttl=0)
+    moto_place.client.write_many({moto_place / name: b"" for name in ("live/lock", "other")})
+    assert len(list(client.find(moto_place.url))) == 2
+    moto_place.client.remove(moto_place / "live/lock")
+    assert client.cached_stat(moto_place / "other") is not None
+    assert not client.exists(moto_place / "live/lock")

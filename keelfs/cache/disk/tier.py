@@ -3,11 +3,13 @@
 import errno
 import hashlib
 import json
+import os
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from keelfs import buffers, tasks
 from keelfs.cache.disk.store import DiskCache
+from keelfs.cache.stats import lineage
 from keelfs.counters import Counters
 from keelfs.errors import os_error
 from keelfs.filesystems import BuffersFor, FileInfo, FileSystem
@@ -22,6 +24,10 @@ Fetch = Callable[
     [str, int, int | None, BuffersFor, FileInfo | None, str | None],
     Coroutine[Any, Any, FileInfo | None],
 ]
+
+
+def _digest(*identity: object) -> str:
+    return hashlib.blake2b(json.dumps(identity).encode(), digest_size=20).hexdigest()
 
 
 class DiskTier:
@@ -44,31 +50,44 @@ class DiskTier:
         self._counters = counters
 
     def _name(self, url: str, *details: object) -> str:
-        identity = [self._backend.store_id(url), self._backend.key(url), *details]
-        return hashlib.blake2b(json.dumps(identity).encode(), digest_size=20).hexdigest()
+        return _digest(self._backend.store_id(url), self._backend.key(url), *details)
 
     def _block_name(self, info: FileInfo, number: int) -> str:
         return self._name(info.url, info.version, info.size, BLOCK, number)
 
     # Records.
 
-    def _recorded(self, url: str) -> FileInfo | None:
-        if (record := self._cache.read_small(self._name(url))) is None:
+    def _record_name(self, url: str) -> str:
+        """It includes the marks of the trees around the file, so a new mark hides old records."""
+        trees = ("", *lineage(self._backend.key(url)))
+        marks = (self._cache.read_small(_digest("tree", tree)) for tree in trees)
+        return self._name(url, *(mark.hex() for mark in marks if mark))
+
+    def _recorded(self, url: str, name: str) -> FileInfo | None:
+        if (record := self._cache.read_small(name)) is None:
             return None
         size, mtime_ns, version = json.loads(record)
         return FileInfo(url, size, mtime_ns, False, version)
 
-    def record(self, info: FileInfo) -> None:
+    def record(self, info: FileInfo, name: str | None = None) -> None:
         if info.version is not None:
             record = json.dumps([info.size, info.mtime_ns, info.version]).encode()
-            self._cache.store(self._name(info.url), memoryview(record))
+            self._cache.store(name or self._record_name(info.url), memoryview(record))
 
     def trusted(self, url: str) -> FileInfo | None:
         """The recorded description, where the settings allow it to stand for the server's."""
-        return self._recorded(url) if self._trusts_record(url) else None
+        return self._recorded(url, self._record_name(url)) if self._trusts_record(url) else None
 
     def forget(self, url: str) -> None:
-        self._cache.discard(self._name(url))
+        self._cache.discard(self._record_name(url))
+
+    def forget_tree(self, url: str | None) -> None:
+        """Hide the records at and below a URL, or all, from every process. Blocks stay usable."""
+        tree = "" if url is None else self._backend.key(url).removesuffix("/")
+        name, mark = _digest("tree", tree), os.urandom(8)
+        self._cache.store(name, memoryview(mark))
+        if self._cache.read_small(name) != mark:  # the disk is full
+            self._trusts_record = lambda url: False
 
     # Reading.
 
@@ -97,13 +116,14 @@ class DiskTier:
         return await tasks.in_thread(read)
 
     def _newest(self, url: str, start: int, at_hand: dict[int, memoryview]) -> FileInfo:
-        recorded = self._recorded(url)
+        name = self._record_name(url)  # before asking, so that a change meanwhile hides the answer
+        recorded = self._recorded(url, name)
         if recorded is None and start >= 0:
-            with self._cache.lock(self._name(url)):
-                if (recorded := self._recorded(url)) is None:
+            with self._cache.lock(name):
+                if (recorded := self._recorded(url, name)) is None:
                     # One round trip brings the description and the first block.
                     info = self._download(url, start // BLOCK, None, at_hand)
-                    self.record(info)
+                    self.record(info, name)
                     return info
         if recorded is not None and self._trusts_record(url):
             return recorded
@@ -115,7 +135,7 @@ class DiskTier:
         if info.is_dir:
             raise os_error(errno.EISDIR, url)
         if recorded is None or not same_content(recorded, info):
-            self.record(info)
+            self.record(info, name)
         return info
 
     def _download(
