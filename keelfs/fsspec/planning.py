@@ -98,11 +98,15 @@ def _placed(client: Client, found: list[FileInfo], tails: list[str], root: str) 
 def _contents(client: Client, pairs: list[Pair], maxdepth: int | None) -> list[Pair]:
     """Pair what the directories among the sources hold with places in their destinations."""
     selecting.check_depth(maxdepth)
+    listed = {info.url for info, _ in pairs}
     inner = []
     for top, root in pairs:
         if top.is_dir:
             forget_listings(client, top.url)
             found = selecting.below(client, top.url, maxdepth, directories=True)
+            # A source that is listed itself has a destination of its own.
+            apart = tuple(info.url + "/" for info in found if info.is_dir and info.url in listed)
+            found = [i for i in found if i.url not in listed and not i.url.startswith(apart)]
             slash = len(urls.as_directory(top.url)) - 1
             inner += _placed(client, found, [info.url[slash:] for info in found], root)
     return inner

@@ -228,7 +228,10 @@ class Transfers(Deleting):
             for directory in (info for info, _ in pairs if info.is_dir):
                 raise os_error(errno.EISDIR, directory.url, _NEEDS_RECURSIVE)
         refuse_chains(self.client, pairs)
-        files = {info.url: url for info, url in pairs if not info.is_dir}
+        files: dict[str, str] = {}
+        for info, url in pairs:
+            if not info.is_dir and files.setdefault(info.url, url) != url:
+                raise os_error(errno.EINVAL, info.url, "A file cannot be moved to two places")
         if recursive and self._keeps_empty_directories:
             for info, url in pairs:
                 if info.is_dir:

@@ -322,6 +322,15 @@ def test_directories_in_two_lists_take_their_contents_along(face, tmp_path_facto
     assert not fs.exists(face / "d")
 
 
+def test_a_listed_source_inside_another_goes_to_its_own_destination(face):
+    face.fill("d/a", "d/s/b", "d/c")
+    with pytest.raises(OSError, match="two places"):
+        face.fs.mv([face / "d/a", face / "d/a"], [face / "x", face / "y"])
+    sources, targets = ([face / name for name in names] for names in (["d", "d/a", "d/s"], "exy"))
+    face.fs.mv(sources, targets, recursive=True)
+    assert face.files() == ["e/c", "x", "y/b"]
+
+
 @pytest.mark.parametrize("several", [True, False])
 def test_mv_of_a_listed_link_leaves_what_it_leads_to(local, several):
     local.fill("outside/kept", "into/other")
