@@ -16,7 +16,7 @@ WORTH_HUGE_PAGES = 256 * 1024
 _MADV_HUGEPAGE: int | None = getattr(mmap, "MADV_HUGEPAGE", None)
 _MADV_POPULATE_WRITE = 23 if sys.platform == "linux" else None  # older kernels just refuse it
 _POPULATED_AT_ONCE = 8 << 20
-_UNMAPPED = 120 << 10  # what is larger, glibc may take from outside the heap
+_BELOW_MMAP_THRESHOLD = 120 << 10
 _SLOW_STEP_SECONDS = 0.006  # twice what small pages take
 _ADVICE = (ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 # Asking for huge pages is quicker than handing over the GIL would be; populating is not.
@@ -58,13 +58,17 @@ def populate(views: Sequence[memoryview]) -> Iterator[None]:
 
 
 def reserve_heap(nbytes: int) -> None:
-    """Grow this thread's heap ahead of need. Its pages stay untouched.
+    """Grow this thread's heap ahead of need.
 
-    glibc grows a thread's heap a page at a time, and each time waits for a step of `populate`.
+    glibc does so a page at a time with `mprotect`, and each call waits for a lock that `populate`
+    holds. What it has once made writable stays so after `free`, and takes no memory until used.
     """
+    if _MADV_POPULATE_WRITE is None:
+        return
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_void_p
-    for address in [libc.malloc(_UNMAPPED) for _ in range(nbytes // _UNMAPPED)]:
+    step = _BELOW_MMAP_THRESHOLD
+    for address in [libc.malloc(step) for _ in range(nbytes // step)]:
         libc.free(ctypes.c_void_p(address))
 
 

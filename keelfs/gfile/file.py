@@ -35,8 +35,8 @@ class GFile:
             raise failure(errno.EINVAL, text_of(name), reason)
         self._reader: Any = None
         self._resume_at = self._size_at_opening = 0
-        # How much had been read from the start with no gap at the last seek, and where that led.
-        self._seen = self._sought = 0
+        # As of the last seek: how far the file had been read from its start, and the target.
+        self._read_without_gap = self._last_seek = 0
         self._output: Output | None = None
         # In `w+` and `r+`, a copy of what was written: nobody can read the file itself yet.
         self._echo: Any = None
@@ -148,10 +148,10 @@ class GFile:
             if whence == os.SEEK_END or target > end:  # a local file may have grown
                 end = reader.seek(0, os.SEEK_END)
                 target += end if whence == os.SEEK_END else 0
-            if self._sought <= self._seen:
-                self._seen = max(self._seen, here)
-            self._sought = here if target < 0 else min(target, end)
-            reader.seek(self._sought)
+            if self._last_seek <= self._read_without_gap:  # the reads since then join on
+                self._read_without_gap = max(self._read_without_gap, here)
+            self._last_seek = here if target < 0 else min(target, end)
+            reader.seek(self._last_seek)
             if target < 0:
                 raise self._refusal(errno.EINVAL, f"Seeking to a negative position: {target}")
             if target > end:
@@ -202,7 +202,7 @@ class GFile:
 
     def _check_nothing_is_lost(self, url: str) -> None:
         info = stat_or_none(default_client(), url, fresh=True)
-        if info and info.size and (self._seen < info.size or self._reader.tell()):
+        if info and info.size and (self._read_without_gap < info.size or self._reader.tell()):
             reason = "Writing in mode r+ replaces the whole file: read it all and seek(0) first"
             raise failure(errno.ENOTSUP, url, reason, FailedPreconditionError)
 
@@ -236,7 +236,7 @@ class GFile:
                     url_of(self._name), append="a" in self._kind, in_block=self._in_block
                 )
             output, self._output, self._closed = self._output, None, True
-            self._resume_at = self._seen = self._sought = 0
+            self._resume_at = self._read_without_gap = self._last_seek = 0
             self._echo = None
             if output is not None:
                 output.close() if keep else output.discard()

@@ -176,7 +176,7 @@ def pause(seconds: float) -> None:
     Future()._wait_as_job(seconds)
 
 
-def patience() -> float | None:
+def cleanup_timeout() -> float | None:
     """How long clean-up may take: without limit, except after Ctrl-C."""
     return _PATIENCE_AFTER_INTERRUPT if isinstance(sys.exception(), KeyboardInterrupt) else None
 
@@ -242,4 +242,4 @@ def stop(futures: Iterable[Future[Any]]) -> None:
     group = gather(future for future in futures if not future.orphaned)
     group.cancel()
     if not this_thread.drives_io:
-        group.wait(patience())
+        group.wait(cleanup_timeout())

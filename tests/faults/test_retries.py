@@ -172,6 +172,14 @@ def test_a_skewed_clock_is_learned_once(wire):
     assert wire.relay.operations() == ["PutObject", "GetObject"]
 
 
+def test_a_skewed_clock_is_learned_even_with_no_retry(moto_wire):
+    client, url = moto_wire.new_client(max_attempts=1), moto_wire.put("a", b"1")
+    moto_wire.relay.always(faults.skewed_clock(-7200))
+    with pytest.raises(PermissionError, match="RequestTimeTooSkewed"):
+        client.read_bytes(url)
+    assert client.read_bytes(url) == b"1"
+
+
 def test_empty_and_short_pages_hide_nothing(wire):
     for name in "abc":
         wire.put(f"d/{name}", b"")

@@ -231,3 +231,12 @@ def test_a_signed_url_needs_no_keys(minio_place):
         assert reply.read() == b"data"
     with pytest.raises(ValueError, match="7 days"):
         minio_place.client.sign(url, expires=8 * 86400)
+
+
+@pytest.mark.parametrize("overwrite", [True, False])
+def test_a_copy_takes_the_tags_of_the_settings(wire, overwrite):
+    wire.client.write_bytes(wire / "a", b"1", write_args={"Tagging": "keep=no"})
+    client = wire.new_client(write_args={"Tagging": "keep=yes"})
+    client.copy(wire / "a", wire / "b", overwrite=overwrite)
+    tags = wire.s3.get_object_tagging(Bucket=wire.bucket, Key="b")["TagSet"]
+    assert tags == [{"Key": "keep", "Value": "yes"}]

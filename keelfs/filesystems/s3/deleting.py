@@ -62,7 +62,7 @@ def _delete_batch(requester: Requester, batch: list[Address]) -> dict[str, tuple
     body = memoryview(f"<Delete><Quiet>true</Quiet>{keys}</Delete>".encode())
     bucket = batch[0]._replace(key="")
     request = XmlRequest("DeleteObjects", "POST", bucket, {"delete": ""}, content_md5(body), body)
-    request.patience = 3
+    request.timeout_factor = 3
     reply = requester.call(request, (501,))
     if not reply.ok:  # this server has no bulk delete
         tasks.for_each(lambda address: delete_one(requester, address), batch, _BATCHES_AT_ONCE)

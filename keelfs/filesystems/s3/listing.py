@@ -16,7 +16,7 @@ from keelfs.errors import os_error
 from keelfs.filesystems.s3.address import Address
 from keelfs.filesystems.s3.exchange import Exchange
 from keelfs.filesystems.s3.key_ranges import KeySpace
-from keelfs.filesystems.s3.replies import Reply
+from keelfs.filesystems.s3.replies import Reply, version_of
 from keelfs.filesystems.s3.requests import Requester, XmlRequest
 from keelfs.filesystems.types import FileInfo
 
@@ -72,7 +72,7 @@ def _read_page(xml: Element, root: str, token: str | None) -> Page:
         key = text("Key", "")
         url = root + (unquote_plus(key) if encoded and ("%" in key or "+" in key) else key)
         is_dir = url[-1] == "/"
-        version = None if is_dir else text("ETag", "").strip('"') or None
+        version = None if is_dir else version_of(text("ETag")) or None
         mtime_ns = iso_time_ns(text("LastModified", "")[:19])
         entries.append(FileInfo(url, int(text("Size", "0")), mtime_ns, is_dir, version))
     in_order = entries == sorted(entries)

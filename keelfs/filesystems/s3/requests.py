@@ -39,7 +39,7 @@ class Request:
     """An S3 operation, across all its attempts."""
 
     expects_xml = False
-    patience = 1
+    timeout_factor = 1
     """How many times the usual timeout the server may take."""
     unsure = False
     """Set once an attempt has failed in a way that may have left its effect behind."""
@@ -129,6 +129,7 @@ class Requester:
             refreshes += reply.code in _EXPIRED
             if keys is not None and keys.token:  # a server may quote what it refuses
                 reply.message = reply.message.replace(keys.token, "***")
+            await self._correct(reply, keys, url)
             if refreshes > _MAX_REFRESHES or not self._worth_retrying(
                 request, reply, endpoint, failures, began
             ):
@@ -138,11 +139,16 @@ class Requester:
                     return reply
                 raise reply.error(url, endpoint.host)
             self.note_retry(request.operation, url, failures, reply.reason)
-            if reply.code in _EXPIRED:
-                await tasks.in_thread(account.fetch_keys, url, keys)
-            elif reply.code == "RequestTimeTooSkewed":
-                self._clock_offset = http_time(reply.headers["date"]) - time.time()
             await tasks.sleep(backoff(failures))
+
+    async def _correct(self, reply: Reply, keys: signing.Keys | None, url: str) -> None:
+        """Mend the keys or the clock, for later requests too if this one is not tried again."""
+        if reply.code in _EXPIRED and keys is not None:
+            await tasks.in_thread(self.account.fetch_keys, url, keys)
+        elif reply.code == "RequestTimeTooSkewed" and (
+            server_time := http_time(reply.headers.get("date", ""))
+        ):
+            self._clock_offset = server_time - time.time()
 
     def note_retry(self, operation: str, url: str, failures: int, reason: str) -> None:
         self.counters.retries += 1
@@ -190,7 +196,9 @@ class Requester:
         hooks, operation = self._hooks, request.operation
         if not (hooks.has_handlers(operation) and hooks.answer(operation, exchange, headers)):
             # A slow link is given longer each time, so that it gets through in the end.
-            stall_seconds = self.settings.timeout * request.patience * min(1 + failures / 2, 3)
+            stall_seconds = (
+                self.settings.timeout * request.timeout_factor * min(1 + failures / 2, 3)
+            )
             transport.send(exchange, endpoint.link, self._lane, stall_seconds)
         try:
             await exchange

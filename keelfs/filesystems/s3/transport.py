@@ -1,5 +1,6 @@
 """HTTP over libcurl: one thread drives every connection of the process."""
 
+import contextlib
 import ctypes
 import logging
 import os
@@ -96,9 +97,11 @@ class _Loop:
             os.write(self._wake_writer, b"!")
 
     def _watch_socket(self, what: int, socket: int, multi: object, data: object) -> None:
-        self._poll.register(socket, _EVENTS.get(what, 0))
-        if what not in _EVENTS:
-            self._poll.unregister(socket)
+        if what in _EVENTS:
+            self._poll.register(socket, _EVENTS[what])
+        else:
+            with contextlib.suppress(KeyError):
+                self._poll.unregister(socket)
 
     def _set_timer(self, milliseconds: int) -> None:
         self._deadline = None if milliseconds < 0 else time.monotonic() + milliseconds / 1000
@@ -109,7 +112,7 @@ class _Loop:
         while True:
             self._asleep = True
             seconds = self._time_to_sleep()
-            ready = self._poll.poll(seconds and seconds * 1000)
+            ready = self._poll.poll(None if seconds is None else seconds * 1000)
             self._asleep = False
             try:
                 with io_lock:
@@ -130,7 +133,7 @@ class _Loop:
             if socket == self._wake_reader:
                 os.read(self._wake_reader, 4096)
             else:
-                self._multi.socket_action(socket, 0)
+                self._multi.socket_action(socket, 0)  # libcurl finds out what is ready
         self._collect()
         while self._inbox:
             self._receive(self._inbox.popleft())

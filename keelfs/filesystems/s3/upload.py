@@ -21,7 +21,7 @@ from keelfs.filesystems.s3.objects import Objects
 from keelfs.filesystems.s3.replies import Reply
 from keelfs.filesystems.s3.requests import Request, XmlRequest
 from keelfs.filesystems.types import FileInfo, WriteOptions
-from keelfs.tasks.futures import patience
+from keelfs.tasks.futures import cleanup_timeout
 
 log = logging.getLogger("keelfs.s3")
 
@@ -79,7 +79,7 @@ class Upload:
             self._headers[WRITE_ID] = os.urandom(12).hex()
         headers = self._headers | self._checksum(data) | self._conditions()
         request = Request("PutObject", "PUT", self._address, None, headers, data)
-        request.patience = _DATA_PATIENCE if len(data) > 1 << 20 else 1
+        request.timeout_factor = _DATA_PATIENCE if len(data) > 1 << 20 else 1
         self._size = len(data)
         info = self._publish(request)
         self._requester.counters.bytes_written += len(data)
@@ -89,8 +89,10 @@ class Upload:
         headers = self._headers | self._source_headers(source)
         if not keep_metadata:
             headers["x-amz-metadata-directive"] = "REPLACE"
+        if "x-amz-tagging" in headers:
+            headers["x-amz-tagging-directive"] = "REPLACE"
         request = XmlRequest("CopyObject", "PUT", self._address, None, headers)
-        request.patience = _SERVER_WORK_PATIENCE if source.size > MIN_PART else 1
+        request.timeout_factor = _SERVER_WORK_PATIENCE if source.size > MIN_PART else 1
         self._size = source.size
         return self._describe(self._copied(source, self._requester.call(request, (404, 412))))
 
@@ -119,7 +121,7 @@ class Upload:
 
     def add_copied_part(self, source: FileInfo, start: int, end: int) -> None:
         # A server that does not checksum copied parts would refuse to complete such an upload.
-        self._checksums = self._checksums and self._created is not None
+        self._checksums = False
         headers = self._source_headers(source)
         if end - start < source.size:
             headers["x-amz-copy-source-range"] = f"bytes={start}-{end - 1}"
@@ -146,13 +148,13 @@ class Upload:
         headers |= self._objects.access_headers
         if source is None:
             request = Request("UploadPart", "PUT", self._address, query, headers, data)
-            request.patience = _DATA_PATIENCE
+            request.timeout_factor = _DATA_PATIENCE
             reply = await self._requester.send(request)
             etag, checksum = reply.headers.get("etag", ""), headers.get(_CHECKSUM)
             self._requester.counters.bytes_written += len(request.body or b"")
         else:
             request = XmlRequest("UploadPartCopy", "PUT", self._address, query, headers)
-            request.patience = _SERVER_WORK_PATIENCE
+            request.timeout_factor = _SERVER_WORK_PATIENCE
             reply = self._copied(source, await self._requester.send(request, (404, 412)))
             etag, checksum = reply.xml.findtext("ETag", ""), reply.xml.findtext("ChecksumCRC32")
         fields = f"<PartNumber>{number}</PartNumber><ETag>{escape(etag)}</ETag>"
@@ -180,7 +182,7 @@ class Upload:
             self._objects.access_headers | self._conditions(),
             memoryview(body.encode()),
         )
-        request.patience = _SERVER_WORK_PATIENCE if self._size > 1 << 30 else _DATA_PATIENCE
+        request.timeout_factor = _SERVER_WORK_PATIENCE if self._size > 1 << 30 else _DATA_PATIENCE
         info = self._publish(request)
         self._created = None
         return info
@@ -190,7 +192,7 @@ class Upload:
         created, self._created = self._created, None
         if created is not None:
             tasks.stop(part for part, _ in self._in_flight)
-            tasks.spawn(self._abort(created)).wait(patience())
+            tasks.spawn(self._abort(created)).wait(cleanup_timeout())
 
     async def _abort(self, created: tasks.Future[str]) -> None:
         await tasks.follow(created)

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable
 
 from keelfs import buffers
-from keelfs.filesystems.s3 import transport
 from keelfs.filesystems.s3.upload import MAX_PART, Upload
 from keelfs.filesystems.types import FileInfo, Writer
 
@@ -79,7 +78,6 @@ class StreamWriter(Writer):
     """Sends full parts while the caller writes the next ones, reusing a few buffers."""
 
     def __init__(self, upload: Upload, size_hint: int | None) -> None:
-        transport.start()
         self._upload = upload
         self._first_size = part_size(size_hint or 0)
         self._sent: deque[memoryview] = deque()
