@@ -253,7 +253,7 @@ def test_a_changed_tree_stays_changed_for_later_clients(new_client, moto_place, 
     else:
         moto_place.client.remove(url)
         client.invalidate(tree if change == "invalidate" else None)
-    for reader in (client, new_client(immutable=True)):
+    for reader in (new_client(immutable=True), client):
         assert not reader.exists(url)
         with pytest.raises(FileNotFoundError):
             reader.read_bytes(url)
