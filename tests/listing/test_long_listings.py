@@ -28,17 +28,19 @@ NAMES = {
 class Server:
     """Answers ListObjectsV2 from a list, through botocore's `before-send` hook."""
 
-    def __init__(self, names, *, order=None, start_after="honoured"):
+    def __init__(self, names, *, order=None, start_after="honoured", guess_takes=0, token_takes=0):
         self.keys = sorted({f"d/{name}" for name in names}, key=order)
         self.start_after = start_after
         self.guesses = self.keys_sent = 0
+        self.now, self.guess_takes, self.token_takes = 0, guess_takes, token_takes
         session = boto3.Session()
         session.events.register("before-send.s3", self.answer)
-        self.client = keelfs.Client(session=session)
+        self.client = keelfs.Client(session=session, clock=lambda: self.now)
 
     def answer(self, request, **_):
         query = dict(parse_qsl(urlsplit(request.url).query))
         index = int(query.get("continuation-token", 0))
+        self.now += self.guess_takes if "start-after" in query else self.token_takes
         if "start-after" in query:
             self.guesses += 1
             if self.start_after == "refused":
@@ -101,3 +103,15 @@ def test_the_pages_of_a_counter_do_not_overlap():
     server = Server(NAMES["counter"])
     assert server.found() == server.keys
     assert server.keys_sent == len(server.keys)
+
+
+@pytest.mark.parametrize(
+    ("guess_takes", "token_takes", "by_token"),
+    [(0.01, 0.04, range(1)), (0.2, 0.04, range(50, 70)), (0.05, 0.5, range(1, 5))],
+    ids=["quick guesses", "a directory read for each guess", "a slow link"],
+)
+def test_the_faster_of_guesses_and_tokens_is_kept(guess_takes, token_takes, by_token):
+    names = [f"{n:06}" for n in range(100_000)]
+    server = Server(names, guess_takes=guess_takes, token_takes=token_takes)
+    assert server.found() == server.keys
+    assert server.client.stats()["requests"] - server.guesses - 1 in by_token

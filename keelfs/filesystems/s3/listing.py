@@ -5,7 +5,7 @@ import datetime
 import errno
 import functools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 from xml.etree.ElementTree import Element
@@ -16,6 +16,7 @@ from keelfs.errors import os_error
 from keelfs.filesystems.s3.address import Address
 from keelfs.filesystems.s3.exchange import Exchange
 from keelfs.filesystems.s3.key_ranges import KeySpace
+from keelfs.filesystems.s3.listing_pace import Pace
 from keelfs.filesystems.s3.replies import Reply, version_of
 from keelfs.filesystems.s3.requests import Requester, XmlRequest
 from keelfs.filesystems.types import FileInfo
@@ -139,13 +140,13 @@ class Listing:
         if not page.token:
             yield from page.entries
             return
-        ahead = _Lookahead(self)
+        ahead = _Lookahead(self, self._requester.settings.now)
         try:
             entries = page.entries
+            ahead.extend(page)
             while page.token:
-                ahead.extend(page)
                 yield from entries
-                page, entries = ahead.take(page)
+                page, entries = ahead.advance(page)
         finally:
             ahead.cancel()  # guesses past the end too
         yield from entries
@@ -158,8 +159,10 @@ class _Lookahead:
     fall between two pages. A server that cannot be relied on for this is listed by its tokens.
     """
 
-    def __init__(self, listing: Listing) -> None:
+    def __init__(self, listing: Listing, clock: Callable[[], float]) -> None:
         self._listing = listing
+        self._clock = clock
+        self._pace = Pace()
         self._base = listing.root + listing.prefix
         self._space = KeySpace()
         self._guesses: deque[tuple[str, tasks.Future[Page]]] = deque()
@@ -181,7 +184,7 @@ class _Lookahead:
             self._missed += 1
         affordable = self._missed <= _FREE_MISSES + self._useful // 2
         guessing = self._trusted and self._advanced and affordable
-        guessing = guessing and len(page.entries) >= _FULL_PAGE
+        guessing = guessing and len(page.entries) >= _FULL_PAGE and not self._pace.by_tokens
         if not guesses or guesses[0][0] > reached:
             if guessing:  # with a token, MinIO would start a scan of all that is left
                 guesses.appendleft((reached, tasks.spawn(self._listing.page_after(reached, None))))
@@ -205,8 +208,16 @@ class _Lookahead:
         guess = self._space.after(url[len(self._base) :])
         return guess and self._base + guess
 
-    def take(self, page: Page) -> tuple[Page, list[FileInfo]]:
+    def advance(self, page: Page) -> tuple[Page, list[FileInfo]]:
         """Return the page that the listing goes on from, and the entries that are new."""
+        began, guessed = self._clock(), self._by_token is None
+        page, entries = self._take(page)
+        if page.token:
+            self.extend(page)
+        self._pace.note(self._clock() - began, guessed=guessed)
+        return page, entries
+
+    def _take(self, page: Page) -> tuple[Page, list[FileInfo]]:
         self._advanced = True
         if self._by_token is not None:
             following, self._by_token = self._by_token.result(), None
