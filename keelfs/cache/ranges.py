@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import operator
+import os
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -18,8 +19,7 @@ Probe: TypeAlias = tuple[int, int | None]
 _PROBE_BYTES = 4 << 20
 _SMALLEST_PIECE = 2 << 20
 _LARGEST_PIECE = 64 << 20
-# At 90 MB/s each, about what the one I/O thread can take in.
-PIECES_AT_ONCE = 24
+_LONG_READ = 256 << 20
 # Bytes between two spans are fetched and thrown away when that is cheaper than a request.
 _SMALL_GAP = 16 << 10
 LARGE_GAP = 1 << 20
@@ -80,10 +80,19 @@ def subtract(runs: Sequence[Span], covered: Sequence[Span]) -> list[Span]:
     return left
 
 
+def pieces_at_once(total: int) -> int:
+    """How many large pieces to fetch side by side.
+
+    In a long read, connections beyond what the cores can drain only queue their data, and cost
+    their handshakes: on two cores, 16 are as fast as 24 or 32, or faster.
+    """
+    return 32 if total < _LONG_READ else min(max(8 * (os.cpu_count() or 1), 16), 32)
+
+
 def split(runs: Sequence[Span]) -> list[Span]:
     """Cut long runs evenly, so that there are enough pieces to keep the connections busy."""
     total = sum(end - start for start, end in runs)
-    largest = min(max(-(-total // PIECES_AT_ONCE), _SMALLEST_PIECE), _LARGEST_PIECE)
+    largest = min(max(-(-total // pieces_at_once(total)), _SMALLEST_PIECE), _LARGEST_PIECE)
     pieces: list[Span] = []
     for start, end in runs:
         count = -(-(end - start) // largest)

@@ -264,7 +264,7 @@ class Read:
         pieces = ranges.split(runs) if self._split else runs
         total = sum(end - start for start, end in pieces)
         small = total < _SMALL_PIECE * len(pieces)
-        limit = min(fs.backend.parallelism, len(pieces) if small else ranges.PIECES_AT_ONCE)
+        limit = min(fs.backend.parallelism, len(pieces) if small else ranges.pieces_at_once(total))
 
         async def download(piece: Span) -> None:
             def start() -> Coroutine[Any, Any, object]:
