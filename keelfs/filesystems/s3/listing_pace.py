@@ -1,13 +1,13 @@
 """Whether a long listing goes faster by guessed starting points or by tokens.
 
 MinIO reads the whole directory again for each guess, but only once for a chain of tokens. Past
-about 100,000 keys in one directory, guessing costs it more than the round trips save.
+about 150,000 keys in one directory, guessing costs it more than the round trips save.
 """
 
 from collections import deque
 
 _WINDOW = 24
-_SLOW_SECONDS = 0.03  # for one page, with a dozen under way
+_SLOW_SECONDS = 0.045  # for one page, with a dozen under way; a token from nearby takes less
 _TRIAL_PAGES = 3
 
 
