@@ -64,6 +64,7 @@ class StatCache:
         self._answers: cachetools.LRUCache[str, _Answer] = cachetools.LRUCache(MAX_ENTRIES)
         self._listings: cachetools.LRUCache[str, tuple[float, list[FileInfo]]]
         self._listings = cachetools.LRUCache(MAX_LISTED, lambda entry: len(entry[1]) + 1)
+        self._listings_dropped = 0
         self._changes = _Changes(4096)
         self._changes.floor = next(_serials)
         self._flights: dict[str, tuple[Ticket, tasks.Future[FileInfo]]] = {}
@@ -194,11 +195,14 @@ class StatCache:
 
     def store_listing(self, key: str, entries: list[FileInfo], ticket: Ticket, ttl: float) -> None:
         with mutex:
-            if len(entries) < MAX_LISTED and not self.changed_since(key, ticket.serial):
+            stale = ticket.serial < self._listings_dropped or self.changed_since(key, ticket.serial)
+            if len(entries) < MAX_LISTED and not stale:
                 self._listings[key.removesuffix("/")] = (ticket.time + ttl, entries)
 
     def drop_listings(self) -> None:
+        """Forget every listing, and refuse those that are under way."""
         with mutex:
+            self._listings_dropped = next(_serials)
             self._listings.clear()
 
     def changed(self, key: str) -> None:

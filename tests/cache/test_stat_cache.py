@@ -6,6 +6,7 @@ import pytest
 
 import keelfs
 from keelfs.cache import stats
+from keelfs.client import forget_listings
 
 
 def test_an_answer_lasts_for_the_ttl(place, cached, clock):
@@ -166,3 +167,20 @@ def test_a_listing_leaves_a_prefix_its_own_ttl(moto_place):
     moto_place.client.remove(moto_place / "live/lock")
     assert client.cached_stat(moto_place / "other") is not None
     assert not client.exists(moto_place / "live/lock")
+
+
+def test_a_listing_under_way_does_not_outlive_a_refresh(place, cached, monkeypatch):
+    client = cached(listing_ttl=60)
+    backend = client.backend(place.url)
+    scan = backend.scandir_prefix
+
+    def overtaken(url, prefix):
+        entries = list(scan(url, prefix))
+        place.client.write_bytes(place / "f", b"")
+        forget_listings(client, place.url)
+        return entries
+
+    with monkeypatch.context() as patch:
+        patch.setattr(backend, "scandir_prefix", overtaken)
+        assert client.listdir(place.url) == []
+    assert client.listdir(place.url) == ["f"]
