@@ -133,11 +133,8 @@ class CachedFileSystem:
         ttl = self.settings.listing_ttl
         if not self.enabled or not ttl:
             return sorted(self._list(lambda: self.backend.scandir_prefix(url, prefix)))
-        key, stats, directory = (
-            self.backend.key(url),
-            self.caches.stat_cache,
-            urls.as_directory(url),
-        )
+        key, stats = self.backend.key(url), self.caches.stat_cache
+        directory = urls.as_directory(url)
         if (named := stats.listing(key)) is None:
             ticket = stats.ticket()
             entries = sorted(self._list(lambda: self.backend.scandir_prefix(url, prefix)))

@@ -1,7 +1,7 @@
 """Whether a long listing goes faster by guessed starting points or by tokens.
 
-MinIO reads the whole directory again for each guess, but only once for a chain of tokens. Past
-about 150,000 keys in one directory, guessing costs it more than the round trips save.
+MinIO reads the whole directory again for each guess, but only once for a chain of tokens. With
+200,000 keys in one directory, guessing costs it more than the round trips save.
 """
 
 from collections import deque
@@ -17,8 +17,10 @@ class Pace:
     def __init__(self) -> None:
         self.by_tokens = False
         self._waits: deque[float] = deque(maxlen=_WINDOW)
-        self._to_beat = 0.0
         self._trial_pages = _TRIAL_PAGES
+
+    def _mean_wait(self) -> float:
+        return sum(self._waits) / _WINDOW
 
     def note(self, seconds: float, *, guessed: bool) -> None:
         """Take in how long the reader had to wait for a page."""
@@ -26,9 +28,8 @@ class Pace:
             return
         if guessed and not self.by_tokens:
             self._waits.append(seconds)
-            self._to_beat = sum(self._waits) / _WINDOW
-            self.by_tokens = self._to_beat > _SLOW_SECONDS and len(self._waits) == _WINDOW
+            self.by_tokens = len(self._waits) == _WINDOW and self._mean_wait() > _SLOW_SECONDS
         elif self.by_tokens and not guessed:
-            faster = seconds < self._to_beat
+            faster = seconds < self._mean_wait()
             self._trial_pages = 0 if faster else self._trial_pages - 1
             self.by_tokens = faster or self._trial_pages > 0

@@ -33,8 +33,8 @@ MAX_PART = 5 << 30
 WRITE_ID = "x-amz-meta-keelfs-write"
 _CHECKSUM = "x-amz-checksum-crc32"
 _UNSURE = "cannot tell whether the write landed"
-_DATA_PATIENCE = 3
-_SERVER_WORK_PATIENCE = 15
+_DATA_FACTOR = 3
+_SERVER_WORK_FACTOR = 15
 
 
 def content_md5(data: memoryview) -> dict[str, str]:
@@ -79,7 +79,7 @@ class Upload:
             self._headers[WRITE_ID] = os.urandom(12).hex()
         headers = self._headers | self._checksum(data) | self._conditions()
         request = Request("PutObject", "PUT", self._address, None, headers, data)
-        request.timeout_factor = _DATA_PATIENCE if len(data) > 1 << 20 else 1
+        request.timeout_factor = _DATA_FACTOR if len(data) > 1 << 20 else 1
         self._size = len(data)
         info = self._publish(request)
         self._requester.counters.bytes_written += len(data)
@@ -92,7 +92,7 @@ class Upload:
         if "x-amz-tagging" in headers:
             headers["x-amz-tagging-directive"] = "REPLACE"
         request = XmlRequest("CopyObject", "PUT", self._address, None, headers)
-        request.timeout_factor = _SERVER_WORK_PATIENCE if source.size > MIN_PART else 1
+        request.timeout_factor = _SERVER_WORK_FACTOR if source.size > MIN_PART else 1
         self._size = source.size
         return self._describe(self._copied(source, self._requester.call(request, (404, 412))))
 
@@ -148,13 +148,13 @@ class Upload:
         headers |= self._objects.access_headers
         if source is None:
             request = Request("UploadPart", "PUT", self._address, query, headers, data)
-            request.timeout_factor = _DATA_PATIENCE
+            request.timeout_factor = _DATA_FACTOR
             reply = await self._requester.send(request)
             etag, checksum = reply.headers.get("etag", ""), headers.get(_CHECKSUM)
             self._requester.counters.bytes_written += len(request.body or b"")
         else:
             request = XmlRequest("UploadPartCopy", "PUT", self._address, query, headers)
-            request.timeout_factor = _SERVER_WORK_PATIENCE
+            request.timeout_factor = _SERVER_WORK_FACTOR
             reply = self._copied(source, await self._requester.send(request, (404, 412)))
             etag, checksum = reply.xml.findtext("ETag", ""), reply.xml.findtext("ChecksumCRC32")
         fields = f"<PartNumber>{number}</PartNumber><ETag>{escape(etag)}</ETag>"
@@ -182,7 +182,7 @@ class Upload:
             self._objects.access_headers | self._conditions(),
             memoryview(body.encode()),
         )
-        request.timeout_factor = _SERVER_WORK_PATIENCE if self._size > 1 << 30 else _DATA_PATIENCE
+        request.timeout_factor = _SERVER_WORK_FACTOR if self._size > 1 << 30 else _DATA_FACTOR
         info = self._publish(request)
         self._created = None
         return info
