@@ -1,4 +1,4 @@
-"""The calls that copy and move."""
+"""The calls that copy."""
 
 import errno
 import itertools
@@ -8,7 +8,7 @@ from typing import Any
 
 from keelfs import tasks, urls
 from keelfs.client import transfers
-from keelfs.client.differences import compare, delete_moved
+from keelfs.client.differences import compare
 from keelfs.client.routing import Routing
 from keelfs.client.spool import Spool
 from keelfs.client.transfers import Copy
@@ -23,9 +23,8 @@ from keelfs.client.trees import (
     pair_up,
     without_implied,
 )
-from keelfs.errors import file_changed, os_error
-from keelfs.filesystems import FileInfo, FileSystem, Progress, WriteOptions
-from keelfs.filesystems.rules import check_condition, same_content
+from keelfs.errors import os_error
+from keelfs.filesystems import FileInfo, Progress, WriteOptions
 from keelfs.urls import URL, to_url
 
 Report = Callable[[str, str], object]
@@ -230,66 +229,3 @@ class Copying(Routing):
         )
         finished = (lambda job: report("copy", job.url)) if report else None
         transfers.copy_all(jobs, size.bytes_copied, progress, finished)
-
-    def rename(
-        self, src: URL, dst: URL, *, overwrite: bool = False, progress: Progress | None = None
-    ) -> None:
-        """Move a file or a directory between any two backends. Missing parents are created.
-
-        Where that takes a copy it is not atomic, and nothing is deleted until all is copied and
-        durable. A directory replaces only an empty one.
-        """
-        src, dst = to_url(src), to_url(dst)
-        origin, target = self._writable(src), self._writable(dst)
-        is_link = origin.backend.is_link(src)
-        source = origin.backend.find_entry(src) if is_link else origin.backend.stat(src)
-        source = source or FileInfo(src, 0, 0, False, None)
-        if _own_name(origin.backend, src) == _own_name(target.backend, dst):
-            return check_condition(dst, source, WriteOptions(overwrite))
-        same = origin.backend.resolve(src) == target.backend.resolve(dst)
-        if same and not (is_link and target.backend.is_link(dst)):
-            check_condition(dst, source, WriteOptions(overwrite))
-            raise os_error(errno.EINVAL, dst, "One is a link to the other", shutil.SameFileError)
-        if source.is_dir and not is_link:
-            self._trees(src, dst)  # refuses a move into itself
-        options = WriteOptions(overwrite, durable=target.settings.durable)
-        try:
-            if transfers.shares_backend(origin, target) and target.backend.rename(
-                src, dst, options
-            ):
-                target.count_request()
-                if progress:
-                    progress(source.size, source.size)
-            elif source.is_dir:
-                self._move_tree(*self._trees(src, dst), options, progress)
-            else:
-                transfers.copy_all([self._job(source, dst, overwrite, True)], source.size, progress)
-                if not same_content(origin.backend.stat(src), source):
-                    raise file_changed(src, "The file changed while it was moved, and was kept")
-                origin.backend.remove_many([source])
-        finally:
-            origin.changed(src, tree=source.is_dir)
-            target.changed(dst, tree=source.is_dir)
-
-    def _move_tree(
-        self, source: Tree, target: Tree, options: WriteOptions, progress: Progress | None
-    ) -> None:
-        check_condition(target.url, target.mount.backend.find_entry(target.url), options)
-        for _ in target.entries_if_any():
-            raise os_error(errno.ENOTEMPTY, target.url)
-        listed: Spool[Entry] = Spool()
-        plan: Spool[Entry] = Spool()
-        for entry in source.entries():
-            listed.append(entry)
-        for entry in without_implied(listed):
-            plan.append(entry)
-        size = self._measure(plan, source, target)
-        self._copy_entries(plan, size, target, options.overwrite, progress, durable=True)
-        delete_moved(source, listed)
-
-
-def _own_name(backend: FileSystem, url: str) -> str:
-    """One spelling of a name: for a link, of the link and not of what it leads to."""
-    if not backend.is_link(url):
-        return backend.resolve(url)
-    return urls.join(backend.resolve(urls.parent(url)), urls.basename(url))

@@ -1,10 +1,10 @@
-"""What `sync` has to do, and what a move may delete."""
+"""What `sync` has to do."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from keelfs import urls
-from keelfs.client import transfers
+from keelfs.client import comparing
 from keelfs.client.globbing import with_directories
 from keelfs.client.spool import Spool
 from keelfs.client.trees import (
@@ -16,9 +16,8 @@ from keelfs.client.trees import (
     pair_up,
     without_implied,
 )
-from keelfs.errors import file_changed
 from keelfs.filesystems import FileInfo
-from keelfs.filesystems.rules import same_content, tree_order
+from keelfs.filesystems.rules import tree_order
 
 
 class Deletions:
@@ -59,7 +58,7 @@ def compare(
 ) -> Difference:
     """List both trees to their ends. Nothing is changed, so a failure here costs nothing."""
     missing: Spool[Entry] = Spool()
-    doubtful: Spool[transfers.Comparison] = Spool()
+    doubtful: Spool[comparing.Comparison] = Spool()
     obstacles, extras, finder = Deletions(), Deletions(), Obstacles(target)
     # A file of the target may turn out to be an obstacle only when later names have been seen.
     unmatched: Spool[tuple[FileInfo, bool]] = Spool()
@@ -102,27 +101,6 @@ def compare(
     copies: Spool[Entry] = Spool()
     for entry in without_implied(missing):
         copies.append(entry)
-    for path, info, _ in transfers.different(source.mount, target.mount, doubtful):
+    for path, info, _ in comparing.different(source.mount, target.mount, doubtful):
         copies.append((path, info))
     return Difference(obstacles, copies, extras, target_exists)
-
-
-def delete_moved(source: Tree, copied: Iterable[Entry]) -> None:
-    """Delete what was copied, and nothing that has been written since."""
-    backend = source.mount.backend
-    moved, root = Deletions(), FileInfo(source.url, 0, 0, True, None)
-    if backend.is_link(name := source.url.rstrip("/") or "/"):
-        moved.add(root._replace(url=name), is_link=True)
-        return moved.carry_out(source)
-    moved.add(root, is_link=False)
-    newer = None
-    for _, info, old in pair_up(source.entries(follow_links=False), copied):
-        if info is None:
-            continue
-        if old is None or not (info.is_dir or same_content(info, old)):
-            newer = info
-        else:
-            moved.add(info, is_link=info.is_dir and backend.is_link(info.url))
-    moved.carry_out(source)
-    if newer is not None:
-        raise file_changed(newer.url, "This was written during the move, and was left where it is")

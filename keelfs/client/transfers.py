@@ -2,11 +2,9 @@
 
 import contextlib
 import errno
-import functools
-import hashlib
 import queue
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from typing import NamedTuple
 
 from keelfs import buffers, tasks
@@ -14,20 +12,15 @@ from keelfs.cache import CachedFileSystem
 from keelfs.cache.blocks import FileBlocks
 from keelfs.cache.hedging import Hedger
 from keelfs.cache.reads import Read
-from keelfs.client.spool import Spool
 from keelfs.errors import FileChangedError, file_changed, os_error
 from keelfs.filesystems import FileInfo, Progress, WriteOptions
 from keelfs.filesystems.rules import check_condition, write_all
 
-_CHUNK = 4 << 20
-_CHUNKS_AHEAD = 24
-_MEMORY = 256 << 20
+CHUNK = 4 << 20
+CHUNKS_AHEAD = 24
+MEMORY = 256 << 20
 _LOCAL_COPIES_AT_ONCE = 4
-_COMPARED_AT_ONCE = 8
 _ATTEMPTS = 3
-
-# A path, and the files of equal size that two trees have there.
-Comparison = tuple[str, FileInfo, FileInfo]
 
 
 class Copy(NamedTuple):
@@ -41,15 +34,15 @@ class Copy(NamedTuple):
 
 
 def chunks(
-    mount: CachedFileSystem, info: FileInfo, *, direct: bool = True, ahead: int = _CHUNKS_AHEAD
+    mount: CachedFileSystem, info: FileInfo, *, direct: bool = True, ahead: int = CHUNKS_AHEAD
 ) -> Generator[memoryview, None, None]:
     """Yield one version of a file, past the memory cache. Each chunk lasts until the next."""
-    spans = ((start, min(start + _CHUNK, info.size)) for start in range(0, info.size, _CHUNK))
+    spans = ((start, min(start + CHUNK, info.size)) for start in range(0, info.size, CHUNK))
     if direct and (file := mount.backend.open_direct(info.url)) is not None:
         with contextlib.closing(file):
             if file.info.version != info.version:
                 raise file_changed(info.url)
-            room = buffers.scratch(min(info.size, _CHUNK))
+            room = buffers.scratch(min(info.size, CHUNK))
             for start, end in spans:
                 tasks.check_cancelled()
                 file.read_spans_into([(start, end)], [room[: end - start]], None)
@@ -122,7 +115,7 @@ def _copy_version(job: Copy, advance: Callable[[int], object]) -> FileInfo:
             advance(len(piece))
 
     with contextlib.closing(chunks(origin, source)) as pieces:
-        if source.size <= _CHUNK:
+        if source.size <= CHUNK:
             data = next(pieces, memoryview(b""))
             info = target.write(url, lambda: backend.put(url, data, options))
             advance(source.size)
@@ -186,7 +179,7 @@ def copy_all(
                 job.origin.backend.capabilities.remote or job.target.backend.capabilities.remote
             ):
                 limit = _LOCAL_COPIES_AT_ONCE
-            while len(running) >= limit or memory + _memory_for(job) > _MEMORY or not ended.empty():
+            while len(running) >= limit or memory + _memory_for(job) > MEMORY or not ended.empty():
                 collect()
             memory += _memory_for(job)
             start(job)
@@ -200,54 +193,4 @@ def copy_all(
 
 
 def _memory_for(job: Copy) -> int:
-    return min(job.source.size, _MEMORY // 2)
-
-
-def _ahead_when_comparing(at_once: int) -> int:
-    """Each comparison has two sides, and each side a copy of the chunk in hand."""
-    return min(_MEMORY // (2 * at_once * _CHUNK) - 1, _CHUNKS_AHEAD)
-
-
-def different(
-    origin: CachedFileSystem, target: CachedFileSystem, pairs: Iterable[Comparison]
-) -> Iterator[Comparison]:
-    """Yield the pairs whose contents differ. Those compared side by side share the memory."""
-    # Apart, so that a large file among small ones gets all of it.
-    small: Spool[Comparison] = Spool()
-    large: Spool[Comparison] = Spool()
-    for pair in pairs:
-        fits = pair[1].size <= _ahead_when_comparing(_COMPARED_AT_ONCE) * _CHUNK
-        (small if fits else large).append(pair)
-
-    def if_different(ahead: int, pair: Comparison) -> Comparison | None:
-        return None if _same_bytes(origin, pair[1], target, pair[2], ahead) else pair
-
-    for group in (small, large):
-        if at_once := min(group.count, _COMPARED_AT_ONCE):
-            compare = functools.partial(if_different, _ahead_when_comparing(at_once))
-            yield from filter(None, tasks.parallel_map(compare, group, at_once))
-
-
-def _same_bytes(
-    origin: CachedFileSystem,
-    source: FileInfo,
-    target: CachedFileSystem,
-    other: FileInfo,
-    ahead: int,
-) -> bool:
-    """Compare two files of the same size, without downloading where their versions settle it."""
-    known = [origin.backend.content_hash(source), target.backend.content_hash(other)]
-    if known[0] and known[0] == known[1]:
-        return True
-    for expected, mount, info in ((known[0], target, other), (known[1], origin, source)):
-        if expected and not mount.backend.capabilities.remote:
-            digest = hashlib.md5(usedforsecurity=False)
-            for chunk in chunks(mount, info, ahead=ahead):
-                digest.update(chunk)
-            if digest.hexdigest() == expected:
-                return True
-    with (
-        contextlib.closing(chunks(origin, source, ahead=ahead)) as left,
-        contextlib.closing(chunks(target, other, ahead=ahead)) as right,
-    ):
-        return all(bytes(one) == bytes(two) for one, two in zip(left, right, strict=True))
+    return min(job.source.size, MEMORY // 2)

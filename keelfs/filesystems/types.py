@@ -67,6 +67,8 @@ class WriteOptions(NamedTuple):
     """A failed condition makes the caller write again, so report one only when it is certain."""
     write_args: Mapping[str, Any] | None = None
     """This write's additions to the setting of that name."""
+    follow_symlinks: bool = True
+    """If not, a symbolic link of this name is replaced, and what it leads to is left alone."""
 
     @property
     def conditional(self) -> bool:

@@ -3,7 +3,7 @@
 import pytest
 
 import keelfs
-from keelfs.client import transfers
+from keelfs.client import comparing, transfers
 
 
 def test_rmtree_reports_its_files(moto_place, monkeypatch):
@@ -37,8 +37,9 @@ def test_every_direct_read_is_counted(posix_place):
 @pytest.mark.parametrize("count", [1, 8])
 def test_comparing_contents_keeps_to_the_memory_of_copies(memory_place, monkeypatch, count):
     chunk, windows = 1024, []
-    monkeypatch.setattr(transfers, "_CHUNK", chunk)
-    monkeypatch.setattr(transfers, "_MEMORY", 64 * chunk)
+    monkeypatch.setattr(comparing, "CHUNK", chunk)
+    monkeypatch.setattr(transfers, "CHUNK", chunk)
+    monkeypatch.setattr(comparing, "MEMORY", 64 * chunk)
     client = keelfs.Client()
     for side in "ab":
         client.write_many({memory_place / f"{side}/{n}": bytes(40 * chunk) for n in range(count)})

@@ -135,3 +135,13 @@ def test_a_copy_in_place_onto_a_hard_link_does_not_empty_the_source(top):
     with pytest.raises(shutil.SameFileError):
         keelfs.Client(atomic_writes=False).copy(top / "tree/own", top / "twin", overwrite=True)
     assert (top / "twin").read_bytes() == b"own"
+
+
+@pytest.mark.parametrize("atomic", [True, False])
+def test_a_writer_can_replace_a_link_and_leave_its_target(top, atomic):
+    client = keelfs.Client(atomic_writes=atomic)
+    with client.open(top / "tree/to-file", "wb", follow_symlinks=False) as file:
+        file.write(b"new")
+    assert not (top / "tree/to-file").is_symlink()
+    assert (top / "tree/to-file").read_bytes() == b"new"
+    assert (top / "outside/file").read_bytes() == b"outside"

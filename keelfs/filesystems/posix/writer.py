@@ -26,7 +26,10 @@ class _Target:
         self.url = url
         path = local_path(url)
         self.path = absolute(path)  # the working directory may change before the commit
+        self.replaces_link = not options.follow_symlinks and os.path.islink(self.path)
         self.status = self.look(options)
+        if self.replaces_link:
+            self.status = None  # the new file takes nothing from the one that the link leads to
         if path.endswith("/") or (self.status and S_ISDIR(self.status.st_mode)):
             raise os_error(errno.EISDIR, url)
         self.special = self.path.startswith(_KERNEL_NAMES) or bool(
@@ -35,7 +38,8 @@ class _Target:
         if not self.special and os.path.islink(self.path):
             if not options.overwrite:  # a link that leads nowhere
                 raise os_error(errno.EEXIST, url)
-            self.path = os.path.realpath(self.path)
+            if not self.replaces_link:
+                self.path = os.path.realpath(self.path)
         self.directory = os.path.dirname(self.path)
 
     def look(self, options: WriteOptions) -> os.stat_result | None:
@@ -197,6 +201,8 @@ def create(url: str, options: WriteOptions, *, atomic: bool, mode: int = 0o666) 
             return StagedWriter(target, options, mode)
         if options.if_version is not None:
             raise os_error(errno.ENOTSUP, url, "A write in place cannot decide if_version")
+        if target.replaces_link and not target.special:
+            os.unlink(target.path)
         return InPlaceWriter(target, options, os.O_TRUNC if options.overwrite else os.O_EXCL, mode)
 
 
