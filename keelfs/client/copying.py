@@ -91,7 +91,7 @@ class Copying(Routing):
         jobs = list(tasks.parallel_map(plan, pairs, limit))
         total = sum(job.source.size for job in jobs)
         transfers.copy_all(
-            jobs, total, progress, (lambda job: finished(job.url)) if finished else None
+            jobs, total, progress, (lambda job, _: finished(job.url)) if finished else None
         )
 
     def copytree(
@@ -227,5 +227,5 @@ class Copying(Routing):
             for path, info in plan
             if not info.is_dir
         )
-        finished = (lambda job: report("copy", job.url)) if report else None
+        finished = (lambda job, _: report("copy", job.url)) if report else None
         transfers.copy_all(jobs, size.bytes_copied, progress, finished)

@@ -76,8 +76,11 @@ def check_regular(mount: CachedFileSystem, info: FileInfo) -> None:
         raise os_error(errno.EINVAL, info.url, "Not a regular file, or a link that leads nowhere")
 
 
-def copy_file(job: Copy, advance: Callable[[int], object]) -> FileInfo:
-    """Copy one version of a file. If it has changed since it was listed, copy the new one."""
+def copy_file(job: Copy, advance: Callable[[int], object]) -> tuple[Copy, FileInfo]:
+    """Copy one version of a file. If it has changed since it was listed, copy the new one.
+
+    Returns the job with the version that was copied as its source, and the new file.
+    """
     for _ in range(_ATTEMPTS - 1):
         reported = 0
 
@@ -87,11 +90,11 @@ def copy_file(job: Copy, advance: Callable[[int], object]) -> FileInfo:
             advance(step)
 
         try:
-            return _copy_version(job, count)
+            return job, _copy_version(job, count)
         except FileChangedError:
             advance(-reported)
             job = job._replace(source=job.origin.backend.stat(job.source.url))
-    return _copy_version(job, advance)
+    return job, _copy_version(job, advance)
 
 
 def _copy_version(job: Copy, advance: Callable[[int], object]) -> FileInfo:
@@ -142,11 +145,14 @@ def copy_all(
     jobs: Iterable[Copy],
     total: int,
     progress: Progress | None,
-    finished: Callable[[Copy], object] | None = None,
+    finished: Callable[[Copy, FileInfo], object] | None = None,
 ) -> None:
-    """Copy side by side. `progress` and `finished` are called on this thread."""
-    running: dict[tasks.Future[FileInfo], Copy] = {}
-    ended: queue.SimpleQueue[tasks.Future[FileInfo]] = queue.SimpleQueue()
+    """Copy side by side. `progress` and `finished` are called on this thread.
+
+    `finished` is given what `copy_file` returns.
+    """
+    running: dict[tasks.Future[tuple[Copy, FileInfo]], Copy] = {}
+    ended: queue.SimpleQueue[tasks.Future[tuple[Copy, FileInfo]]] = queue.SimpleQueue()
     done = memory = 0
     shown = -1
 
@@ -159,11 +165,10 @@ def copy_all(
         nonlocal memory, shown
         with contextlib.suppress(queue.Empty):
             future = ended.get(timeout=0.1)
-            future.result()
-            job = running.pop(future)
-            memory -= _memory_for(job)
+            job, written = future.result()
+            memory -= _memory_for(running.pop(future))
             if finished:
-                finished(job)
+                finished(job, written)
         tasks.check_cancelled()
         if progress and shown < min(done, total):
             progress(shown := min(done, total), total)
