@@ -11,6 +11,10 @@ URL: TypeAlias = str | os.PathLike[str]
 
 SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]*")
 
+# Other spellings of the built-in schemes: Hadoop's, and those of the fsspec face.
+ALIASES = dict.fromkeys(("s3a", "s3n", "keel+s3", "keel+s3a", "keel+s3n"), "s3")
+ALIASES |= {"keel+file": "file", "keel+local": "file", "keel+memory": "memory", "keel+ram": "ram"}
+
 
 def to_url(location: URL) -> str:
     """Return the string form of a URL, an `os.PathLike` or a `keelfs.Path`."""
@@ -28,8 +32,14 @@ def to_urls(locations: Iterable[URL]) -> list[str]:
     return [to_url(location) for location in locations]
 
 
+def usual_scheme(scheme: str) -> str:
+    """Return a scheme in lower case, or the one that it is another spelling of."""
+    scheme = scheme.lower()
+    return ALIASES.get(scheme, scheme)
+
+
 def scheme_of(url: str) -> str:
-    """Return the scheme in lower case; a plain path has the scheme `file`."""
+    """Return the scheme in its usual spelling; a plain path has the scheme `file`."""
     head, colon, rest = url.partition(":/")
     if not colon or "/" in head:
         if not url:
@@ -39,7 +49,7 @@ def scheme_of(url: str) -> str:
     if rest.startswith("/"):
         if not named:
             raise invalid_url(url, f"Malformed URL: {head!r} is not a scheme")
-        return head.lower()
+        return usual_scheme(head)
     if named:
         raise invalid_url(
             url,

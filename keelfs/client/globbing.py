@@ -118,6 +118,25 @@ class _DeepPattern:
         return found
 
 
+def full_match(path: str, pattern: str) -> bool:
+    """As pathlib's `full_match`, whose regular expression takes exponential time."""
+    names, segments = path.split("/"), pattern.split("/")
+    reached = {0}  # how many names the segments so far can stand for
+    for index, segment in enumerate(segments, 1):
+        if segment != _DEEP:
+            matches = re.compile("." if segment == "*" else fnmatch.translate(segment), re.S).match
+            reached = {count + 1 for count in reached - {len(names)} if matches(names[count])}
+        elif index == len(segments):
+            return min(reached) < len(names)
+        else:
+            # It takes no empty name by itself, such as that before a root's slash.
+            first = min(reached)
+            reached.update(range(first + 1 + (names[first : first + 1] == [""]), len(names)))
+        if not reached:
+            return False
+    return len(names) in reached
+
+
 def glob(route: Route, pattern: str, *, describe: bool) -> list[FileInfo]:
     """Return the sorted matches. Unless `describe`, only `url` and `is_dir` need be right."""
     scheme, path = urls.split_scheme(pattern)

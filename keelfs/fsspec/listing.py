@@ -255,7 +255,8 @@ class Listing(Base):
             elif on_error == "raise" or not is_absence(error):
                 raise error
 
-        def descend(top: str, depth: float) -> Iterator[_Level]:
+        def visit(top: str, depth: float) -> Iterator[_Level | Iterator[Any]]:
+            """Yield the directory's own level, and a visit to each directory in it."""
             try:
                 found = self.client.scandir(top)
             except OSError as error:
@@ -270,12 +271,19 @@ class Listing(Base):
                 yield top[start:], names, shown
             for name in names if depth > 1 else ():
                 if not self.client.backend(top).is_link(inner[name].url):
-                    yield from descend(inner[name].url, depth - 1)
+                    yield visit(inner[name].url, depth - 1)
             if not topdown:
                 yield top[start:], names, shown
 
         if detail or maxdepth:
-            yield from descend(url, maxdepth or float("inf"))
+            stack = [visit(url, maxdepth or float("inf"))]  # a tree may be deeper than Python's
+            while stack:
+                if (step := next(stack[-1], None)) is None:
+                    stack.pop()
+                elif isinstance(step, tuple):
+                    yield step
+                else:
+                    stack.append(step)
         else:
             for top, names, files in self.client.walk(url, topdown, report):
                 yield top[start:], names, files

@@ -53,7 +53,7 @@ class KeelS3FileSystem(KeelFileSystem):
 
     protocol: ClassVar[str | tuple[str, ...]] = "keel+s3"
     _url_start = "s3://"
-    _spellings = ("keel+s3://", "keel+s3a://", "s3://", "s3a://")
+    _spellings = ("s3://", *(f"{name}://" for name, usual in urls.ALIASES.items() if usual == "s3"))
     _lists_details = False
     _keeps_empty_directories = False
 

@@ -75,14 +75,14 @@ def below(client: Client, url: str, maxdepth: int | None, *, directories: bool) 
         except FileNotFoundError:  # deleted since its parent was listed
             return []
 
-    found = level = client.scandir(url)
+    found = list(level := client.scandir(url))
     is_link = client.backend(url).is_link
     for _ in range(maxdepth - 1):
         inner = [info.url for info in level if info.is_dir and not is_link(info.url)]
         listings = tasks.parallel_map(scan, inner, width(client, url, len(inner)))
         if not (level := [info for listing in listings for info in listing]):
             break
-        found = found + level
+        found += level
     return found if directories else [info for info in found if not info.is_dir]
 
 

@@ -13,23 +13,31 @@ from pathlib_abc import JoinablePath
 
 from keelfs import urls
 from keelfs.client import Client, shared_client
+from keelfs.client.globbing import full_match
 from keelfs.errors import redact
 from keelfs.urls import URL
 
 # These have the directory rules of POSIX and no host. Any other URL keeps its names as written.
-_TREES = ("memory://", "ram://")
+_TREES = ("memory://", "ram://", "keel+memory://", "keel+ram://")
+_LOCAL = ("file://", "keel+file://", "keel+local://")
 
 
 def _tidy(url: str) -> str:
     """Spell a local or memory path as pathlib does."""
     scheme, path = urls.split_scheme(url)
     scheme = scheme.lower()
-    if scheme == "file://" and path.startswith(("/", "localhost/")):
+    if scheme in _LOCAL and path.startswith(("/", "localhost/")):
         scheme, path = "", path.removeprefix("localhost")
     if scheme and scheme not in _TREES:
         return scheme + path
     names = [name for name in path.split("/") if name and name != "."]
     return (scheme or "/" * path.startswith("/")) + "/".join(names) or "."
+
+
+def _respelt(url: str) -> str:
+    """The URL with its scheme in the usual spelling, for comparing."""
+    scheme, marker, rest = url.partition("://")
+    return urls.ALIASES[scheme] + marker + rest if marker and scheme in urls.ALIASES else url
 
 
 def _dissect(url: str) -> tuple[str, str]:
@@ -146,18 +154,23 @@ class PurePath(JoinablePath):  # type: ignore[misc]
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
+    def _usual(self) -> Self:
+        url = _respelt(self.__keelfs_url__)
+        return self if url is self.__keelfs_url__ else self._exactly(url, self._client)
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, PurePath):
             return NotImplemented
-        return _dissect(self.__keelfs_url__) == _dissect(other.__keelfs_url__)
+        return _dissect(_respelt(self.__keelfs_url__)) == _dissect(_respelt(other.__keelfs_url__))
 
     def __hash__(self) -> int:
-        return hash(_dissect(self.__keelfs_url__))
+        return hash(_dissect(_respelt(self.__keelfs_url__)))
 
     def __lt__(self, other: object) -> bool:
         if not isinstance(other, PurePath):
             return NotImplemented
-        return self != other and (self.parts, str(self)) < (other.parts, str(other))
+        one, two = self._usual(), other._usual()
+        return one != two and (one.parts, str(one)) < (two.parts, str(two))
 
     @property
     def anchor(self) -> str:
@@ -199,15 +212,15 @@ class PurePath(JoinablePath):  # type: ignore[misc]
 
     def is_relative_to(self, other: URL) -> bool:
         """Tell whether this path is `other` or lies below it, going by their text."""
-        base = self.with_segments(other)
-        return self.anchor == base.anchor and self.parts[: len(base.parts)] == base.parts
+        path, base = self._usual(), self.with_segments(other)._usual()
+        return path.anchor == base.anchor and path.parts[: len(base.parts)] == base.parts
 
     def relative_to(self, other: URL, *, walk_up: bool = False) -> Self:
         """Return the names that lead from `other` to this path; with `walk_up`, also by `..`."""
-        base = self.with_segments(other)
-        ours, theirs = self.parts, base.parts
+        path, base = self._usual(), self.with_segments(other)._usual()
+        ours, theirs = path.parts, base.parts
         shared = sum(itertools.takewhile(bool, map(operator.eq, ours, theirs)))
-        if self.anchor != base.anchor or (shared < len(theirs) and not walk_up):
+        if path.anchor != base.anchor or (shared < len(theirs) and not walk_up):
             raise ValueError(f"{self!r} is not in the subpath of {base!r}")
         if ".." in theirs[shared:]:
             raise ValueError(f"'..' segment in {base!r} cannot be walked")
@@ -219,11 +232,15 @@ class PurePath(JoinablePath):  # type: ignore[misc]
 
     def match(self, pattern: URL) -> bool:
         """Tell whether the last names match a pattern; all of them, if that is absolute."""
-        wanted = self.with_segments(pattern)
+        path, wanted = self._usual(), self.with_segments(pattern)._usual()
         if not (patterns := wanted.parts):
             raise ValueError("empty pattern")
-        parts = self.parts if wanted.anchor else self.parts[bool(self.anchor) :][-len(patterns) :]
+        parts = path.parts if wanted.anchor else path.parts[bool(path.anchor) :][-len(patterns) :]
         return len(parts) == len(patterns) and all(map(fnmatch.fnmatchcase, parts, patterns))
+
+    def full_match(self, pattern: URL) -> bool:
+        """Tell whether the whole path matches a pattern, in which `**` stands for any names."""
+        return full_match(_respelt(self.__keelfs_url__), _respelt(urls.to_url(pattern)))
 
     def as_uri(self) -> str:
         """Return a URL as it is, and an absolute local path as a percent-encoded `file://` URI."""
