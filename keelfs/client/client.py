@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import pickle
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import cachetools
 
@@ -13,7 +13,8 @@ from keelfs.client.disk import Disk
 from keelfs.client.listing import Listing
 from keelfs.client.moving import Moving
 from keelfs.client.opening import Opening
-from keelfs.client.routing import Configuration, comparable
+from keelfs.client.routing import Configuration, Unavailable, comparable
+from keelfs.registry import workers
 from keelfs.tasks import mutex
 
 
@@ -23,6 +24,19 @@ class Client(Opening, Listing, Moving, Disk):
     Settings are keyword arguments, or `KEELFS_<NAME>` variables. A client may be shared by
     threads, survives `fork`, and pickles with its settings.
     """
+
+    _is_default = False
+
+    def _amend(self, changes: Configuration) -> None:
+        super()._amend(changes)
+        if self._is_default:
+            workers.carry(workers.Stage.SETTINGS, _pack_settings)
+
+    def __copy__(self) -> Self:
+        return self._twin()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self._twin()
 
     def __reduce__(self) -> tuple[Any, ...]:
         configuration = self._routes.configuration
@@ -47,13 +61,39 @@ class _SessionPickleError(pickle.PicklingError, TypeError):
 
 @functools.cache
 def _default() -> Client:
-    return Client()
+    client = Client()
+    client._is_default = True
+    return client
 
 
 def default_client() -> Client:
     """Return the client behind the module's functions."""
     with mutex:
         return _default()
+
+
+def _pack_settings() -> workers.Step:
+    # A session holds live connections and credentials, even where it happens to pickle.
+    return _inherit_settings, {
+        prefix: {
+            name: None if name == "session" and value is not None else workers.pack(value)
+            for name, value in values.items()
+        }
+        for prefix, values in default_client()._routes.configuration.items()
+    }
+
+
+def _inherit_settings(packed: dict[str, dict[str, bytes | None]]) -> None:
+    client = default_client()
+    own, changes = client._routes.configuration, Configuration()
+    for prefix, values in packed.items():
+        changes[prefix] = {}
+        for name, value in values.items():
+            # Importing the main module again may have set it here too. Any clock will do.
+            again = own.get(prefix, {}).get(name)
+            otherwise = Unavailable if again is None and name != "clock" else again
+            changes[prefix][name] = workers.unpack(value, otherwise)
+    client._amend(changes)
 
 
 _shared: cachetools.LRUCache[Any, Client] = cachetools.LRUCache(64)
@@ -67,8 +107,7 @@ def _freeze(value: Any) -> Any:
     return value if value.__hash__ else id(value)
 
 
-def _configured(configuration: Configuration) -> Client:
-    """The one client with this configuration, so that a worker's tasks share their caches."""
+def _kept(configuration: Configuration) -> Client:
     key = _freeze(configuration)
     with mutex:
         client = _shared.get(key)
@@ -76,6 +115,12 @@ def _configured(configuration: Configuration) -> Client:
             client = _shared[key] = Client.__new__(Client)
             client._adopt(configuration)
         return client
+
+
+def _configured(configuration: Configuration) -> Client:
+    """A new client. Those with equal settings, such as a worker's tasks, share their caches."""
+    with mutex:
+        return _kept(configuration)._twin()
 
 
 def joint_client(first: Client, url: str, second: Client, other: str) -> Client:
@@ -92,4 +137,4 @@ def shared_client(**values: Any) -> Client:
     """Return the process's one client with these settings; with none, the default client."""
     if not values:
         return default_client()
-    return _configured({"": settings.from_environment() | settings.parse(values)})
+    return _kept({"": settings.from_environment() | settings.parse(values)})

@@ -4,11 +4,12 @@ import contextlib
 import errno
 import functools
 import os
-from typing import Any, Literal, overload
+import weakref
+from typing import Any, Literal, Self, overload
 
 from keelfs import registry, settings, urls
 from keelfs.cache import CachedFileSystem, Caches
-from keelfs.errors import SettingError, os_error
+from keelfs.errors import SettingError, os_error, redact
 from keelfs.filesystems import FileInfo, FileSystem, WriteOptions
 from keelfs.registry.table import resolved
 from keelfs.settings import Settings
@@ -19,6 +20,10 @@ from keelfs.urls import URL, to_url
 Configuration = dict[str, dict[str, Any]]
 # The backends built for one prefix, by scheme.
 _Mounts = dict[str, tuple[registry.Registration, CachedFileSystem]]
+
+
+class Unavailable:
+    """As a setting's value: the parent process had one that could not be brought to this worker."""
 
 
 def comparable(url: str) -> str:
@@ -57,8 +62,42 @@ class _Routes:
                 values |= self.configuration[shorter]
         return Settings(**values)
 
+    def usable_settings(self, prefix: str, scheme: str) -> Settings:
+        """Refuse to go on without a setting that may decide which store a URL leads to."""
+        values = self.settings_under(prefix)
+        for name, value in vars(values).items():
+            if value is Unavailable and scheme not in ("file", "memory", "ram"):
+                where = f" under {redact(prefix)!r}" if prefix else ""
+                raise SettingError(
+                    f"The parent process's setting {name!r}{where} could not be brought to this "
+                    "worker, since it does not pickle; give it to keelfs.configure here too"
+                )
+        return values
+
     def prefix_of(self, url: str) -> str:
         return _longest(self.prefixes, url)
+
+
+class _Caches(Caches):
+    """Caches that several clients with equal settings may use."""
+
+    def __init__(self, values: Settings) -> None:
+        super().__init__(values)
+        self.shared = False
+        self.former_users: weakref.WeakSet[Routing] = weakref.WeakSet()
+
+
+class _Mount(CachedFileSystem):
+    caches: _Caches
+
+    def _forget(self, url: str, *, tree: bool) -> None:
+        super()._forget(url, tree=tree)
+        # One of them may have opened this file before it moved to caches of its own.
+        if self.caches.former_users:
+            key = self.backend.key(url)
+            with mutex:
+                for client in self.caches.former_users:
+                    client._caches.forget_tree(key)
 
 
 class Routing:
@@ -69,7 +108,15 @@ class Routing:
 
     def _adopt(self, configuration: Configuration) -> None:
         self._routes = _Routes(configuration)
-        self._caches = Caches(self.settings())
+        self._caches = _Caches(self.settings())
+
+    def _twin(self) -> Self:
+        """Another client, which shares caches and connections until either is configured."""
+        twin = object.__new__(type(self))
+        with mutex:
+            self._caches.shared = True
+            twin._routes, twin._caches = self._routes, self._caches
+        return twin
 
     def configure(self, prefix: URL | None = None, **values: Any) -> None:
         """Change settings: for all URLs, or for those under a prefix.
@@ -81,10 +128,18 @@ class Routing:
         where = "" if prefix is None else comparable(to_url(prefix))
         if where and (fixed := sorted(parsed.keys() & settings.CLIENT_WIDE)):
             raise SettingError(f"The setting {fixed[0]!r} is for the whole client, not a prefix")
+        self._amend({where: parsed})
+
+    def _amend(self, changes: Configuration) -> None:
         with mutex:
             old = self._routes.configuration
-            self._routes = _Routes(old | {where: old.get(where, {}) | parsed})
-            self._caches.restart(self.settings())
+            new = old | {where: old.get(where, {}) | values for where, values in changes.items()}
+            if self._caches.shared:
+                self._caches.former_users.add(self)
+                self._adopt(new)
+            else:
+                self._routes = _Routes(new)
+                self._caches.restart(self.settings())
 
     def settings(self, url: URL | None = None) -> Settings:
         """Return the settings in force for a URL, or those for all URLs."""
@@ -137,14 +192,17 @@ class Routing:
             return None
         with setup_lock:
             claim = registry.lookup(scheme, url)
+            with mutex:  # these two belong together
+                routes, caches = self._routes, self._caches
+            prefix = routes.prefix_of(url)
+            mounts = routes.mounts[prefix]
             known = mounts.get(scheme)
             if known is None or known[0] is not claim:
                 if known is not None:
-                    self._caches.forget_tree(None)  # the scheme has a new backend
-                prefix = routes.prefix_of(url)
-                values = routes.settings_under(prefix)
+                    caches.forget_tree(None)  # the scheme has a new backend
+                values = routes.usable_settings(prefix, scheme)
                 serves = functools.partial(_falls_under, routes.prefixes, prefix)
-                mount = CachedFileSystem(claim.create(values, url), values, self._caches, serves)
+                mount = _Mount(claim.create(values, url), values, caches, serves)
                 known = mounts[scheme] = (claim, mount)
         return known[1]
 

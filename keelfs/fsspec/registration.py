@@ -13,6 +13,7 @@ from keelfs.fsspec.filesystem import KeelFileSystem
 from keelfs.fsspec.local import KeelFileFileSystem, KeelMemoryFileSystem
 from keelfs.fsspec.options import TUNING, take_settings
 from keelfs.fsspec.s3 import KeelS3FileSystem, S3FileSystem
+from keelfs.registry import workers
 
 _OWN = "keel+"
 _BUILT_IN: dict[str, type[KeelFileSystem]] = {
@@ -22,7 +23,9 @@ _BUILT_IN: dict[str, type[KeelFileSystem]] = {
     "ram": KeelMemoryFileSystem,
     "s3": KeelS3FileSystem,
     "s3a": KeelS3FileSystem,
+    "s3n": KeelS3FileSystem,
 }
+_registered: set[str] = set()
 
 
 class _AnyScheme(KeelFileSystem):
@@ -74,7 +77,7 @@ def _class_for(protocol: str) -> type[KeelFileSystem]:
 
 
 def register(*schemes: str) -> None:
-    """Have keelfs serve these schemes for fsspec, in this process, in place of what did.
+    """Have keelfs serve these schemes for fsspec, here and in workers, in place of what did.
 
     A scheme may be built in, a plugin's, or one of fsspec's own, which then works behind keelfs's
     caches. `keel+<scheme>` adds a protocol of that name and leaves the plain one alone.
@@ -83,8 +86,21 @@ def register(*schemes: str) -> None:
     for protocol in protocols:
         if (scheme := protocol.removeprefix(_OWN)) not in _BUILT_IN:
             registry.lookup(scheme, f"{scheme}://")
+    if "s3" in protocols:  # or its other spelling would go on to s3fs, without keelfs's settings
+        protocols.append("s3a")
+    _take_over(protocols)
+
+
+def _take_over(protocols: list[str]) -> None:
     for protocol in protocols:
         kind, previous = _class_for(protocol), fsspec.registry.get(protocol)
         if previous is not kind and protocol.removeprefix(_OWN) not in _BUILT_IN:
             kind.keelfs_replaced = getattr(previous, "keelfs_replaced", previous)
         fsspec.register_implementation(protocol, kind, clobber=True)
+    _registered.update(protocols)
+    workers.carry(workers.Stage.FACES, _pack_protocols)
+
+
+def _pack_protocols() -> workers.Step:
+    held = [each for each in sorted(_registered) if fsspec.registry.get(each) is _class_for(each)]
+    return _take_over, held

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from keelfs import urls
 from keelfs.errors import PluginError, SettingError, invalid_url, is_absence, os_error
 from keelfs.filesystems import INTERFACE_VERSION, FileSystem
+from keelfs.registry import workers
 from keelfs.settings import Settings
 from keelfs.tasks import mutex, setup_lock
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 Factory: TypeAlias = Callable[[Settings], FileSystem]
 
 ENTRY_POINT_GROUP = "keelfs.filesystems"
-_BUILT_IN = "built in"
+BUILT_IN = "built in"
 
 log = logging.getLogger("keelfs")
 
@@ -33,6 +34,8 @@ class Registration(NamedTuple):
     origin: str
     version: str | None = None
     replaces: bool = False
+    inherited: bool = False
+    """Whether a worker has it from its parent. The worker's own claim then takes its place."""
 
     def create(self, settings: Settings, url: str) -> FileSystem:
         """Make the backend. A plugin's own failure is reported as the plugin's."""
@@ -98,10 +101,12 @@ def check_claim(claim: Registration) -> None:
     url = f"{claim.scheme}://"
     if not urls.SCHEME.fullmatch(claim.scheme):
         raise invalid_url(url, f"{claim.scheme!r} cannot be a scheme")
+    if usual := urls.ALIASES.get(claim.scheme):
+        raise invalid_url(url, f"{claim.scheme!r} is another spelling of {usual!r}; register that")
     if not callable(claim.factory):
         raise TypeError("The factory must be a FileSystem class, or a function that makes one")
     # Looking for plugins would slow every import; `lookup` does it for the built-in schemes.
-    if not claim.replaces and claim.origin != _BUILT_IN:
+    if not claim.replaces and claim.origin != BUILT_IN:
         _entry_point_for(claim.scheme, claim, url)
 
 
@@ -111,13 +116,17 @@ def add(claims: list[Registration]) -> None:
         accepted: dict[str, Registration] = {}
         for claim in claims:
             rival = accepted.get(claim.scheme) or registered.get(claim.scheme)
-            if rival is None or claim.replaces:
+            if rival is None or claim.replaces or rival.inherited:
                 accepted[claim.scheme] = claim
             elif rival.factory is not claim.factory:
                 raise _conflict(f"{claim.scheme}://", claim.scheme, [rival.origin, claim.origin])
         registered.update(accepted)
         for scheme in accepted:
             resolved.pop(scheme, None)
+    if any(claim.origin != BUILT_IN for claim in claims):
+        from keelfs.registry.inheritance import pack_claims
+
+        workers.carry(workers.Stage.PLUGINS, pack_claims)
 
 
 def register(scheme: str, factory: Factory, *, replace: bool = False) -> None:
@@ -126,7 +135,7 @@ def register(scheme: str, factory: Factory, *, replace: bool = False) -> None:
     A `FileSystem` subclass is such a factory. A scheme that is taken needs `replace=True`.
     """
     module = getattr(factory, "__module__", None) or "unknown module"
-    origin = _BUILT_IN if isinstance(factory, _BuiltIn) else module
+    origin = BUILT_IN if isinstance(factory, _BuiltIn) else module
     check_claim(claim := Registration(scheme.lower(), factory, origin, None, replace))
     add([claim])
 
@@ -204,6 +213,7 @@ def _from_fsspec(scheme: str) -> Registration | None:
 
 def lookup(scheme: str, url: str) -> Registration:
     """Find the backend for a scheme, importing its plugin if this is the first use."""
+    scheme = urls.usual_scheme(scheme)
     if claim := resolved.get(scheme):
         return claim
     with setup_lock:
