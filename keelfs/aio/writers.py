@@ -1,58 +1,44 @@
-"""Files for writing from asyncio. Small writes are collected, and cross to a thread together."""
+"""Files for writing from asyncio. Small writes fill the blocking file's buffer, with no thread."""
 
 import asyncio
-import atexit
 import functools
 import io
-import logging
 import os
-import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeVar
 
-from keelfs import tasks
 from keelfs.aio.bridge import clean_up, offload
 from keelfs.client import TextWriteFile, WriteFile
+from keelfs.client.callers import Cause, Watch
+from keelfs.client.drafts import Draft
+from keelfs.client.write_files import warn_discarded
 from keelfs.filesystems import FileInfo
 
 T = TypeVar("T")
 
-log = logging.getLogger("keelfs")
-
-_COLLECTED = 1 << 20
-_PIECE_OVERHEAD = 64
-# More pieces than this are small, and joining them is quicker than writing each.
-_JOINED_ABOVE = 256
-# Copying a smaller buffer, to collect it, is quicker than a hop.
-_COPIED_BELOW = 256 << 10
-
-# A blocking file publishes itself when it is collected. It must outlive the writer that may
-# still hold its last pieces.
-_unclosed: "dict[WriteFile | TextWriteFile, weakref.ref[FileWriter]]" = {}
-_closing_late: set[tasks.Future[None]] = set()
+_BUFFER = 1 << 20
+# A line end in UTF-32.
+_MOST_BYTES_PER_CHARACTER = 8
 
 
 class FileWriter:
     """A file for writing, binary or text. Nobody sees it until it is closed.
 
-    It is discarded by `abort()`, by an exception inside `async with`, and when one of its calls
-    fails or is cancelled.
+    It is discarded by `abort()`. Unless it appends, it is also discarded by an exception inside
+    `async with`, and when one of its calls fails or is cancelled.
     """
 
     def __init__(self, file: WriteFile | TextWriteFile) -> None:
         self.name = file.name
         self.mode = file.mode
         self._file: Any = file
-        self._binary: Any = file if isinstance(file, WriteFile) else file.buffer
-        # What may be collected, since it cannot change.
-        self._immutable: Any = bytes if isinstance(file, WriteFile) else str
-        self._ended = False  # by a close, an abort or a failure
-        self._pieces: list[Any] = []
-        self._room = _COLLECTED
+        self._binary: Any = getattr(file, "buffer", file)
+        self._draft: Draft = self._binary.draft
+        self._draft.capacity, self._draft.ends_in_background = _BUFFER, True
+        self._hops = 0
         self._lock = asyncio.Lock()
+        self._watch = Watch()
         self._opener = asyncio.current_task()
-        self._in_block = False
-        _unclosed[file] = weakref.ref(self)
 
     @property
     def closed(self) -> bool:
@@ -65,42 +51,46 @@ class FileWriter:
         info: FileInfo | None = self._file.info
         return info
 
-    def _send(self, pieces: list[Any]) -> None:
-        if pieces and (self._file is not self._binary or len(pieces) > _JOINED_ABOVE):
-            pieces = [pieces[0][:0].join(pieces)]
-        for piece in pieces:
-            self._file.write(piece)
-
     async def _hop(self, action: Callable[..., T], *args: Any) -> T:
-        """Write what was collected, then call `action`."""
-        pieces, self._pieces, self._room = self._pieces, [], _COLLECTED
-
-        def run() -> T:
-            self._send(pieces)
-            return action(*args)
-
+        self._hops += 1
         try:
             async with self._lock:
-                return await offload(run)
-        except io.UnsupportedOperation:
+                return await offload(action, *args)
+        except (io.UnsupportedOperation, GeneratorExit):
             raise
         except BaseException as error:
-            self._ended, self._pieces = True, []
-            if not isinstance(error, GeneratorExit):
-                await clean_up(functools.partial(self._binary.fail, error))
+            await self._fail(error)
             raise
+        finally:
+            self._hops -= 1
+
+    async def _fail(self, error: BaseException) -> None:
+        await clean_up(functools.partial(self._binary.fail, error))
+
+    def _write_through(self, data: Any) -> int:
+        count: int = self._file.write(data)
+        if len(self._draft.pending) > _BUFFER // 2:
+            self._draft.drain()
+        return count
 
     async def write(self, data: Any) -> int:
         """Write all of `data`, and return its length. The caller may change it afterwards."""
-        if self._immutable is bytes and type(data) in (bytearray, memoryview):
-            view = memoryview(data)
-            if view.nbytes < _COPIED_BELOW and view.c_contiguous:
-                data = view.tobytes()
-        if type(data) is self._immutable and len(data) < self._room and not self._ended:
-            self._pieces.append(data)
-            self._room -= len(data) + _PIECE_OVERHEAD
-            return len(data)
-        return int(await self._hop(self._file.write, data))
+        room = 0 if self._hops else _BUFFER - len(self._draft.pending)
+        if self._file is self._binary:
+            if type(data) is bytes and len(data) < room:
+                return self._binary.write(data)  # type: ignore[no-any-return]
+            if type(data) in (bytearray, memoryview):
+                view = memoryview(data)
+                if view.nbytes < room and view.c_contiguous:
+                    return int(self._binary.write(view))
+        elif type(data) is str and len(data) * _MOST_BYTES_PER_CHARACTER < room:
+            try:
+                # The file's own method would discard on failure, and that can take a request.
+                return io.TextIOWrapper.write(self._file, data)
+            except UnicodeError as error:
+                await self._fail(error)
+                raise
+        return await self._hop(self._write_through, data)
 
     async def writelines(self, lines: Iterable[Any]) -> None:
         """Write each item. No line ends are added."""
@@ -118,62 +108,44 @@ class FileWriter:
         """Move within a local file. Elsewhere, files are written from start to end."""
         return int(await self._hop(self._file.seek, offset, whence))
 
-    async def close(self) -> None:
-        """Publish the file."""
-        self._ended = True
+    async def _end(self, action: Callable[[], None]) -> None:
+        self._hops += 1  # for good: no later write may be tried on the loop
+        await clean_up(action)
+
+    async def _finish(self) -> None:
         try:
-            await self._hop(self._file.close)
+            if self._draft.kept:  # cancelling would lose all that was appended
+                async with self._lock:
+                    await self._end(self._binary.finish)
+            else:
+                await self._hop(self._binary.finish)
         except BaseException:
-            await self.abort()
+            await self._end(self._draft.give_up)
             raise
-        _unclosed.pop(self._file, None)
+
+    async def close(self) -> None:
+        """Publish the file. The end of a failing block that passes this call on discards it."""
+        if not self.closed and self._watch.cause() is Cause.FAILURE:
+            await self._end(self._draft.give_up)
+            if not self._draft.kept:
+                warn_discarded(self.name)
+        else:
+            await self._finish()
 
     async def abort(self) -> None:
         """Close the file and discard what was written."""
-        self._ended, self._pieces = True, []
-        try:
-            await clean_up(self._file.abort)
-        finally:
-            _unclosed.pop(self._file, None)
+        await self._end(self._file.abort)
 
     async def __aenter__(self) -> Self:
-        self._in_block = True
+        self._binary.expect_close()
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *rest: object) -> None:
-        await (self.close() if kind is None else self.abort())
+        await (self._finish() if kind is None else self._end(self._draft.give_up))
 
     def __repr__(self) -> str:
         return f"<keelfs.aio.FileWriter of {self._binary!r}>"
 
-    def _hand_over(self) -> None:
-        """Leave the blocking file to its own rules for a writer that nobody closed."""
-        try:
-            cancelled = self._opener is not None and self._opener.cancelling()
-            if cancelled or self._in_block or self._ended:
-                self._file.abort()
-            else:
-                self._send(self._pieces)
-        except (OSError, ValueError):
-            log.exception("A writer that was never closed could not be published")
-        finally:
-            self._pieces = []
-            _unclosed.pop(self._file, None)
-
-    def _close_dropped(self) -> None:
-        self._hand_over()
-        self._file = self._binary = None
-
     def __del__(self) -> None:
-        if self._file in _unclosed:
-            _closing_late.add(job := tasks.in_thread(self._close_dropped))
-            job.when_done(lambda: _closing_late.discard(job))
-
-
-@atexit.register  # after the blocking files' own hook, so it runs before that
-def _hand_over_at_exit() -> None:
-    for job in list(_closing_late):
-        job.wait()
-    for reference in list(_unclosed.values()):
-        if writer := reference():
-            writer._hand_over()
+        if (opener := vars(self).get("_opener")) is not None and opener.cancelling():
+            self._binary.expect_close()  # a cancelled write publishes nothing

@@ -1,10 +1,13 @@
 """The call that opens a file object."""
 
+import functools
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, overload
 
 from keelfs import urls
+from keelfs.client.compression import CompressedReadFile, Compressor, codec_for
+from keelfs.client.drafts import Draft
 from keelfs.client.read_files import DirectReadFile, ReadFile, TextReadFile
 from keelfs.client.reading import Reading
 from keelfs.client.write_files import TextWriteFile, WriteFile
@@ -12,6 +15,7 @@ from keelfs.client.writing import Writing
 from keelfs.filesystems import FileInfo, WriteOptions
 from keelfs.urls import URL, to_url
 
+_PLAIN = WriteOptions()
 _MODES = {
     spelling: (kind, flavour == "b")
     for kind in "rwxa"
@@ -48,6 +52,7 @@ class Opening(Reading, Writing):
         encoding: str | None = None,
         errors: str | None = None,
         newline: str | None = None,
+        compression: str | None = None,
         if_version: str | None = None,
         size_hint: int | None = None,
         durable: bool | None = None,
@@ -56,44 +61,86 @@ class Opening(Reading, Writing):
     ) -> Any:
         """Open a file in mode `r`, `w`, `x` or `a`, as text (UTF-8 unless told) or with `b`.
 
-        A reader stays at the version that it opened. A writer publishes when it is closed, and
-        discards on `abort()` or on an exception inside `with`. `size_hint` lets a large upload
-        choose its part size; `durable` overrides the setting, and `write_args` adds to it.
-        Unless `follow_symlinks`, a writer replaces a link of that name, not what it leads to.
+        A reader stays at the version that it opened. A writer publishes only when it is closed.
+        It discards on `abort()`, and unless it appends, on an exception inside `with`.
+        `compression` is `"gzip"`, `"zstd"`, `"bz2"`, `"xz"`, or `"infer"` to go by the suffix.
+        `size_hint` lets a large upload choose its part size; `durable` overrides the setting, and
+        `write_args` adds to it. Unless `follow_symlinks`, a writer replaces a link of that name,
+        not what it leads to.
         """
         url = to_url(url)
-        if mode not in _MODES:
-            raise ValueError(f"Invalid mode {mode!r}: use r, w, x or a, with an optional b or t")
-        kind, binary = _MODES[mode]
-        if binary and (encoding or errors or newline is not None):
-            raise ValueError("Binary mode takes no encoding, errors or newline")
-        text = {"encoding": encoding or "utf-8", "errors": errors, "newline": newline}
+        kind, text = parse_mode(mode, encoding, errors, newline)
+        codec = None if compression is None else codec_for(url, compression)
         if kind == "r":
-            reader = self._open_for_reading(url, if_version, self._reduce_file)
-            return reader if binary else TextReadFile(reader, self._reduce_file, **text)
-        if not binary:  # bad arguments must fail before there is a file that could be published
-            io.TextIOWrapper(io.BytesIO(), encoding or "utf-8", errors, newline)
+            reopen = self._reduce_file
+            reader: Any = self._open_for_reading(url, if_version, reopen)
+            if codec:
+                reopen = functools.partial(reopen, compression=codec.name)
+                reader = CompressedReadFile(reader, codec, reopen)
+            return reader if text is None else TextReadFile(reader, reopen, **text)
         options = WriteOptions(
-            kind != "x",
-            if_version,
+            if_version=if_version,
             size_hint=size_hint,
             write_args=write_args,
             follow_symlinks=follow_symlinks,
         )
-        writer = self._open_for_writing(url, kind, options, durable)
-        return writer if binary else TextWriteFile(writer, **text)
+        compressor = codec.compressor if codec else None
+        writer = WriteFile(new_draft(self, url, kind, compressor, options, durable))
+        return writer if text is None else TextWriteFile(writer, **text)
 
     def _reduce_file(
-        self, info: FileInfo, position: int, text: dict[str, Any] | None
+        self,
+        info: FileInfo,
+        position: int,
+        text: dict[str, Any] | None,
+        compression: str | None = None,
     ) -> tuple[Any, ...]:
         # Another process may have another working directory.
         url = info.url if urls.split_scheme(info.url)[0] else self.backend(info.url).key(info.url)
-        return _reopen, (self, url, info.version, position, text)
+        return _reopen, (self, url, info.version, position, text, compression)
+
+
+def parse_mode(
+    mode: str, encoding: str | None, errors: str | None, newline: str | None
+) -> tuple[str, dict[str, Any] | None]:
+    """Return the mode's letter, and for a text file its arguments."""
+    if mode not in _MODES:
+        raise ValueError(f"Invalid mode {mode!r}: use r, w, x or a, with an optional b or t")
+    kind, binary = _MODES[mode]
+    if binary:
+        if encoding or errors or newline is not None:
+            raise ValueError("Binary mode takes no encoding, errors or newline")
+        return kind, None
+    if kind != "r":  # bad arguments must fail before there is a file that they could harm
+        io.TextIOWrapper(io.BytesIO(), encoding or "utf-8", errors, newline)
+    return kind, {"encoding": encoding or "utf-8", "errors": errors, "newline": newline}
+
+
+def new_draft(
+    client: Opening,
+    url: str,
+    kind: str,
+    compressor: Callable[[], Compressor] | None = None,
+    options: WriteOptions = _PLAIN,
+    durable: bool | None = None,
+) -> Draft:
+    """Prepare a write in mode `w`, `x` or `a`, for a face that has a kind of file of its own."""
+    if kind == "x":
+        options = options._replace(overwrite=False)
+    mount, options = client._prepare_write(url, options, durable)
+    start = mount.backend.append if kind == "a" else mount.backend.create
+    return Draft(mount, url, kind + "b", functools.partial(start, url, options), compressor)
 
 
 def _reopen(
-    client: Opening, url: str, version: str | None, position: int, text: dict[str, Any] | None
+    client: Opening,
+    url: str,
+    version: str | None,
+    position: int,
+    text: dict[str, Any] | None,
+    compression: str | None = None,
 ) -> Any:
-    file = client.open(url, "rb" if text is None else "r", if_version=version, **(text or {}))
+    mode = "rb" if text is None else "r"
+    file = client.open(url, mode, compression=compression, if_version=version, **(text or {}))
     file.seek(position)
     return file

@@ -11,7 +11,6 @@ from keelfs.buffers import Buffer
 from keelfs.cache import CachedFileSystem
 from keelfs.client.routing import Routing
 from keelfs.client.spool import Spool
-from keelfs.client.write_files import WriteFile
 from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo, FileSystem, Progress, WriteOptions
 from keelfs.urls import URL, parent, to_url, to_urls
@@ -77,13 +76,6 @@ class Writing(Routing):
         limit = max((self._writable(url).backend.parallelism for _, (url, _) in jobs), default=1)
         tasks.for_each(write, jobs, limit)
         return [infos[index] for index in range(len(jobs))]
-
-    def _open_for_writing(
-        self, url: str, kind: str, options: WriteOptions, durable: bool | None
-    ) -> WriteFile:
-        mount, options = self._prepare_write(url, options, durable)
-        start = mount.backend.append if kind == "a" else mount.backend.create
-        return WriteFile(mount, url, start(url, options), kind + "b")
 
     def mkdir(self, url: URL) -> None:
         """As `os.mkdir`. On S3 it writes a `name/` marker."""

@@ -4,7 +4,7 @@ import errno
 import functools
 import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from fsspec.compression import compr
@@ -12,14 +12,18 @@ from fsspec.core import get_compression
 
 from keelfs.buffers import Buffer
 from keelfs.client import TextWriteFile
+from keelfs.client.compression import NAMES, Compressor, codec_for, inferred
+from keelfs.client.opening import new_draft, parse_mode
 from keelfs.client.read_files import ReadFile
 from keelfs.errors import is_absence, os_error
+from keelfs.filesystems import WriteOptions
 from keelfs.fsspec import selecting
 from keelfs.fsspec.base import is_several
 from keelfs.fsspec.files import (
-    CompressingWriter,
+    AutocommitWriteFile,
     DeferredWriteFile,
-    GuardedWriteFile,
+    FileCompressor,
+    FsspecWriteFile,
     RangeFile,
 )
 from keelfs.fsspec.listing import Listing
@@ -33,6 +37,24 @@ def overwrites(mode: str) -> bool:
     if mode not in ("overwrite", "create"):
         raise ValueError(f"Invalid mode {mode!r}: use 'overwrite' or 'create'")
     return mode == "overwrite"
+
+
+def _format_of(url: str, compression: str | None) -> str | None:
+    """Name one of the client's formats, or else one that only fsspec has."""
+    if compression == "infer":
+        compression = inferred(url) or compression
+    if compression and compression not in NAMES:
+        compression = get_compression(url, compression)
+    return compression or None
+
+
+def _compressor(url: str, kind: str, name: str | None) -> Callable[[], Compressor] | None:
+    if name is None or name in NAMES:
+        codec = codec_for(url, name)
+        return codec.compressor if codec else None
+    if (kind, name) == ("a", "zip"):
+        raise ValueError("A zip file cannot be appended to: the new archive would hide the old")
+    return functools.partial(FileCompressor, compr[name])
 
 
 class Contents(Listing):
@@ -176,54 +198,49 @@ class Contents(Listing):
         **options: Any,
     ) -> Any:
         """Open one of keelfs's file objects, in mode `r`, `w`, `x` or `a`."""
-        url, text = self._to_url(path), None
-        if "b" not in mode:
-            text = {name: options.pop(name, None) for name in ("encoding", "errors", "newline")}
-            text["encoding"] = text["encoding"] or "utf-8"
-            # Bad arguments must fail before there is a file that could be published.
-            io.TextIOWrapper(io.BytesIO(), **text)
-            mode = mode.replace("t", "") + "b"
-        compression = compression and get_compression(url, compression)
-        compress = compr[compression] if compression else None
-        if "r" in mode:
-            return self._reader(url, mode, compress, text, options)
+        url = self._to_url(path)
+        given = [options.pop(name, None) for name in ("encoding", "errors", "newline")]
+        kind, text = parse_mode(mode, *((None, None, None) if "b" in mode else given))
+        compression = compression and _format_of(url, compression)
+        if kind == "r":
+            return self._reader(url, compression, text, options)
         autocommit = options.pop("autocommit", not self._intrans)
-        file = self._writer(url, mode, autocommit, options)
+        file = self._writer(url, kind, compression, autocommit, options)
         if not autocommit and self._intrans:
             self.transaction.files.append(file)
-        try:
-            if compress:
-                file.interpose(functools.partial(CompressingWriter, compress))
-            return file if text is None else TextWriteFile(file, **text)
-        except BaseException:
-            file.abort()
-            raise
+        return file if text is None else TextWriteFile(file, **text)
 
-    def _reader(
-        self, url: str, mode: str, compress: Any, text: Any, options: dict[str, Any]
-    ) -> Any:
+    def _reader(self, url: str, compression: str | None, text: Any, options: dict[str, Any]) -> Any:
         if options:
             options.pop("autocommit", None)
             self._write_args(options)  # a reader has no use for them
-        if text is not None and not compress:
-            return self.client.open(url, mode.replace("b", ""), **text)
-        file = self.client.open(url, mode)
+        if compression in NAMES or (text is not None and not compression):
+            mode = "rb" if text is None else "r"
+            return self.client.open(url, mode, compression=compression or None, **(text or {}))
+        file: Any = self.client.open(url, "rb")
         file.fs, file.path, file.size = self, url[len(self._url_start) :], file.info.size
         if type(file) is ReadFile:
             ParquetReadFile.adopt_if_useful(file, self.client)
-        if compress:
-            file = compress(file, mode="r")
+        if compression:
+            file = compr[compression](file, mode="r")
         return file if text is None else io.TextIOWrapper(file, **text)
 
     def _writer(
-        self, url: str, mode: str, autocommit: bool, options: dict[str, Any]
-    ) -> GuardedWriteFile:
-        if "a" in mode and not autocommit and os.path.isabs(url):
+        self,
+        url: str,
+        kind: str,
+        compression: str | None,
+        autocommit: bool,
+        options: dict[str, Any],
+    ) -> FsspecWriteFile:
+        if kind == "a" and not autocommit and os.path.isabs(url):
             reason = "A local append shows at once, so it cannot wait for a transaction"
             raise os_error(errno.ENOTSUP, url, reason)
-        file = self.client.open(url, mode, write_args=self._write_args(options))
-        file.fs, file.path = self, url[len(self._url_start) :]
-        return (GuardedWriteFile if autocommit else DeferredWriteFile).adopt(file)
+        compressor = _compressor(url, kind, compression or None)
+        extra = WriteOptions(write_args=self._write_args(options))
+        draft = new_draft(self.client, url, kind, compressor, extra)
+        file_type = AutocommitWriteFile if autocommit else DeferredWriteFile
+        return file_type(draft, self, url[len(self._url_start) :])
 
     def _open(
         self,
@@ -236,7 +253,8 @@ class Contents(Listing):
     ) -> Any:
         """fsspec's caching filesystems call this, and then change the reader's insides."""
         url = self._to_url(path)
-        if "r" in mode:
-            file = self._reader(url, mode, None, None, options)
+        kind, _ = parse_mode(mode, None, None, None)
+        if kind == "r":
+            file = self._reader(url, None, None, options)
             return RangeFile(self, file.path, file, block_size)
-        return self._writer(url, mode, autocommit, options)
+        return self._writer(url, kind, None, autocommit, options)

@@ -1,157 +1,110 @@
 """keelfs's file objects, with what fsspec's callers expect of one."""
 
-import contextlib
 import io
-import os
-import sys
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from fsspec.spec import AbstractBufferedFile
 
 from keelfs.buffers import Buffer, byte_view
-from keelfs.client import BinaryReadFile, WriteFile
-from keelfs.errors import redact
-from keelfs.filesystems import FileInfo, Writer
+from keelfs.client import BinaryReadFile, WriteFile, callers
+from keelfs.client.drafts import Draft
+from keelfs.client.write_files import SelfClosingWriteFile
 
 
-class Watch:
-    """Tells a `close()` in a `finally` or an `__exit__` that runs because something failed."""
+class FsspecWriteFile(WriteFile):
+    """A writer with the attributes and methods of fsspec's own."""
 
-    def __init__(self) -> None:
-        self._earlier: list[BaseException] = []
-        error = sys.exception()
-        while error is not None and not self._has_seen(error):
-            self._earlier.append(error)
-            error = error.__context__
-
-    def _has_seen(self, error: BaseException) -> bool:
-        return any(error is earlier for earlier in self._earlier)
-
-    def new_failure(self) -> BaseException | None:
-        error = sys.exception()
-        return None if error is None or self._has_seen(error) else error
-
-
-def warn_discarded(name: str, error: BaseException) -> None:
-    warnings.warn(
-        f"{redact(name)!r} was not written: it was closed while a {type(error).__name__} "
-        "raised since it was opened was being handled",
-        RuntimeWarning,
-        stacklevel=3,
-    )
-
-
-class GuardedWriteFile(WriteFile):
-    """A writer whose `close()` discards if an exception raised since opening is being handled.
-
-    `fsspec.open` and pandas close their files that way when a write fails halfway.
-    """
-
-    watch: Watch
-
-    @classmethod
-    def adopt(cls, file: Any) -> "GuardedWriteFile":
-        """Change the class of the client's file, which a wrapper would leave free to publish."""
-        file.__class__ = cls
-        file.watch = Watch()
-        adopted: GuardedWriteFile = file
-        return adopted
-
-    def close(self) -> None:
-        """Publish the file, unless something has failed."""
-        if not self.closed and (error := self.watch.new_failure()):
-            self.abort()
-            warn_discarded(self.name, error)
-        else:
-            self._finish()
-
-    def _finish(self) -> None:
-        super().close()
+    def __init__(self, draft: Draft, fs: Any, path: str) -> None:
+        self.fs, self.path = fs, path
+        super().__init__(draft)
 
     def commit(self) -> None:
         """Publish the file now."""
-        super().close()
+        self.draft.commit()
 
     def discard(self) -> None:
         """Close the file and discard what was written."""
         self.abort()
 
 
-class DeferredWriteFile(GuardedWriteFile):
+class AutocommitWriteFile(SelfClosingWriteFile, FsspecWriteFile):
+    """A writer outside a transaction."""
+
+    def __init__(self, draft: Draft, fs: Any, path: str) -> None:
+        super().__init__(draft, fs, path)
+        if callers.opener_will_close():  # their blocks never call our `__enter__`
+            self.expect_close()
+
+
+class DeferredWriteFile(FsspecWriteFile):
     """A writer in a transaction: closing ends the writing, and only `commit` publishes."""
 
     _waiting = False
 
+    def __init__(self, draft: Draft, fs: Any, path: str) -> None:
+        draft.kept = False
+        draft.remedy = "Call commit(), or write it in a transaction"
+        super().__init__(draft, fs, path)
+
     @property
     def closed(self) -> bool:
         """Whether the file takes no more bytes."""
-        return self._waiting or super().closed
+        return self._waiting or self.draft.closed
 
     def write(self, data: Buffer) -> int:
         if self._waiting:
             raise ValueError("I/O operation on closed file")
         return super().write(data)
 
-    def _finish(self) -> None:
+    def finish(self) -> None:
         if not self.closed:
-            self.flush()
+            self.draft.drain()
             self._waiting = True
-
-    def commit(self) -> None:
-        """Publish the file now."""
-        self._waiting = False
-        super().commit()
-
-    def abort(self) -> None:
-        """Close the file and discard what was written."""
-        self._waiting = False
-        super().abort()
 
 
 class _Outlet(io.RawIOBase):
-    """Where a compressor writes. It leads nowhere after an abort, or in a forked child."""
+    """Collects what a compressing file writes."""
 
-    def __init__(self, writer: Writer) -> None:
-        self.writer: Writer | None = writer
-        self._process = os.getpid()
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
         self._position = 0
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Buffer) -> int:
-        view = byte_view(data)
-        if view and self.writer is not None and self._process == os.getpid():
-            self.writer.write(view)
-        self._position += len(view)
-        return len(view)
+        self._pieces.append(piece := bytes(byte_view(data)))
+        self._position += len(piece)
+        return len(piece)
 
     def tell(self) -> int:
         return self._position
 
+    def take(self) -> bytes:
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces)
 
-class CompressingWriter(Writer):
-    """It lies below the file object, so that nothing can publish an unfinished stream."""
 
-    def __init__(self, compress: Callable[..., Any], writer: Writer) -> None:
-        self._writer = writer
-        self._outlet = _Outlet(writer)
-        self._compressor = compress(self._outlet, mode="w")
+class FileCompressor:
+    """A compressor made from one of fsspec's codecs, which wrap files."""
 
-    def write(self, data: memoryview) -> None:
-        self._compressor.write(data)
+    def __init__(self, wrap: Callable[..., Any]) -> None:
+        self._outlet = _Outlet()
+        self._file = wrap(self._outlet, mode="w")
 
-    def commit(self) -> FileInfo:
-        self._compressor.close()
-        return self._writer.commit()
+    def compress(self, data: Buffer) -> bytes:
+        self._file.write(data)
+        return self._outlet.take()
 
-    def abort(self) -> None:
-        self._outlet.writer = None
-        self._writer.abort()
-        with contextlib.suppress(Exception):  # it may be what failed
-            self._compressor.close()
+    def flush(self) -> bytes:
+        self._file.close()
+        return self._outlet.take()
+
+    def __del__(self) -> None:
+        # A zip file's own finaliser complains if its member is still open.
+        if file := vars(self).get("_file"):
+            file.close()
 
 
 class RangeFile(AbstractBufferedFile):  # type: ignore[misc]

@@ -7,9 +7,9 @@ from typing import Any
 from keelfs.aio.bridge import clean_up, offload
 from keelfs.aio.readers import BinaryReader
 from keelfs.aio.writers import FileWriter
-from keelfs.client import WriteFile
+from keelfs.client import WriteFile, callers
+from keelfs.client.write_files import warn_discarded
 from keelfs.fsspec.contents import Contents
-from keelfs.fsspec.files import Watch, warn_discarded
 from keelfs.fsspec.transfers import Transfers
 
 
@@ -22,23 +22,18 @@ def awaitable(name: str) -> Callable[..., Awaitable[Any]]:
     return twin
 
 
-class _GuardedFileWriter(FileWriter):
-    """The blocking file is closed on another thread, which cannot see this task's exception."""
-
-    def __init__(self, file: WriteFile) -> None:
-        super().__init__(file)
-        self._watch = Watch()
-
-    async def close(self) -> None:
-        if not self.closed and (error := self._watch.new_failure()):
-            await self.abort()
-            warn_discarded(self.name, error)
-        else:
-            await super().close()
-
-
 def _discard(file: Any) -> None:
     file.abort() if isinstance(file, WriteFile) else file.close()
+
+
+def _uploads_a_failed_write() -> bool:
+    """fsspec's caching layers write a local file, and `put` it however its block has ended."""
+    if callers.Cause.FAILURE not in callers.causes().values():
+        return False
+    for frame in callers.outside_frames():
+        if frame.f_code.co_qualname in ("LocalTempFile.commit", "OpenFiles.__exit__"):
+            return "a" not in frame.f_locals["self"].mode
+    return False
 
 
 class KeelFileSystem(Contents, Transfers):
@@ -76,6 +71,14 @@ class KeelFileSystem(Contents, Transfers):
     _sizes = awaitable("sizes")
     _touch = awaitable("touch")
 
+    def put(self, lpath: Any, rpath: Any, *args: Any, **options: Any) -> None:
+        """Upload files in parallel."""
+        if _uploads_a_failed_write():
+            for path in rpath:
+                warn_discarded(self._to_url(path))
+        else:
+            super().put(lpath, rpath, *args, **options)
+
     async def _walk(self, *args: Any, **options: Any) -> AsyncIterator[tuple[str, Any, Any]]:
         """As `walk`, on worker threads."""
         levels: Any = self.walk(*args, **options)
@@ -87,11 +90,15 @@ class KeelFileSystem(Contents, Transfers):
 
     async def open_async(self, path: Any, mode: str = "rb", **options: Any) -> Any:
         """Open one of `keelfs.aio`'s binary file objects."""
-        if "b" not in mode or options.pop("compression", None):
-            raise ValueError("open_async takes binary modes only, and no compression")
+        if "b" not in mode:
+            raise ValueError("open_async takes binary modes only")
         file = await offload(functools.partial(self.open, path, mode, **options), undo=_discard)
         if isinstance(file, WriteFile):
-            return _GuardedFileWriter(file)
+            return FileWriter(file)
+        if not hasattr(file, "info"):
+            await clean_up(file.close)
+            raise ValueError("open_async reads no compression but gzip, zstd, bz2 and xz")
         reader: Any = BinaryReader(file)
-        reader.fs, reader.path, reader.size = self, file.path, file.size
+        reader.fs, reader.path = self, self._strip_protocol(path)
+        reader.size = getattr(file, "size", None)  # unknown, if it is compressed
         return reader

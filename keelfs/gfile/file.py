@@ -10,7 +10,10 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import keelfs
-from keelfs.client import default_client, stat_or_none
+from keelfs.client import default_client, stat_or_none, unclosed
+from keelfs.client.callers import Cause, Watch
+from keelfs.client.drafts import Guard
+from keelfs.client.write_files import warn_discarded
 from keelfs.gfile.errors import FailedPreconditionError, failure, translated
 from keelfs.gfile.names import Name, text_of, url_of
 from keelfs.gfile.output import Output
@@ -24,8 +27,10 @@ class GFile:
     """A file as `tf.io.gfile.GFile` has it: opened on first use, with positions in bytes.
 
     Modes are `r`, `w` and `a`, with an optional `+` and `b`. Text is UTF-8. Closing publishes
-    what was written, and an exception inside `with` discards it.
+    what was written, and an exception inside `with` discards all but an append.
     """
+
+    _watch: Watch | None = None  # of a file that can be written
 
     def __init__(self, name: Name, mode: str = "r") -> None:
         self._name, self._mode = name, mode
@@ -40,7 +45,10 @@ class GFile:
         self._output: Output | None = None
         # In `w+` and `r+`, a copy of what was written: nobody can read the file itself yet.
         self._echo: Any = None
-        self._closed = self._in_block = False
+        self._closed = self._in_block = self._used = False
+        self._guard = Guard()
+        if self._kind != "r":
+            self._watch = Watch()
 
     @property
     def name(self) -> Name:
@@ -64,7 +72,7 @@ class GFile:
         if self._kind in ("w", "a"):
             raise self._refusal(errno.EACCES, "File isn't open for reading")
         if self._output is not None:
-            self._output.flush()
+            self.flush()
         self._reader = keelfs.open(url_of(self._name), "rb")
         self._size_at_opening = self._reader.info.size
         if self._resume_at:
@@ -171,7 +179,7 @@ class GFile:
         """Return the position for reading, or in `w` and `a` the one for writing."""
         try:
             if self._kind in ("w", "a"):
-                return (self._output or self._open_output()).tell()
+                return self._guard.run(lambda: (self._output or self._open_output()).tell())
             return int((self._reader or self._open_reader()).tell())
         except OSError as error:
             raise translated(error) from None
@@ -190,6 +198,7 @@ class GFile:
             raise self._refusal(errno.EACCES, "File isn't open for writing")
         if self._closed and "a" not in self._kind:
             raise self._refusal(errno.EBADF, "The file is closed: writing would empty it")
+        self._used = True
         url = url_of(self._name)
         if self._kind == "r+":
             self._check_nothing_is_lost(url)
@@ -208,6 +217,9 @@ class GFile:
 
     def write(self, file_content: Any) -> None:
         """Write bytes, or text as UTF-8, after what was written before."""
+        self._guard.run(self._write, file_content)
+
+    def _write(self, file_content: Any) -> None:
         try:
             data = (self._output or self._open_output()).write(file_content)
             if self._echo is not None:
@@ -222,13 +234,16 @@ class GFile:
 
     def flush(self) -> None:
         """Show what was written to others, unless it replaces a file: only closing does that."""
+        self._guard.run(self._flush)
+
+    def _flush(self) -> None:
         try:
             if self._output is not None:
                 self._output.flush()
         except OSError as error:
             raise translated(error) from None
 
-    def _finish(self, *, keep: bool) -> None:
+    def _finish(self, keep: bool) -> None:
         try:
             self._close_reader()
             if keep and not self._closed and self._output is None and self._kind[0] != "r":
@@ -245,7 +260,12 @@ class GFile:
 
     def close(self) -> None:
         """Publish what was written. Reading afterwards starts from the beginning."""
-        self._finish(keep=True)
+        cause = self._watch and self._watch.cause()
+        if cause is not Cause.FINALISER:
+            replacing = self._output is not None and "a" not in self._kind
+            self._guard.run(self._finish, cause is None)
+            if cause and replacing:
+                warn_discarded(text_of(self._name))
 
     def __enter__(self) -> Self:
         self._in_block = True
@@ -255,4 +275,10 @@ class GFile:
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
         self._in_block = False
-        self._finish(keep=kind is None)
+        self._guard.run(self._finish, kind is None)
+
+    def __del__(self) -> None:
+        # Once it has been written to, the file below sees to itself.
+        if self._watch and self._kind[0] == "w" and not self._used and not self._closed:
+            outcome = "was discarded: it was never written to or closed"
+            unclosed.report(text_of(self._name), outcome, "Call close() to make an empty file")

@@ -2,10 +2,12 @@
 
 import contextlib
 import errno
-from typing import Any, Literal
+from typing import Any
 
 import keelfs
 from keelfs.client import WriteFile, default_client, stat_or_none
+from keelfs.client.opening import new_draft
+from keelfs.client.write_files import SelfClosingWriteFile
 from keelfs.errors import os_error
 from keelfs.gfile.names import is_local
 
@@ -18,32 +20,35 @@ class Output:
 
     def __init__(self, url: str, *, append: bool, in_block: bool) -> None:
         self._url = url
-        self._appending = append
+        self._is_append = self._appending = append
         self._replacing = False
         # The new file as our last flush left it.
         self._created: keelfs.FileInfo | None = None
         self._in_block = in_block
-        self._writer: WriteFile | None = self._open("ab" if append else "wb", None)
+        self._writer: WriteFile | None = self._open("a" if append else "w", None)
 
-    def _open(self, mode: Literal["ab", "wb"], version: str | None) -> WriteFile:
-        writer = keelfs.open(self._url, mode, if_version=version)
-        # Entered, it is discarded if the interpreter exits before the block ends.
-        return writer.__enter__() if self._in_block else writer
+    def _open(self, kind: str, version: str | None) -> WriteFile:
+        options = keelfs.WriteOptions(if_version=version)
+        writer = SelfClosingWriteFile(new_draft(default_client(), self._url, kind, options=options))
+        if self._in_block:
+            writer.expect_close()
+        return writer
 
     def enter_block(self) -> None:
         self._in_block = True
-        if self._writer is not None and not self._writer.closed:
-            self._writer.__enter__()
+        if self._writer is not None:
+            self._writer.expect_close()
 
     def _resume(self) -> WriteFile:
         # Had someone replaced our new file, we would be adding to theirs. A local one stays open.
         version = self._created.version if self._created and not is_local(self._url) else None
-        self._writer = self._open("ab", version)
+        self._writer = self._open("a", version)
         return self._writer
 
     def write(self, content: Any) -> Any:
         """Write text or bytes, and return the bytes."""
         writer = self._writer or self._resume()
+        writer.draft.kept = self._is_append  # to the user, a new file that was flushed is none
         if isinstance(content, str):
             try:
                 content = content.encode()
@@ -64,8 +69,10 @@ class Output:
         if not self._appending and not self._replacing:
             self._replacing = not self._may_show_early()
         if self._replacing or (self._appending and is_local(self._url)):  # that is in place
-            return writer.flush()
-        writer.close()
+            writer.flush()
+            writer.draft.kept = self._appending  # all is shown, so an exit would lose nothing
+            return
+        writer.finish()
         self._writer = None
         if self._created or not self._appending:
             self._created, self._appending = writer.info, True
@@ -87,17 +94,19 @@ class Output:
             try:
                 if self._writer.closed:
                     raise os_error(errno.EIO, self._url, _LOST)
-                self._writer.close()
+                self._writer.finish()
             except BaseException:
                 self.discard()
                 raise
 
     def discard(self) -> None:
-        """Drop what was not flushed, and a new file altogether unless it is another's by now."""
+        """Keep an append; drop anything else, and a new file unless it is another's by now."""
         writer, created = self._writer, self._created
+        if self._is_append:
+            return writer.draft.give_up() if writer else None
         if created and writer and is_local(self._url):
             with contextlib.suppress(OSError):
-                writer.close()  # tells the version that appending in place has led to
+                writer.finish()  # tells the version that appending in place has led to
             created = writer.info
             if created is None:  # a write failed, as on a full disk
                 return keelfs.remove_many([self._url])

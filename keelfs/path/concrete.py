@@ -19,6 +19,9 @@ from keelfs import urls
 from keelfs.buffers import Buffer
 from keelfs.client import Client, stat_or_none
 from keelfs.client.client import joint_client
+from keelfs.client.compression import codec_for
+from keelfs.client.opening import new_draft, parse_mode
+from keelfs.client.write_files import SelfClosingWriteFile, TextWriteFile
 from keelfs.errors import is_absence, os_error
 from keelfs.path.pure import PurePath
 from keelfs.urls import URL
@@ -170,10 +173,20 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
         encoding: str | None = None,
         errors: str | None = None,
         newline: str | None = None,
+        *,
+        compression: str | None = None,
     ) -> Any:
-        """As `keelfs.open`. The file objects choose their own `buffering`."""
-        url = self.__keelfs_url__
-        return self._client.open(url, mode, encoding=encoding, errors=errors, newline=newline)
+        """As `keelfs.open`, but a writer that is dropped after a write is published.
+
+        The file objects choose their own `buffering`.
+        """
+        url, client = self.__keelfs_url__, self._client
+        kind, text = parse_mode(mode, encoding, errors, newline)
+        if kind == "r":
+            return client.open(url, mode, compression=compression, **(text or {}))
+        codec = codec_for(url, compression)
+        file = SelfClosingWriteFile(new_draft(client, url, kind, codec and codec.compressor))
+        return file if text is None else TextWriteFile(file, **text)
 
     def __open_reader__(self) -> Any:
         return self.open("rb")

@@ -5,15 +5,14 @@ import inspect
 import io
 import os
 import random
-import subprocess
-import sys
 import threading
 
 import pytest
 
 import keelfs
 from keelfs import aio, tasks
-from keelfs.aio import bridge, writers
+from keelfs.aio import bridge
+from keelfs.client import unclosed
 from keelfs.filesystems.memory import MemoryFileSystem
 from keelfs.tasks.futures import pause
 
@@ -303,8 +302,7 @@ async def test_a_writer_whose_task_is_cancelled_publishes_nothing(place, block):
 
 async def settle_dropped():
     gc.collect()
-    await asyncio.to_thread(lambda: [job.wait() for job in list(writers._closing_late)])
-    assert not writers._unclosed
+    await asyncio.to_thread(unclosed.wait_for_dropped)
 
 
 @pytest.mark.parametrize("step", ["write_bytes", "write", "close"])
@@ -340,29 +338,6 @@ async def test_a_cancelled_open_leaves_no_empty_file(tmp_path):
     await cancel(task)
     gc.collect()
     assert os.listdir(tmp_path) == []
-
-
-@in_loop
-async def test_a_dropped_writer_is_closed(tmp_path):
-    await (await aio.open(tmp_path / "f", "w")).write("kept")
-    await settle_dropped()
-    assert (tmp_path / "f").read_text() == "kept"
-
-
-@pytest.mark.parametrize(
-    ("end", "expected"), [("", ["kept"]), ("1 / 0", []), ("asyncio.run(file.__aenter__())", [])]
-)
-def test_a_writer_left_open_at_exit(tmp_path, end, expected):
-    code = f"""
-import asyncio, keelfs.aio
-async def main():
-    await (file := await keelfs.aio.open('f', 'w')).write('kept')
-    return file
-file = asyncio.run(main())
-{end}
-"""
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
-    assert [path.read_text() for path in tmp_path.iterdir()] == expected
 
 
 @in_loop

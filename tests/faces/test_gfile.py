@@ -83,14 +83,14 @@ def test_an_existing_file_is_replaced_only_by_closing(url):
     assert keelfs.read_bytes(url) == b"new"
 
 
-def test_an_exception_keeps_the_appends_that_were_flushed(url):
+def test_an_exception_keeps_an_append(url):
     keelfs.write_bytes(url, b"old ")
     with pytest.raises(KeyError), gfile.GFile(url, "a") as file:
         file.write("flushed")
         file.flush()
         file.write(" pending")
         raise KeyError
-    assert keelfs.read_bytes(url) == b"old flushed"
+    assert keelfs.read_bytes(url) == b"old flushed pending"
 
 
 @pytest.mark.parametrize("content", [7, "\ud800"])

@@ -200,11 +200,7 @@ def test_the_asynchronous_methods(face):
         async with await fs.open_async(face / "c") as reader:
             assert (reader.size, await reader.read(6)) == (8, b"stream")
         writer = await fs.open_async(face / "c", "wb")
-        try:
-            raise KeyError
-        except KeyError:
-            with pytest.warns(RuntimeWarning, match="was not written"):
-                await writer.close()
+        await writer.abort()
         await fs._rm(face / "d", recursive=True)
 
     asyncio.run(main())

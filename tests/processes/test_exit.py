@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.support import fault_kinds as faults
-from tests.support.fault_fixtures import MIB, run_python
+from tests.support.fault_fixtures import run_python
 
 OPEN_WRITERS = """
 import sys, keelfs
@@ -16,15 +16,10 @@ text.write("new")
 """
 
 
-def test_unclosed_writers_are_published(wire):
+def test_unclosed_writers_are_discarded_with_their_parts(wire):
     wire.put("text", b"old")
-    assert run_python(OPEN_WRITERS, wire.url, server=wire.relay.server) == ("", "")
-    assert (wire.get("large"), wire.get("text")) == (bytes(9 * MIB), b"new")
-
-
-def test_writers_of_a_program_that_dies_are_discarded(wire):
-    wire.put("text", b"old")
-    run_python(OPEN_WRITERS + "raise KeyError", wire.url, server=wire.relay.server, status=1)
+    _, errors = run_python(OPEN_WRITERS, wire.url, server=wire.relay.server)
+    assert errors.count("was discarded") == 2
     assert (wire.keys(), wire.get("text"), wire.uploads()) == (["text"], b"old", [])
 
 
@@ -62,4 +57,5 @@ def test_exit_does_not_wait_for_a_daemon_threads_requests(moto_wire):
             time.sleep(0.01)
     """
     moto_wire.relay.always(faults.stall)
-    assert run_python(program, moto_wire.url, server=moto_wire.relay.server) == ("", "")
+    _, errors = run_python(program, moto_wire.url, server=moto_wire.relay.server)
+    assert errors.count("\n") == 1 and "/a' may not have been written" in errors
