@@ -26,6 +26,12 @@ BuffersFor: TypeAlias = Callable[[FileInfo], Sequence[memoryview]]
 _COPY_STEP = 8 << 20
 
 
+def tick_of(time_ns: int) -> float:
+    """The seconds between the steps of the clock that gave a file this time, at most."""
+    # Even a kernel that shows nanoseconds moves its clock for files only every few milliseconds.
+    return 0.02 if time_ns % 10**9 else 1.0
+
+
 class FileSystem(abc.ABC):
     """A storage backend.
 
@@ -96,6 +102,16 @@ class FileSystem(abc.ABC):
         """Name the server that holds `url`, for caches that outlive the process."""
         return repr(sorted((self.settings.backend_options or {}).items()))
 
+    def version_lag(self, info: FileInfo) -> float:
+        """Return for how many seconds after a write the next may leave the version as it is.
+
+        That happens where the version is made of the file's time, or that time has to serve as one.
+        """
+        if info.version is not None and not (info.mtime_ns and str(info.mtime_ns) in info.version):
+            return 0.0
+        step = self.capabilities.mtime_resolution_ns
+        return max(tick_of(info.mtime_ns), 0 if info.mtime_ns % step else step / 10**9)
+
     # Reading.
 
     def open_direct(self, url: str) -> DirectFile | None:
@@ -159,23 +175,27 @@ class FileSystem(abc.ABC):
 
         A directory that exists only because of what it holds may be left out.
         """
-        # Each level: the entries left to yield, and the directory's real name to spot link loops.
-        levels = [(self._sorted_entries(url), self.resolve(url) if follow_links else "")]
+        # The directories on the way down, by real name to spot link loops, and what each has left.
+        levels = [(self.resolve(url) if follow_links else "", self._sorted_entries(url))]
+        above = {urls.as_directory(levels[0][0])}
         while levels:
-            for info in levels[-1][0]:
+            parent, entries = levels[-1]
+            for info in entries:
                 yield info
-                if not info.is_dir or (not follow_links and self.is_link(info.url)):
+                if not info.is_dir or ((linked := self.is_link(info.url)) and not follow_links):
                     continue
-                real = self.resolve(info.url) if follow_links else ""
-                if real and any(real == above for _, above in levels):
+                # Resolving takes a call for each level, and only a link needs it.
+                real = self.resolve(info.url) if linked else urls.join(parent, info.name)
+                if follow_links and urls.as_directory(real) in above:
                     raise os_error(errno.ELOOP, info.url)
                 try:
-                    levels.append((self._sorted_entries(info.url), real))
+                    levels.append((real, self._sorted_entries(info.url)))
                 except FileNotFoundError:  # deleted since its parent was listed
                     continue
+                above.add(urls.as_directory(real))
                 break
             else:
-                levels.pop()
+                above.discard(urls.as_directory(levels.pop()[0]))
 
     def _sorted_entries(self, url: str) -> Iterator[FileInfo]:
         return iter(sorted(self.scandir(url), key=tree_order))
@@ -232,16 +252,18 @@ class FileSystem(abc.ABC):
 
     def makedirs(self, url: str) -> None:
         """As `os.makedirs` with `exist_ok=True`."""
-        if info := self.find_entry(url):
-            if not info.is_dir:
-                raise os_error(errno.EEXIST, url)
-        elif self.capabilities.directories:
-            if (above := urls.parent(url)) != url:
-                self.makedirs(above)
+        missing = []
+        while not (info := self.find_entry(url)) and self.capabilities.directories:
+            missing.append(url)
+            if url == (url := urls.parent(url)):
+                break
+        if info and not info.is_dir:
+            raise os_error(errno.EEXIST, url)
+        for directory in reversed(missing):
             try:
-                self.mkdir(url)
+                self.mkdir(directory)
             except FileExistsError:
-                if not self.stat(url).is_dir:
+                if not self.stat(directory).is_dir:
                     raise
 
     def rmdir(self, url: str) -> None:
@@ -288,7 +310,7 @@ class FileSystem(abc.ABC):
         return 0
 
     def content_hash(self, info: FileInfo) -> str | None:
-        """Return what may be the content's MD5. A match spares `sync` a download."""
+        """Return what may be the content's MD5, or S3's hash of parts. `sync` trusts a match."""
         return None
 
     def sign(self, url: str, seconds: int, method: str) -> str:

@@ -4,13 +4,12 @@ import contextlib
 import errno
 import os
 import shutil
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from keelfs import tasks, urls
 from keelfs.errors import file_changed, os_error
-from keelfs.filesystems.base import FileSystem
-from keelfs.filesystems.posix import publish, writer
+from keelfs.filesystems.base import FileSystem, tick_of
+from keelfs.filesystems.posix import permissions, publish, removing, writer
 from keelfs.filesystems.posix.names import absolute, describe, is_staging, local_path, naming
 from keelfs.filesystems.posix.reader import PosixFile
 from keelfs.filesystems.types import Capabilities, FileInfo, WriteOptions, Writer
@@ -37,6 +36,11 @@ class PosixFileSystem(FileSystem):
 
     def is_link(self, url: str) -> bool:
         return os.path.islink(local_path(url))
+
+    def version_lag(self, info: FileInfo) -> float:
+        # The version ends in the change time. An even second may be FAT's, which has no odd ones.
+        changed = int((info.version or "0").rpartition("-")[2])
+        return 2.0 if changed % (2 * 10**9) == 0 else tick_of(changed)
 
     def stat(self, url: str) -> FileInfo:
         try:
@@ -71,10 +75,12 @@ class PosixFileSystem(FileSystem):
         with naming(url), os.scandir(local_path(url)) as entries:
             for entry in entries:
                 name = entry.name
+                if name[0] == "." and is_staging(name):
+                    continue
                 # Only a link takes a system call to tell, and only that can fail.
                 if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                     directories.append(name)
-                elif name[0] != "." or not is_staging(name):
+                else:
                     files.append(name)
         return directories, files
 
@@ -112,7 +118,7 @@ class PosixFileSystem(FileSystem):
                 reason = "Cannot copy a file onto itself"  # opening it would empty the source
                 raise os_error(errno.EINVAL, url, reason, shutil.SameFileError)
             # A private file stays private, and the next `sync` may replace a read-only one.
-            mode = status.st_mode & 0o777 | 0o200
+            mode = permissions.mode_of_copy(file.fileno(), status) | 0o200
             output = writer.create(url, options, atomic=self.settings.atomic_writes, mode=mode)
             try:
                 while count := _copy_step(file, output):
@@ -133,8 +139,7 @@ class PosixFileSystem(FileSystem):
             publish.make_parents(directory, durable=options.durable)
             try:
                 if options.overwrite:
-                    with publish.directory_lock(directory, exclusive=False):
-                        os.replace(old, new)
+                    publish.rename_over(old, new)
                 else:
                     publish.rename_to_free_name(old, new)
             except OSError as error:
@@ -159,8 +164,17 @@ class PosixFileSystem(FileSystem):
             os.mkdir(local_path(url))
 
     def makedirs(self, url: str) -> None:
+        path = local_path(url)
         with naming(url):
-            os.makedirs(local_path(url), exist_ok=True)
+            try:
+                try:
+                    os.mkdir(path)
+                except FileNotFoundError:
+                    publish.make_parents(os.path.dirname(absolute(path)), durable=False)
+                    os.mkdir(path)
+            except OSError:
+                if not os.path.isdir(path):
+                    raise
 
     def rmdir(self, url: str) -> None:
         with naming(url):
@@ -173,32 +187,47 @@ class PosixFileSystem(FileSystem):
 
     def rmtree(self, url: str) -> None:
         path = local_path(url)
-        # With a trailing slash, shutil would follow the link and empty its target.
+        # With a trailing slash, the link would be followed and its target emptied.
         if os.path.islink(path.rstrip("/")) or not self.stat(url).is_dir:
             raise os_error(errno.ENOTDIR, url)
-
-        def fail(function: object, failed: str, raised: Any) -> None:
-            if not isinstance(raised[1], FileNotFoundError):  # someone else has deleted it
-                with naming(url + failed.removeprefix(path)):
-                    raise raised[1]
-
-        shutil.rmtree(path, onerror=fail)
+        with _naming_below(url):
+            removing.remove_tree(path)
 
     def clean(self, url: str, before: float) -> int:
-        path, removed = local_path(url), 0
-
-        def fail(error: OSError) -> None:
-            with naming(url + error.filename.removeprefix(path)):
-                raise error
-
-        for directory, _, names in os.walk(path, onerror=fail):
-            for name in names:
-                if is_staging(name):
-                    with contextlib.suppress(FileNotFoundError):
-                        if os.lstat(staged := os.path.join(directory, name)).st_mtime <= before:
-                            os.unlink(staged)
-                            removed += 1
+        root, removed = local_path(url), 0
+        pending, rooms = [root], []
+        with _naming_below(url):
+            while pending:
+                with _unless_gone(directory := pending.pop(), root), os.scandir(directory) as found:
+                    for entry in found:
+                        if entry.is_dir(follow_symlinks=False):
+                            pending.append(entry.path)
+                            if is_staging(entry.name):  # see `claims`
+                                rooms.append(entry.path)
+                        elif is_staging(entry.name):
+                            with contextlib.suppress(FileNotFoundError):
+                                if entry.stat(follow_symlinks=False).st_mtime <= before:
+                                    os.unlink(entry)
+                                    removed += 1
+        for room in rooms:
+            with contextlib.suppress(OSError):  # a live writer is in it
+                os.rmdir(room)
         return removed
+
+
+def _unless_gone(directory: str, root: str) -> contextlib.AbstractContextManager[None]:
+    """Pass over a directory that was deleted after its parent was listed."""
+    return contextlib.suppress(*([] if directory == root else [FileNotFoundError]))
+
+
+@contextlib.contextmanager
+def _naming_below(url: str) -> Iterator[None]:
+    """Turn the path in an error into a URL below `url`."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = url + os.fspath(error.filename or "").removeprefix(local_path(url))
+        raise
 
 
 def _is_file(url: str, status: os.stat_result) -> bool:

@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterator
 
 from keelfs.errors import os_error
+from keelfs.filesystems.posix import claims
+from keelfs.filesystems.posix.names import absolute
 from keelfs.tasks.futures import pause
 
 log = logging.getLogger("keelfs")
@@ -38,15 +40,26 @@ def rename_to_free_name(source: str, target: str) -> None:
             raise
     else:
         return os.unlink(source)
-    with directory_lock(os.path.dirname(target), exclusive=True):
+    with directory_lock(os.path.dirname(target), exclusive=True), claims.turn(absolute(target)):
         if os.path.lexists(target):
             raise os_error(errno.EEXIST, target)
         os.rename(source, target)
 
 
+def rename_over(source: str, target: str) -> None:
+    """Rename, but not between another writer's check of `target` and its own rename."""
+    directory = os.path.dirname(absolute(target.rstrip("/") or "/"))
+    with directory_lock(directory, exclusive=False):
+        if claims.is_shared(os.stat(directory).st_dev) and os.path.isfile(target):
+            with claims.turn(absolute(target)):
+                os.replace(source, target)
+        else:
+            os.replace(source, target)
+
+
 @contextlib.contextmanager
 def directory_lock(directory: str, *, exclusive: bool) -> Iterator[None]:
-    """Keep a writer that checks and then renames (`exclusive`) apart from all others."""
+    """Keep a writer that checks and then renames (`exclusive`) apart from the host's others."""
     with contextlib.ExitStack() as held:
         try:
             descriptor = os.open(directory or ".", os.O_RDONLY | os.O_DIRECTORY)

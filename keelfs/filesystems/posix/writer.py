@@ -5,11 +5,11 @@ import errno
 import io
 import os
 import time
-from stat import S_IMODE, S_ISDIR, S_ISREG
+from stat import S_ISDIR, S_ISREG
 
 from keelfs import tasks
 from keelfs.errors import os_error
-from keelfs.filesystems.posix import publish
+from keelfs.filesystems.posix import claims, permissions, publish
 from keelfs.filesystems.posix.names import absolute, describe, local_path, naming, new_staging_path
 from keelfs.filesystems.rules import check_condition
 from keelfs.filesystems.types import FileInfo, WriteOptions, Writer
@@ -27,7 +27,7 @@ class _Target:
         path = local_path(url)
         self.path = absolute(path)  # the working directory may change before the commit
         self.replaces_link = not options.follow_symlinks and os.path.islink(self.path)
-        self.status = self.look(options)
+        self.status = self.look(options) if options.conditional or not self.replaces_link else None
         if self.replaces_link:
             self.status = None  # the new file takes nothing from the one that the link leads to
         if path.endswith("/") or (self.status and S_ISDIR(self.status.st_mode)):
@@ -59,6 +59,11 @@ class _Target:
             publish.make_parents(self.directory, durable=durable)
             descriptor = os.open(path, flags, mode)
         return io.FileIO(descriptor, "w")
+
+
+def _access(status: os.stat_result) -> tuple[int, ...]:
+    """What changes when a file's permissions do. An ACL shows only in the change time."""
+    return status.st_mode, status.st_uid, status.st_gid, status.st_ctime_ns
 
 
 def _write_fully(file: io.FileIO, data: memoryview) -> None:
@@ -106,12 +111,21 @@ class StagedWriter(Writer):
         self._staging = second_name
 
     def _inherit(self, old: os.stat_result) -> None:
-        for owner in (old.st_uid, -1):  # anyone may keep the group; only root, the owner
+        with contextlib.suppress(FileNotFoundError):  # deleted just now, so ours stays private
+            permissions.inherit(self.file.fileno(), self._target.path, old)
+
+    def _replaced(self) -> os.stat_result | None:
+        """Describe what the commit replaces, and follow any `chmod` of it since opening."""
+        try:
+            now = os.lstat(self._target.path)
+        except FileNotFoundError:
+            return None
+        old = self._target.status
+        if S_ISREG(now.st_mode) and (not old or _access(old) != _access(now)):
             with contextlib.suppress(OSError):
-                os.fchown(self.file.fileno(), owner, old.st_gid)
-                break
-        with contextlib.suppress(OSError):  # some mounts have no modes
-            os.fchmod(self.file.fileno(), S_IMODE(old.st_mode))
+                os.fchmod(self.file.fileno(), 0o600)
+            self._inherit(now)
+        return now
 
     def write(self, data: memoryview) -> None:
         with naming(self._target.url):
@@ -126,26 +140,36 @@ class StagedWriter(Writer):
             # The kernel's clock is too coarse to tell quick writes apart when inodes are reused.
             with contextlib.suppress(OSError):
                 os.utime(self.file.fileno(), ns=(now := time.time_ns(), now))
-            if options.durable or os.path.exists(target.path):
+            old = self._replaced() if options.overwrite else None
+            if options.durable or old:
                 os.fsync(self.file.fileno())
             # NFS reports a failed write on close, and that must come before the rename.
             os.close(os.dup(self.file.fileno()))
             tasks.check_cancelled()
             if options.overwrite:
-                self._replace()
+                self._replace(shared=old is not None and claims.is_shared(old.st_dev))
             else:
                 publish.rename_to_free_name(self._staging, target.path)
             if options.durable:
                 publish.sync_directory(target.directory)
             return describe(target.url, os.fstat(self.file.fileno()))
 
-    def _replace(self) -> None:
-        target = self._target
-        with publish.directory_lock(target.directory, exclusive=self._options.conditional):
-            if self._options.conditional:
+    def _replace(self, *, shared: bool) -> None:
+        target, conditional = self._target, self._options.conditional
+
+        def check() -> None:
+            if conditional and shared:  # opening makes NFS ask the server, where `stat` need not
+                with contextlib.suppress(OSError):
+                    os.close(os.open(target.path, os.O_RDONLY | os.O_NONBLOCK))
+            if conditional:
                 target.look(self._options)
+
+        with publish.directory_lock(target.directory, exclusive=conditional):
             try:
-                os.replace(self._staging, target.path)
+                if conditional or shared:
+                    claims.replace(self._staging, target.path, check)
+                else:
+                    os.replace(self._staging, target.path)
             except OSError as error:
                 if error.errno == errno.EBUSY:
                     error.strerror = f"The file is a mount point and cannot be replaced; {_HINT}"
