@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import errno
 import sys
@@ -87,6 +88,33 @@ def _absent(session: Session, pairs: list[tuple[FileInfo, str]]) -> list[tuple[F
     return [pair for pair, old in both if isinstance(old, OSError) or pair[0].is_dir]
 
 
+def _past_links(
+    session: Session, pairs: list[tuple[FileInfo, str]], target: str, *, replace: bool
+) -> list[tuple[FileInfo, str]]:
+    """Remove the links inside `target` that have the copies' names, or leave those copies out."""
+    client, clear = session.client, []
+    sources = sorted(urls.as_directory(client.backend(i.url).key(i.url)) for i, _ in pairs)
+    for info, url in pairs:
+        backend = client.backend(url)
+        with session.going_on():
+            inside = url != target and not url.endswith("/")
+            # A link to the source itself stays, for the copy to refuse.
+            if (
+                inside
+                and backend.is_link(url)
+                and backend.resolve(url) != client.backend(info.url).resolve(info.url)
+            ):
+                if not replace:
+                    raise os_error(errno.EEXIST, url, "A link is in the way")
+                start = urls.as_directory(backend.key(url))
+                at = bisect.bisect_left(sources, start)
+                if at < len(sources) and sources[at].startswith(start):
+                    raise os_error(errno.EINVAL, url, "A source is reached by this link")
+                client.remove(url)
+            clear.append((info, url))
+    return clear
+
+
 def _is_stream(info: FileInfo) -> bool:
     """Whether this is a local pipe or device, or a broken link: those have no version."""
     return info.version is None and not info.is_dir and urls.scheme_of(info.url) == "file"
@@ -133,6 +161,8 @@ def cp(
         pairs = _pairs(session, sources, target)
         if no_clobber:
             pairs = _absent(session, pairs)
+    if recursive:
+        pairs = _past_links(session, pairs, target, replace=not no_clobber)
     for info, url in [pair for pair in pairs if _is_stream(pair[0])]:
         pairs.remove((info, url))
         with session.going_on(), client.open(info.url, "rb") as stream:
@@ -240,7 +270,7 @@ def rm(session: Session, operands: tuple[str, ...], recursive: bool, force: bool
 @click.argument("source")
 @click.argument("target")
 @click.option("--delete", is_flag=True, help="Remove from TARGET what SOURCE does not have.")
-@click.option("--checksum", is_flag=True, help="Compare contents instead of times.")
+@click.option("--checksum", is_flag=True, help="Compare again what earlier runs found equal.")
 @click.option("--include", metavar="PATTERN", multiple=True, help="Take only what matches.")
 @click.option("--exclude", metavar="PATTERN", multiple=True, help="Leave alone what matches.")
 @click.option("-n", "--dry-run", "--dryrun", is_flag=True, help="Only say what would be done.")
@@ -248,8 +278,8 @@ def rm(session: Session, operands: tuple[str, ...], recursive: bool, force: bool
 def sync(session: Session, source: str, target: str, quiet: bool, **options: Any) -> None:
     """Make the directory TARGET hold what SOURCE holds.
 
-    A file is copied when it is missing, has another size, or is older than its source. After
-    an interruption, run it again.
+    A file is copied when it is missing or its bytes differ; times never decide. After an
+    interruption, run it again.
     """
     with session.bar("syncing", enabled=not quiet) as bar:
 

@@ -2,13 +2,17 @@
 
 import errno
 import itertools
+import operator
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from keelfs import tasks, urls
+from keelfs.cache import CachedFileSystem
 from keelfs.client import transfers
-from keelfs.client.differences import compare
+from keelfs.client.differences import Comparer, Deletions, Difference
+from keelfs.client.patterns import Patterns, Selection
+from keelfs.client.record import Record
 from keelfs.client.routing import Routing
 from keelfs.client.spool import Spool
 from keelfs.client.transfers import Copy
@@ -16,7 +20,6 @@ from keelfs.client.trees import (
     Entry,
     Namesakes,
     Obstacles,
-    Selection,
     SyncResult,
     Tree,
     in_the_way,
@@ -103,10 +106,11 @@ class Copying(Routing):
         skip_existing: bool = False,
         progress: Progress | None = None,
     ) -> SyncResult:
-        """Copy what a directory holds into another, which may exist. Links are followed.
+        """Copy what a directory holds into another, which may exist.
 
         A file that is there already is an error, and nothing is copied, unless `skip_existing`
-        leaves it or `overwrite` replaces it.
+        leaves it or `overwrite` replaces it. Links are followed in `src`, and never written
+        through in `dst`: one that is in the way is an error too, unless `overwrite` replaces it.
         """
         source, target = self._trees(src, dst)
         plan: Spool[Entry] = Spool()
@@ -118,9 +122,15 @@ class Copying(Routing):
             if info is not None and other is not None and not other.is_dir:
                 if not skip_existing:
                     raise os_error(errno.EEXIST, other.url)
-            elif info is not None:
+            elif info is not None and other is None:
                 plan.append((path, info))
         size = self._measure(plan, source, target)
+        links = _links_to_replace(plan, source, target)
+        for link in () if overwrite else links.files:
+            raise os_error(
+                errno.EEXIST, link.url, "A link is in the way, and is not written through"
+            )
+        links.carry_out(target)
         self._copy_entries(plan, size, target, overwrite, progress)
         return size
 
@@ -131,48 +141,91 @@ class Copying(Routing):
         *,
         delete: bool = False,
         checksum: bool = False,
-        include: Sequence[str] = (),
-        exclude: Sequence[str] = (),
+        include: Patterns = (),
+        exclude: Patterns = (),
         dry_run: bool = False,
         progress: Progress | None = None,
         report: Report | None = None,
     ) -> SyncResult:
-        """Copy the files that `dst` lacks, has at another size, or has older than `src`.
+        """Make `dst` hold the bytes of `src`, copying only the files that differ.
 
-        `checksum` compares contents instead of times. `delete` removes what `src` does not have:
-        last of all, unless a copy needs its name. `include` and `exclude` are patterns; files
-        that they rule out are neither copied nor deleted. `report` is told `("copy", url)` or
-        `("delete", url)` for each file.
+        Files that an earlier run found equal are not read again while both keep their versions,
+        unless `checksum`. `delete` removes what `src` does not have: last of all, unless a copy
+        needs its name. `include` and `exclude` are patterns; files that they rule out are neither
+        copied nor deleted. `report` is told `("copy", url)` or `("delete", url)` for each file.
         """
         source, target = self._trees(src, dst)
-        if delete and urls.is_within(source.real_name(), target.real_name()):
+        if delete and (
+            urls.is_within(source.real_name(), target.real_name())
+            or _reached_by(source, target.mount, target.url)
+        ):
             raise os_error(errno.EINVAL, target.url, "Deleting here would delete the source")
         selection = Selection(
-            *([each] if isinstance(each, str) else each for each in (include, exclude))
+            include, exclude, (source.url, target.url), lambda url: self.backend(url).resolve(url)
         )
-        difference = compare(source, target, selection, checksum=checksum, delete=delete)
         report = report or (lambda action, url: None)
-        size = self._measure(difference.copies, source, target)
+        total, first = SyncResult(0, 0, 0), True
+
+        def advance(done: int, size: int) -> None:
+            if progress:
+                progress(total.bytes_copied + done, total.bytes_copied + size)
+
+        while True:
+            record = Record(source, target)
+            comparer = Comparer(source, target, selection, record, checksum=checksum, delete=delete)
+            comparer.list_both()
+            try:
+                difference = comparer.difference()
+                step = self._apply(difference, source, target, record, dry_run, advance, report)
+            except BaseException:
+                record.save(hurry=True)
+                raise
+            record.save()
+            total = SyncResult(*map(operator.add, total, step))
+            # A link that was right may lead to something that has just been changed.
+            doubt = difference.keeps_links and (first or difference.replaces_links)
+            if dry_run or difference.is_empty or not doubt:
+                return total
+            first = False
+
+    def _apply(
+        self,
+        difference: Difference,
+        source: Tree,
+        target: Tree,
+        record: Record,
+        dry_run: bool,
+        progress: Progress,
+        report: Report,
+    ) -> SyncResult:
+        copies = difference.copies
+        size = self._measure(copies, source, target)
+        links = _links_to_replace(copies, source, target)
+
+        def finished(entry: Entry, job: Copy, written: FileInfo) -> None:
+            record.add(entry[0], job.source, written, settled=job.source == entry[1])
+            record.saw(None, written)
+            report("copy", job.url)
+
+        files = ((path, info) for path, info in copies if not info.is_dir)
         if dry_run:
-            for path, info in difference.copies:
-                if not info.is_dir:
-                    report("copy", target.place_for(path, info))
+            for path, info in files:
+                report("copy", target.place_for(path, info))
         else:
+            for _, info in files:
+                record.saw(info, None)
+            record.settle()
             difference.obstacles.carry_out(target)
+            links.carry_out(target)
+            create_root = not difference.target_exists
             self._copy_entries(
-                difference.copies,
-                size,
-                target,
-                True,
-                progress,
-                report=report,
-                create_root=not difference.target_exists,
+                copies, size, target, True, progress, create_root=create_root, finished=finished
             )
             difference.extras.carry_out(target)
         deleted = (difference.obstacles.files, difference.extras.files)
         for info in itertools.chain(*deleted):
             report("delete", info.url)
-        return size._replace(deleted=sum(files.count for files in deleted))
+        return size._replace(deleted=sum(each.count for each in deleted))
 
     def _trees(self, src: URL, dst: URL) -> tuple[Tree, Tree]:
         src, dst = to_url(src), to_url(dst)
@@ -213,7 +266,7 @@ class Copying(Routing):
         *,
         durable: bool = False,
         create_root: bool = True,
-        report: Report | None = None,
+        finished: Callable[[Entry, Copy, FileInfo], object] | None = None,
     ) -> None:
         directories = (target.place_for(path, info) for path, info in plan if info.is_dir)
         mount = target.mount
@@ -222,10 +275,32 @@ class Copying(Routing):
             [target.url] if create_root and not plan.count else directories,
             mount.backend.parallelism,
         )
-        jobs = (
-            self._job(info, target.place_for(path, info), overwrite, durable)
-            for path, info in plan
-            if not info.is_dir
-        )
-        finished = (lambda job, _: report("copy", job.url)) if report else None
-        transfers.copy_all(jobs, size.bytes_copied, progress, finished)
+        under_way: dict[str, Entry] = {}
+
+        def jobs() -> Iterator[Copy]:
+            for path, info in plan:
+                if not info.is_dir:
+                    job = self._job(info, target.place_for(path, info), overwrite, durable)
+                    under_way[job.url] = path, info
+                    yield job._replace(options=job.options._replace(follow_symlinks=False))
+
+        def ended(job: Copy, written: FileInfo) -> None:
+            entry = under_way.pop(job.url)
+            if finished:
+                finished(entry, job, written)
+
+        transfers.copy_all(jobs(), size.bytes_copied, progress, ended)
+
+
+def _reached_by(source: Tree, mount: CachedFileSystem, url: str) -> bool:
+    """Whether the source's own name passes through `url`, wherever links lead from there."""
+    return urls.is_within(source.mount.backend.key(source.url), mount.backend.key(url))
+
+
+def _links_to_replace(plan: Iterable[Entry], source: Tree, target: Tree) -> Deletions:
+    links = Deletions()
+    for link in target.links_in_the_way(plan):
+        if _reached_by(source, target.mount, link.url):
+            raise os_error(errno.EINVAL, link.url, "The source is reached by this link")
+        links.add(link, is_link=True)
+    return links

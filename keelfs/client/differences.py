@@ -1,21 +1,25 @@
 """What `sync` has to do."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from keelfs import urls
 from keelfs.client import comparing
 from keelfs.client.globbing import with_directories
+from keelfs.client.patterns import Selection
+from keelfs.client.record import Record
 from keelfs.client.spool import Spool
 from keelfs.client.trees import (
     Entry,
     Obstacles,
-    Selection,
     Tree,
     in_the_way,
+    is_regular,
     pair_up,
     without_implied,
 )
+from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.rules import tree_order
 
@@ -41,6 +45,13 @@ class Difference(NamedTuple):
     copies: Spool[Entry]
     extras: Deletions
     target_exists: bool
+    keeps_links: bool
+    """Some links of the target show the source's bytes as things stand, and are to stay."""
+    replaces_links: bool
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.copies.count or self.extras.files.count or self.extras.directories.count)
 
 
 def _complete(tree: Tree, entries: Iterable[Entry]) -> Iterator[Entry]:
@@ -53,54 +64,121 @@ def _complete(tree: Tree, entries: Iterable[Entry]) -> Iterator[Entry]:
         yield tree_order(info)[skip:], info
 
 
-def compare(
-    source: Tree, target: Tree, selection: Selection, *, checksum: bool, delete: bool
-) -> Difference:
-    """List both trees to their ends. Nothing is changed, so a failure here costs nothing."""
-    missing: Spool[Entry] = Spool()
-    doubtful: Spool[comparing.Comparison] = Spool()
-    obstacles, extras, finder = Deletions(), Deletions(), Obstacles(target)
-    # A file of the target may turn out to be an obstacle only when later names have been seen.
-    unmatched: Spool[tuple[FileInfo, bool]] = Spool()
-    blocking: set[str] = set()
-    tick = max(tree.mount.backend.capabilities.mtime_resolution_ns for tree in (source, target))
-    target_exists = False
-    link: str | None = None  # the target's latest link to a directory
-    left, right = _complete(source, source.entries()), _complete(target, target.entries_if_any())
-    for path, info, other in pair_up(left, right):
-        target_exists = target_exists or other is not None
-        behind_link = link is not None and path.startswith(link)
-        if other and other.is_dir and not behind_link and target.mount.backend.is_link(other.url):
-            link = path
-        if not selection.takes(path):
-            continue
-        obstacle = finder.at(path, info, other)
-        if obstacle and not delete:
-            raise in_the_way(obstacle)
-        if obstacle and obstacle is not other and not behind_link:
-            blocking.add(obstacle.url)
-        if info is None:
-            assert other is not None
-            if not delete or behind_link:  # what a link leads to is outside the tree
-                continue
-            if obstacle:
-                obstacles.add(other, is_link=path == link)
+class Comparer:
+    """Finds the `Difference` between two trees, and changes neither.
+
+    A link in the target is looked through, and stays if it shows just what it should. If not, all
+    that the source has there is to be copied, since the link will give way to it.
+    """
+
+    def __init__(
+        self,
+        source: Tree,
+        target: Tree,
+        selection: Selection,
+        record: Record,
+        *,
+        checksum: bool,
+        delete: bool,
+    ) -> None:
+        self._source, self._target, self._selection = source, target, selection
+        self._record, self._checksum, self._delete = record, checksum, delete
+        self._is_link = target.mount.backend.is_link
+        self._finder = Obstacles(target)
+        self._missing: Spool[Entry] = Spool()
+        self._doubtful: Spool[comparing.Comparison] = Spool()
+        self._obstacles = Deletions()
+        # A file of the target may turn out to be an obstacle only when later names have been seen.
+        self._unmatched: Spool[FileInfo] = Spool()
+        self._blocking: set[str] = set()
+        self._target_exists = False
+        self._link = ""  # the path of the target's link that the walk is behind
+        self._linked: Spool[tuple[str, Entry]] = Spool()  # what the source has behind each link
+        self._stale_links: set[str] = set()
+
+    def list_both(self) -> None:
+        """List both trees to their ends."""
+        ours = _complete(self._source, self._source.entries())
+        for path, info, other in pair_up(ours, self._theirs()):
+            self._target_exists |= other is not None
+            self._step(path, info, other)
+        self._selection.check_understood()
+
+    def _theirs(self) -> Iterator[Entry]:
+        target = self._target
+        for path, other in _complete(target, target.entries_if_any(follow_links=False)):
+            yield path, other
+            if path == self._link and other.is_dir and not self._selection.excludes(path):
+                try:
+                    for below, info in Tree(target.mount, other.url).entries():
+                        if path in self._stale_links:
+                            break
+                        yield path + below, info
+                except OSError:  # such as a loop
+                    self._stale_links.add(path)
+
+    def _step(self, path: str, info: FileInfo | None, other: FileInfo | None) -> None:
+        if not (self._link.endswith("/") and path.startswith(self._link)):
+            self._link = path if info and other and self._is_link(other.url) else ""
+        alike = info and other and not info.is_dir and info.size == other.size
+        if not self._selection.takes(path):
+            if info and other and alike:
+                self._record.confirm(path, info, other)  # for a run with other patterns
+            return
+        if self._link and info:
+            self._linked.append((self._link, (path, info)))
+        obstacle = self._finder.at(path, info, other)
+        if info and other and not info.is_dir:
+            if not is_regular(self._target.mount, other):
+                alike, obstacle = False, other  # a pipe or a device would swallow the copy
+            elif not is_regular(self._source.mount, info):
+                alike = False
+        if self._link:
+            if obstacle or (self._delete and not info):
+                self._stale_links.add(self._link)
+        elif obstacle and self._delete:
+            if obstacle is other:
+                self._obstacles.add(other, is_link=self._is_link(other.url))
             else:
-                unmatched.append((other, path == link))
-        elif other is None or (not info.is_dir and info.size != other.size):
-            missing.append((path, info))
-        elif not info.is_dir:
-            # Times that a coarse clock cannot tell apart, or none at all, settle nothing.
-            newer_by = info.mtime_ns // tick - other.mtime_ns // tick
-            if checksum or not info.mtime_ns or (tick > 1 and not newer_by):
-                doubtful.append((path, info, other))
-            elif newer_by > 0:
-                missing.append((path, info))
-    for info, is_link in unmatched:
-        (obstacles if info.url in blocking else extras).add(info, is_link=is_link)
-    copies: Spool[Entry] = Spool()
-    for entry in without_implied(missing):
-        copies.append(entry)
-    for path, info, _ in comparing.different(source.mount, target.mount, doubtful):
-        copies.append((path, info))
-    return Difference(obstacles, copies, extras, target_exists)
+                self._blocking.add(obstacle.url)
+        elif obstacle and not self._is_link(obstacle.url):
+            if info and obstacle is other:
+                raise os_error(errno.EEXIST, other.url, "This is not a regular file")
+            raise in_the_way(obstacle)
+        elif other and not info and self._delete:
+            self._unmatched.append(other)
+        if info and other and alike:
+            if self._checksum or not self._record.confirm(path, info, other):
+                self._record.saw(info, other)
+                self._doubtful.append(comparing.Comparison(path, info, other, self._link))
+        elif info and not (other and info.is_dir):
+            if self._link:
+                self._stale_links.add(self._link)
+            else:
+                self._missing.append((path, info))
+
+    def difference(self) -> Difference:
+        """Compare the contents that the listings have left in doubt."""
+        record, stale = self._record, self._stale_links
+        copies: Spool[Entry] = Spool()
+        for entry in without_implied(self._missing):
+            copies.append(entry)
+        record.settle()
+        doubtful = (pair for pair in self._doubtful if pair.link not in stale)
+        for pair, same in comparing.judged(self._source.mount, self._target.mount, doubtful):
+            if same:
+                record.add(pair.path, pair.source, pair.other)
+            elif pair.link:
+                stale.add(pair.link)
+            else:
+                copies.append((pair.path, pair.source))
+        for entry in without_implied(entry for link, entry in self._linked if link in stale):
+            copies.append(entry)
+        extras = Deletions()
+        for info in self._unmatched:
+            is_link = info.is_dir and self._is_link(info.url)
+            (self._obstacles if info.url in self._blocking else extras).add(info, is_link=is_link)
+        keeps_links = any(link not in stale for link, _ in self._linked)
+        return Difference(
+            self._obstacles, copies, extras, self._target_exists, keeps_links, bool(stale)
+        )

@@ -1,15 +1,14 @@
 """Comparing two directory trees, to learn what to copy and what to delete."""
 
 import errno
-import fnmatch
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from keelfs import urls
 from keelfs.cache import CachedFileSystem
 from keelfs.client.spool import Spool
 from keelfs.errors import is_absence, os_error, redact
-from keelfs.filesystems import FileInfo
+from keelfs.filesystems import FileInfo, FileSystem
 from keelfs.filesystems.rules import tree_order
 
 # A path below a tree's root, which ends in a slash for a directory, and what is there.
@@ -26,10 +25,16 @@ class SyncResult(NamedTuple):
 
 def check_storable(directory: str, names: Iterable[str], source: FileInfo) -> None:
     """Refuse the names of a path that, outside a flat store, would lead somewhere else."""
-    for name in names:
-        if name in ("", ".", "..") or "\0" in name:
-            reason = f"This name cannot be stored under {urls.as_directory(directory)!r}"
-            raise os_error(errno.EINVAL, source.url, redact(reason))
+    distinct = set(names)
+    if not distinct.isdisjoint(("", ".", "..")) or "\0" in "".join(distinct):
+        reason = f"This name cannot be stored under {urls.as_directory(directory)!r}"
+        raise os_error(errno.EINVAL, source.url, redact(reason))
+
+
+def is_regular(mount: CachedFileSystem, info: FileInfo) -> bool:
+    """Tell a file from a pipe, a device or a link that leads nowhere, which have no version."""
+    can = mount.backend.capabilities
+    return info.version is not None or not can.versions or can.remote
 
 
 class Tree(NamedTuple):
@@ -48,10 +53,10 @@ class Tree(NamedTuple):
             previous = key
             yield key[len(root) :], info
 
-    def entries_if_any(self) -> Iterator[Entry]:
+    def entries_if_any(self, *, follow_links: bool = True) -> Iterator[Entry]:
         listed = False
         try:
-            for entry in self.entries():
+            for entry in self.entries(follow_links=follow_links):
                 listed = True
                 yield entry
         except FileNotFoundError as error:
@@ -66,6 +71,33 @@ class Tree(NamedTuple):
         if not self.mount.backend.capabilities.flat:
             check_storable(self.url, path.removesuffix("/").split("/"), source)
         return urls.as_directory(self.url) + path
+
+    def links_in_the_way(self, plan: Iterable[Entry]) -> Iterator[FileInfo]:
+        """Find the links that writing these entries would pass through, perhaps more than once."""
+        backend, root = self.mount.backend, urls.as_directory(self.url)
+        can = backend.capabilities
+        if type(backend).is_link is FileSystem.is_link or not can.directories:
+            return
+        if not backend.find_entry(self.url):
+            return
+        # The latest directory that is really there, and the latest that is a link or is missing.
+        checked, passed = "", None
+        for path, _ in plan:
+            if passed and path.startswith(passed):
+                continue
+            while not path.startswith(checked):
+                checked = checked[: checked.rfind("/", 0, -1) + 1]
+            while (slash := path.find("/", len(checked))) >= 0:
+                if is_link := backend.is_link(url := root + path[:slash]):
+                    yield FileInfo(url, 0, 0, False, None)
+                if is_link or not backend.find_entry(url):
+                    passed = path[: slash + 1]
+                    break
+                checked = path[: slash + 1]
+            else:
+                # A local writer replaces a link of its own name in one step.
+                if can.remote and checked != path and backend.is_link(root + path):
+                    yield FileInfo(root + path, 0, 0, False, None)
 
     def delete(self, files: Iterable[FileInfo], directories: Spool[FileInfo]) -> None:
         """Delete files, then the directories that this leaves empty, deepest first."""
@@ -166,22 +198,3 @@ def in_the_way(info: FileInfo) -> OSError:
     if info.is_dir:
         return os_error(errno.EISDIR, info.url, "A directory is where the source has a file")
     return os_error(errno.ENOTDIR, info.url, "A file is where the source has a directory")
-
-
-class Selection(NamedTuple):
-    """Patterns for paths below the root. `*` crosses `/`, and excluding wins."""
-
-    include: Sequence[str] = ()
-    exclude: Sequence[str] = ()
-
-    def takes(self, path: str) -> bool:
-        if self.exclude and _matches(path, self.exclude):
-            return False
-        return not self.include or _matches(path, self.include)
-
-
-def _matches(path: str, patterns: Sequence[str]) -> bool:
-    """Whether a pattern names the path, a directory above it, or any one name in it."""
-    names = path.removesuffix("/").split("/")
-    candidates = [*names, *("/".join(names[: depth + 1]) for depth in range(1, len(names)))]
-    return any(fnmatch.filter([path, *candidates], pattern.rstrip("/")) for pattern in patterns)

@@ -6,13 +6,13 @@ import io
 import itertools
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from keelfs import urls
 from keelfs.errors import file_changed, os_error
 from keelfs.filesystems.base import FileSystem
-from keelfs.filesystems.rules import check_condition
+from keelfs.filesystems.rules import check_condition, tree_order
 from keelfs.filesystems.types import Capabilities, FileInfo, Progress, Span, WriteOptions, Writer
 from keelfs.tasks import check_cancelled, mutex
 
@@ -96,6 +96,16 @@ def _describe(url: str, node: _File | _Directory) -> FileInfo:
         # Half the time of `FileInfo(...)`, which would be much of a lookup.
         return tuple.__new__(FileInfo, (url, len(node.data), node.mtime_ns, False, node.version))
     return FileInfo(url, 0, node.mtime_ns, True, None)
+
+
+def _last_first(
+    url: str, entries: dict[str, _File | _Directory]
+) -> list[tuple[FileInfo, _File | _Directory]]:
+    directory = urls.as_directory(url)
+    with mutex:
+        named = list(entries.items())
+    described = [(_describe(directory + name, node), node) for name, node in named]
+    return sorted(described, key=lambda each: tree_order(each[0]), reverse=True)
 
 
 def _check_target(url: str, options: WriteOptions) -> None:
@@ -194,6 +204,15 @@ class MemoryFileSystem(FileSystem):
             entries = _entries(url).copy()
         directories = [name for name, node in entries.items() if type(node) is _Directory]
         return directories, [name for name, node in entries.items() if type(node) is _File]
+
+    def tree(self, url: str, *, follow_links: bool = False) -> Iterator[FileInfo]:
+        # From node to node, since looking each directory up again would take a step for each level.
+        pending = _last_first(url, _entries(url))
+        while pending:
+            info, node = pending.pop()
+            yield info
+            if isinstance(node, _Directory):
+                pending += _last_first(info.url, node.entries)
 
     def read_into(self, url: str, offset: int, buffer: memoryview, version: str | None) -> int:
         file = _file(url)

@@ -171,6 +171,16 @@ def test_rm_spares_what_links_lead_to_and_the_working_directory(run):
     assert os.listdir() == ["d"] and os.listdir("d") == ["f"]
 
 
+def test_cp_r_never_writes_through_a_link_inside_the_target(run):
+    keelfs.write_many({"src/latest/f": b"2", "src/file": b"2", "out/step1/f": b"1"})
+    os.symlink("step1", "out/latest"), os.symlink("step1/f", "out/file"), os.symlink("out", "named")
+    assert "link is in the way" in run("cp", "-rn", "src/latest", "out").failure
+    assert "into itself" in run("cp", "-r", "out/latest", "out").failure
+    assert os.path.islink("out/latest")
+    assert run("cp", "-r", "src/*", "named").lines == run("cp", "-r", "src/.", "named").lines == []
+    assert content(keelfs, "out") == {"file": b"2", "latest/f": b"2", "step1/f": b"1"}
+
+
 def test_sync(run, place):
     keelfs.write_many({"src/a": b"1", "src/d/b": b"2", "src/skip.tmp": b"3"})
     place.client.write_many({place / "extra": b"", place / "own.tmp": b""})
@@ -182,9 +192,10 @@ def test_sync(run, place):
     assert run(*arguments).lines == []
     pathlib.Path("src/a").write_bytes(b"9")
     os.utime("src/a", (1e9, 1e9))
-    assert run(*arguments).lines == []
-    assert run(*arguments, "--checksum", "--include", "d").lines == []
-    assert run(*arguments, "--checksum").lines == plan[:1]
+    assert run(*arguments, "--include", "d").lines == []
+    assert "excluding wins" in run(*arguments, "--exclude", "*", "--include", "a").failure
+    assert run(*arguments).lines == plan[:1]
+    assert run(*arguments, "--checksum").lines == []
     shutil.rmtree("src")
     assert "src" in run(*arguments).failure
     assert content(place.client, place.url) == {"a": b"9", "d/b": b"2", "own.tmp": b""}

@@ -27,14 +27,14 @@ def target(memory_place):
     return memory_place / "target"
 
 
-def test_sync_goes_by_size_and_time_or_by_content(source, target):
+@pytest.mark.parametrize("checksum", [False, True])
+def test_sync_goes_by_content_and_never_by_time(source, target, checksum):
     fill(source, dict.fromkeys(["same", "older", "newer"], b"new") | {"longer": b"newer"})
     fill(target, dict.fromkeys(["older", "newer", "longer"], b"old") | {"same": b"new"})
-    later = keelfs.stat(f"{target}/same").mtime_ns + 1
-    os.utime(source / "newer", ns=(later, later))
-    assert keelfs.sync(source, target) == (2, 8, 0)
-    assert keelfs.read_bytes(f"{target}/older") == b"old"
-    assert keelfs.sync(source, target, checksum=True) == (1, 3, 0)
+    later = keelfs.stat(f"{target}/same").mtime_ns + 10**12
+    for name in ("newer", "same"):
+        os.utime(source / name, ns=(later, later))
+    assert keelfs.sync(source, target, checksum=checksum) == (3, 11, 0)
     assert contents(target) == contents(source)
 
 
@@ -124,7 +124,7 @@ def test_sync_makes_any_tree_into_any_other(memory_place, target, monkeypatch):
     dice = random.Random(0)
     for number in range(100):
         random_tree(source := memory_place / str(number), dice)
-        keelfs.sync(source, target, delete=True, checksum=True)
+        keelfs.sync(source, target, delete=True)
         assert [level[1:] for level in keelfs.walk(target)] == [
             level[1:] for level in keelfs.walk(source)
         ]

@@ -193,7 +193,7 @@ class Model(RuleBasedStateMachine):
             error = error or (target in self.directories and FileExistsError)
             done = self.outcome(error, lambda: client.rename(*urls))
         else:
-            done = self.outcome(error, lambda: client.sync(*urls, delete=True, checksum=True))
+            done = self.outcome(error, lambda: client.sync(*urls, delete=True))
         if not done:
             return
         wanted = {

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -86,11 +87,87 @@ def test_rmtree_refuses_a_link(fs, top, slash):
     assert (top / "outside/file").exists()
 
 
-def test_sync_keeps_a_linked_directory_of_the_target(fs, top):
-    fs.write_bytes(top / "source/to-dir/new", b"new")
-    fs.sync(top / "source", top / "tree", delete=True)
-    assert os.listdir(top / "tree") == ["to-dir"]
-    assert sorted(os.listdir(top / "outside")) == ["file", "new"]
+def seen(top):
+    """Every file's bytes, as a reader that follows links finds them."""
+    return {
+        os.path.relpath(path := os.path.join(directory, name), top): Path(path).read_bytes()
+        for directory, _, names in os.walk(top, followlinks=True)
+        for name in names
+    }
+
+
+MIRRORS = {
+    "sync": lambda fs, *trees: fs.sync(*trees),
+    "delete": lambda fs, *trees: fs.sync(*trees, delete=True),
+    "include": lambda fs, *trees: fs.sync(*trees, include=["file", "to-file", "new"]),
+    "copytree": lambda fs, *trees: fs.copytree(*trees, overwrite=True),
+}
+
+
+@pytest.mark.parametrize("how", MIRRORS)
+@pytest.mark.parametrize(("scheme", "atomic"), [("", True), ("", False), ("local://", False)])
+def test_nothing_is_written_through_a_link_in_the_target(top, how, scheme, atomic):
+    fs = keelfs.Client(atomic_writes=atomic)
+    links = {"broken": "../outside/made", "loop": "loop", "up": ".", "was-file": "../outside/file"}
+    for name, leads_to in links.items() if not scheme else ():
+        (top / "tree" / name).symlink_to(leads_to)
+    names = ["to-file", "to-dir/file", "to-dir/d/new", *(f"{name}/new" for name in links)]
+    fs.write_many({top / "source" / name: b"7 bytes" for name in names})
+    MIRRORS[how](fs, top / "source", f"{scheme}{top}/tree")
+    assert seen(top / "tree").items() >= seen(top / "source").items()
+    assert os.listdir(top / "outside") == ["file"] and seen(top / "outside") == {"file": b"outside"}
+
+
+@pytest.mark.parametrize("how", MIRRORS)
+@pytest.mark.parametrize("leads_to", ["../outside/made", "file", "../outside", "/dev/null"])
+def test_a_file_replaces_a_link_wherever_that_leads(fs, top, how, leads_to):
+    (top / "tree/file").symlink_to(leads_to)
+    fs.write_bytes(top / "source/file", b"")
+    MIRRORS[how](fs, top / "source", top / "tree")
+    assert not (top / "tree/file").is_symlink() and (top / "tree/file").read_bytes() == b""
+    assert os.listdir(top / "outside") == ["file"]
+
+
+@pytest.mark.parametrize("skip_existing", [False, True])
+def test_copytree_replaces_a_link_only_when_told(fs, top, skip_existing):
+    fs.write_many({top / "source" / name: b"" for name in ("a", "to-dir/new")})
+    with pytest.raises(FileExistsError, match="link is in the way"):
+        fs.copytree(top / "source", top / "tree", skip_existing=skip_existing)
+    assert os.listdir(top / "outside") == ["file"] and not (top / "tree/a").exists()
+
+
+def test_sync_leaves_the_links_that_show_the_right_bytes(fs, top, memory_place):
+    fs.sync(top / "tree", memory_place.url)
+    fs.write_bytes(memory_place / "own", b"new")
+    assert fs.sync(memory_place.url, top / "tree", delete=True) == (1, 3, 0)
+    assert (top / "tree/to-dir").is_symlink() and (top / "tree/to-file").is_symlink()
+    fs.write_bytes(top / "outside/extra", b"")
+    assert fs.sync(memory_place.url, top / "tree", delete=True) == (1, 7, 0)
+    assert os.listdir(top / "tree/to-dir") == ["file"] and (top / "outside/extra").exists()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"step1/f": b"1", "step2/f": b"2", "latest/f": b"2"},
+        {"step1/f": b"2", "latest/f": b"1"},
+        {"latest/f": b"1"},
+    ],
+)
+def test_a_link_within_the_target_ends_up_with_the_sources_bytes(fs, tmp_path, source):
+    fs.write_bytes(tmp_path / "target/step1/f", b"1")
+    (tmp_path / "target/latest").symlink_to("step1")
+    fs.write_many({tmp_path / "source" / name: data for name, data in source.items()})
+    fs.sync(tmp_path / "source", tmp_path / "target", delete=True)
+    assert seen(tmp_path / "target") == source
+
+
+@pytest.mark.parametrize("how", ["sync", "delete", "copytree"])
+def test_the_link_that_leads_to_the_source_is_not_removed(fs, top, how):
+    fs.write_bytes(top / "outside/to-dir/new", b"")
+    with pytest.raises(OSError, match="source"):
+        MIRRORS[how](fs, top / "tree/to-dir", top / "tree")
+    assert (top / "tree/to-dir").is_symlink() and not (top / "outside/new").exists()
 
 
 def test_sync_replaces_a_linked_directory_by_a_file_and_spares_its_content(fs, top):
