@@ -4,9 +4,11 @@ import errno
 import os
 import re
 
-# A password may hold `/` and `@`, unescaped. `host:8000/` is a port, but S3's URLs have none.
+# A password may hold `/` and `@`, unescaped, so in `name:123/a@b` the digits are taken for a port
+# only after what is no user's name: `localhost`, an address, or over HTTP a name with a dot.
+_HOST = r"localhost|\d+(?:\.\d+){3}|(?:(?<=http://)|(?<=https://))[\w-]+(?:\.[\w-]+)+"
 _PASSWORD = re.compile(
-    r"((s3[an]?)?://(?!\[)[^/:@]*):(?(2)|(?!\d{1,5}/))[^@]*@(?:[^/@]*@)*", re.IGNORECASE
+    rf"(://(?!\[|(?:{_HOST}):\d{{1,5}}/)[^/:@]*):[^@]*@(?:[^/@]*@)*", re.IGNORECASE
 )
 # Over HTTP, a token may stand in the user's place.
 _HTTP_USER = re.compile(r"(https?://)[^\s/?#]+@", re.IGNORECASE)

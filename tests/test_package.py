@@ -22,6 +22,9 @@ def test_help_needs_no_pytest():
         ("https://host?to=a@b&sig=SECRET", "https://host?***"),
         ("s3://key:12/SECRET@bucket/a", "s3://key:***@bucket/a"),
         ("keel+s3://key:/SECRET@bucket/a", "keel+s3://key:***@bucket/a"),
+        ("sftp://user:123/SECRET@host/a", "sftp://user:***@host/a"),
+        ("ftp://first.last:1/SECRET@host:21/a", "ftp://first.last:***@host:21/a"),
+        ("https://user:123/SECRET@host/a", "https://***@host/a"),
         ("sftp://me:1234@host:22/a@b", "sftp://me:***@host:22/a@b"),
     ],
 )
@@ -30,7 +33,15 @@ def test_a_secret_before_the_host_is_hidden(url, shown):
 
 
 @pytest.mark.parametrize(
-    "root", ["http://localhost:8000", "https://host", "http://[::1]:8000", "sftp://me@host:22"]
+    "root",
+    [
+        "http://localhost:8000",
+        "https://host",
+        "http://[::1]:8000",
+        "sftp://me@host:22",
+        "https://files.example:8443",
+        "sftp://127.0.0.1:22",
+    ],
 )
 def test_an_at_sign_in_a_name_is_no_secret(root):
     assert redact(f"{root}/img@2x.png") == f"{root}/img@2x.png"
