@@ -12,7 +12,7 @@ from keelfs import buffers
 from keelfs.buffers import Buffer
 from keelfs.cache import Snapshot, ranges
 from keelfs.cache.ranges import Range
-from keelfs.cache.snapshot import STEP
+from keelfs.cache.snapshot import SMALLEST_WINDOW, STEP
 from keelfs.errors import os_error, redact
 from keelfs.filesystems import DirectFile, FileInfo, Progress
 from keelfs.tasks import locks
@@ -88,7 +88,7 @@ class DirectReadFile(io.BufferedReader):
 
 
 class ReadFile(io.BufferedIOBase):
-    """A binary file behind the cache. It holds one small window; the rest is the cache's."""
+    """A binary file behind the cache. It holds one small window, which the cache may take back."""
 
     mode = "rb"
 
@@ -105,6 +105,7 @@ class ReadFile(io.BufferedIOBase):
         self._run_length = 1
         self._lock = threading.RLock()
         self._generation = locks.generation
+        snapshot.hold(len(head), self._evict_window)
 
     @property
     def name(self) -> str:
@@ -126,31 +127,54 @@ class ReadFile(io.BufferedIOBase):
             self._lock, self._generation = threading.RLock(), locks.generation
         return self._lock
 
+    def _position(self) -> int:
+        return self._origin + self._window.tell()
+
     def tell(self) -> int:
         with self._locked():
-            return self._origin + self._window.tell()
+            return self._position()
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         with self._locked():
-            here = self.tell()
-            if whence not in (os.SEEK_SET, os.SEEK_CUR, os.SEEK_END):
-                raise ValueError(f"whence value {whence} unsupported")
-            position = operator.index(offset) + (0, here, self.info.size)[whence]
+            position = operator.index(offset)
+            if whence != os.SEEK_SET:
+                if whence not in (os.SEEK_CUR, os.SEEK_END):
+                    raise ValueError(f"whence value {whence} unsupported")
+                position += self._position() if whence == os.SEEK_CUR else self.info.size
             if position < 0:
                 raise os_error(errno.EINVAL, self.name, "Negative seek position")
-            if position >= self._origin:
-                self._window.seek(position - self._origin)
-            else:
-                self._show(position, b"")
-                self._window_end = -1
+            self._move(position)
             return position
+
+    def _move(self, position: int) -> None:
+        if position >= self._origin:
+            self._window.seek(position - self._origin)
+        else:
+            self._check_open()
+            self._show(position, b"")
+            self._window_end = -1
 
     def _show(self, origin: int, data: bytes, offset: int = 0) -> None:
         window = io.BytesIO(data)
         window.seek(offset)
         self._window, self._origin, self._window_end = window, origin, origin + len(data)
+        self._snapshot.hold(len(data), self._evict_window)
 
-    def _note_read(self, position: int, end: int) -> bool:
+    def _evict_window(self) -> None:
+        """Give up the window, unless a read is at work on it."""
+        lock: Any = self._locked()
+        if not lock._is_owned() and lock.acquire(blocking=False):
+            try:
+                if not self._window.closed:
+                    position = self._position()
+                    end = min(position, self._window_end)
+                    window = io.BytesIO()
+                    window.seek(position - end)
+                    self._window, self._origin, self._window_end = window, end, end
+            finally:
+                lock.release()
+
+    def _note_read(self, position: int, end: int, step: int = STEP) -> bool:
         """Tell whether a read past the window goes on from the last, and fetch ahead if so."""
         skipped = position - self._window_end
         if self._window_end < 0 or not 0 <= skipped <= max(_ALIGNMENT, self._gap_allowed()):
@@ -161,7 +185,7 @@ class ReadFile(io.BufferedIOBase):
         # Two neighbours prove little: columns and archive members come in pairs by chance.
         if self._run_length < 2 or position - self._run_start < 2 * _ALIGNMENT:
             return False
-        self._snapshot.read_ahead(self._run_start, position, max(end, position + STEP))
+        self._snapshot.read_ahead(self._run_start, position, max(end, position + step))
         return True
 
     def _gap_allowed(self) -> int:
@@ -169,14 +193,16 @@ class ReadFile(io.BufferedIOBase):
 
     def _refill(self, wanted: int) -> bool:
         """Move the window to the position, which is past its end. False at the end of the file."""
-        position = self.tell()
+        position = self._position()
         if position >= self.info.size:
             return False
-        if self._note_read(position, position + wanted):
-            start, end = position, position + STEP
+        step = self._snapshot.window_size
+        if self._note_read(position, position + wanted, step):
+            start, end = position, position + step
         else:
-            start, end = position - position % _ALIGNMENT, position + wanted
-            end += -end % _ALIGNMENT
+            alignment = min(step, _ALIGNMENT)
+            start, end = position - position % alignment, position + wanted
+            end += -end % alignment
         if data := self._snapshot.peek(position, end):
             self._show(position, data)
         else:
@@ -185,7 +211,7 @@ class ReadFile(io.BufferedIOBase):
 
     def _read_large(self, size: int, view: memoryview | None) -> bytes:
         """Read around the window, straight into the result."""
-        position = self.tell()
+        position = self._position()
         end = position + size
         self._note_read(max(position, min(self._window_end, end)), end)
         data = self._snapshot.read(
@@ -196,10 +222,12 @@ class ReadFile(io.BufferedIOBase):
 
     def _available(self, size: int | None) -> tuple[int, bool]:
         """How much a read will get, and whether it is too large to go through the window."""
-        position = self.tell()
+        position = self._position()
         left = max(self.info.size - position, 0)
         size = left if size is None or size < 0 else min(operator.index(size), left)
-        return size, size > 2 * _ALIGNMENT and position + size > self._window_end
+        if size <= SMALLEST_WINDOW or position + size <= self._window_end:
+            return size, False
+        return size, size > min(2 * _ALIGNMENT, self._snapshot.window_size)
 
     def read(self, size: int | None = -1) -> bytes:
         with self._locked():
@@ -209,13 +237,13 @@ class ReadFile(io.BufferedIOBase):
             size, large = self._available(size)
             if large:
                 return self._read_large(size, None)
-            began = self.tell()
+            began = self._position()
             data = window.read(size)
             try:
                 while len(data) < size and self._refill(size - len(data)):
                     data += self._window.read(size - len(data))
             except BaseException:
-                self.seek(began)  # a read that is tried again must not skip bytes
+                self._move(began)  # a read that is tried again must not skip bytes
                 raise
             return data
 
@@ -249,14 +277,14 @@ class ReadFile(io.BufferedIOBase):
             if line.endswith(b"\n"):
                 return line
             pieces = [line]
-            began = self.tell() - len(line)
+            began = self._position() - len(line)
             left = self.info.size if size is None or size < 0 else int(size) - len(line)
             try:
                 while left and not pieces[-1].endswith(b"\n") and self._refill(1):
                     pieces.append(self._window.readline(left))
                     left -= len(pieces[-1])
             except BaseException:
-                self.seek(began)
+                self._move(began)
                 raise
             return b"".join(pieces)
 

@@ -11,7 +11,7 @@ from keelfs.buffers import Buffer
 from keelfs.cache import CachedFileSystem, Snapshot
 from keelfs.cache.ranges import Range
 from keelfs.cache.reads import Read
-from keelfs.cache.snapshot import STEP
+from keelfs.cache.snapshot import window_size
 from keelfs.client.read_files import DirectReadFile, ReadFile, Reopen, read_direct, views_of
 from keelfs.client.routing import Routing
 from keelfs.errors import file_changed, is_absence, os_error
@@ -207,6 +207,6 @@ class Reading(Routing):
         mount = self._mount(url)
         if file := open_direct(mount, url, version):
             return DirectReadFile(file, reopen)
-        read = Read(mount, url, [(0, STEP)])
+        read = Read(mount, url, [(0, window_size(mount))])
         head = _read_newest(mount, url, read, version, None)[0]
         return ReadFile(Snapshot(mount, url, read.plan.file), head, reopen)

@@ -91,7 +91,7 @@ class ParquetReadFile(ReadFile):
 
     def read(self, size: int | None = -1) -> bytes:
         with self._locked():
-            start = self.tell()
+            start = self._position()
             jumped = start != self._last_end
             if not jumped or size is None or not _SMALLEST_READ <= size < self.info.size - start:
                 data = super().read(size)
@@ -99,7 +99,7 @@ class ParquetReadFile(ReadFile):
                 self._jobs = [job for job in self._jobs if not job.done]
                 self._jobs.append(tasks.in_thread(self._fetch_ahead, start, start + size))
                 data = self.read_ranges([(start, start + size)])[0]
-                self.seek(start + size)
+                self._move(start + size)
             self._last_end = start + len(data)
             return data
 
