@@ -9,10 +9,10 @@ from fsspec.implementations.local import make_path_posix
 from keelfs import urls
 from keelfs.errors import os_error
 from keelfs.fsspec.base import LOCAL_SPELLINGS
-from keelfs.fsspec.filesystem import KeelFileSystem
+from keelfs.fsspec.sharing import SharingFileSystem
 
 
-class KeelFileFileSystem(KeelFileSystem):
+class KeelFileFileSystem(SharingFileSystem):
     """Local files. Missing parents are always created."""
 
     protocol = "keel+file"
@@ -66,7 +66,7 @@ class KeelFileFileSystem(KeelFileSystem):
             raise os_error(errno.EINVAL, url, "This would delete the working directory")
 
 
-class KeelMemoryFileSystem(KeelFileSystem):
+class KeelMemoryFileSystem(SharingFileSystem):
     """keelfs's `memory://` files, which are not those of fsspec's own `memory://`."""
 
     protocol = "keel+memory"

@@ -11,9 +11,10 @@ from keelfs import tasks, urls
 from keelfs.errors import NoSuchBucketError, SettingError, os_error
 from keelfs.filesystems import FileInfo
 from keelfs.fsspec import selecting
-from keelfs.fsspec.filesystem import KeelFileSystem, awaitable
+from keelfs.fsspec.filesystem import awaitable
 from keelfs.fsspec.options import refuse_unknown, take_settings
 from keelfs.fsspec.s3_options import take_s3fs_options, take_write_args
+from keelfs.fsspec.sharing import SharingFileSystem
 
 # The keys of `info` that only a HEAD request tells: their headers, and what no header means.
 _FROM_HEADERS = {
@@ -48,7 +49,7 @@ def _is_bucket(url: str) -> bool:
     return "/" not in url.removeprefix("s3://").rstrip("/")
 
 
-class KeelS3FileSystem(KeelFileSystem):
+class KeelS3FileSystem(SharingFileSystem):
     """Objects on S3, as `bucket/key`. A directory exists only while it holds something."""
 
     protocol: ClassVar[str | tuple[str, ...]] = "keel+s3"
