@@ -2,7 +2,7 @@
 
 from keelfs.tensors.errors import FormatError
 from keelfs.tensors.reading import LazyTensor, TensorFile, load, open
-from keelfs.tensors.records.example import encode_example, parse_example
+from keelfs.tensors.records.example import encode_example, parse_example, parse_sequence_example
 from keelfs.tensors.records.indexed import RecordFile
 from keelfs.tensors.records.reader import read_records
 from keelfs.tensors.records.writer import RecordWriter
@@ -18,6 +18,7 @@ __all__ = [
     "load",
     "open",
     "parse_example",
+    "parse_sequence_example",
     "read_records",
     "save",
 ]

@@ -5,11 +5,16 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from keelfs.tasks import for_each
 from keelfs.tensors.dtypes import Array
 from keelfs.tensors.files import File, Progress, Range
 
 _PARALLEL_TASKS = 8
+# Copying a buffer this small costs less than the objects that a range of its own takes.
+_TINY_BYTES = 4096
+_SCRATCH_BYTES = 32 * 2**20
 
 
 class Meter:
@@ -55,7 +60,7 @@ class Batch:
     """Reads that are planned first and then run together."""
 
     def __init__(self) -> None:
-        self._reads: dict[File, tuple[list[Range], list[Array]]] = {}
+        self._reads: dict[File, tuple[list[int], list[Array]]] = {}
         self._jobs: list[tuple[Callable[[], object], int]] = []
         self._steps: list[Callable[[], object]] = []
 
@@ -64,7 +69,7 @@ class Batch:
         reads = self._reads.get(file)
         if reads is None:
             reads = self._reads[file] = ([], [])
-        reads[0].append((start, start + len(buffer)))
+        reads[0].append(start)
         reads[1].append(buffer)
 
     def run_beside(self, job: Callable[[], object], nbytes: int) -> None:
@@ -80,15 +85,43 @@ class Batch:
         meter = meter or Meter(None, 0)
         total = sum(sum(map(len, buffers)) for _, buffers in self._reads.values())
         tasks: list[Callable[[], object]] = [
-            partial(
-                file.read_into, ranges, buffers, meter.part(), keep and total <= file.cache_room
-            )
-            for file, (ranges, buffers) in self._reads.items()
+            partial(_read, file, starts, buffers, meter.part(), keep and total <= file.cache_room)
+            for file, (starts, buffers) in self._reads.items()
         ]
         tasks += [partial(_run_job, job, nbytes, meter) for job, nbytes in self._jobs]
         for_each(operator.call, tasks, min(len(tasks), _PARALLEL_TASKS))
         for step in self._steps:
             step()
+
+
+def _read(
+    file: File, starts: list[int], buffers: list[Array], progress: Progress | None, keep: bool
+) -> None:
+    """Fill the buffers. Tiny ones that follow one another in the file share one range."""
+    ranges: list[Range] = []
+    targets: list[Array] = []
+    joined: list[tuple[Array, list[Array]]] = []
+    first, count, room = 0, len(buffers), _SCRATCH_BYTES
+    while first < count:
+        target, start, after = buffers[first], starts[first], first + 1
+        end = start + len(target)
+        while len(target) <= _TINY_BYTES and after < count and starts[after] == end:
+            if (size := len(buffers[after])) > _TINY_BYTES or end - start > room:
+                break
+            end, after = end + size, after + 1
+        if after > first + 1:
+            target = np.empty(end - start, np.uint8)
+            joined.append((target, buffers[first:after]))
+            room -= end - start
+        ranges.append((start, end))
+        targets.append(target)
+        first = after
+    file.read_into(ranges, targets, progress, keep)
+    for scratch, run in joined:
+        end = 0
+        for buffer in run:
+            start, end = end, end + len(buffer)
+            buffer[:] = scratch[start:end]
 
 
 def _run_job(job: Callable[[], object], nbytes: int, meter: Meter) -> None:

@@ -12,7 +12,7 @@ from keelfs.errors import is_absence, os_error
 from keelfs.tasks import in_thread
 from keelfs.tensors.entries import Catalog
 from keelfs.tensors.errors import FormatError, shown
-from keelfs.tensors.files import File, is_file, without_query
+from keelfs.tensors.files import File, is_file, root_as_directory, without_query
 from keelfs.tensors.formats import npy, npz, pytorch, safetensors, shards, tensor_bundle
 from keelfs.tensors.formats.shards import INDEX_SUFFIX
 
@@ -29,6 +29,7 @@ _READERS: dict[str, Callable[[File], Catalog]] = {
     ".ckpt": pytorch.read,
     **dict.fromkeys(PYTORCH_SUFFIXES, pytorch.read),
 }
+_ATTEMPTS = 3
 _USUAL_MODELS = ("model.safetensors", "pytorch_model.bin")
 
 
@@ -39,13 +40,21 @@ def suffix_of(url: str) -> str:
 
 def open_catalog(client: Client, url: str, *, whole: bool = False) -> Catalog:
     """Open a file, a model's directory or a checkpoint's prefix; to read it all if `whole`."""
-    if _reader_for(client, url):
+    url = root_as_directory(client, url, named_as_file=_reader_for(client, url) is not None)
+    # A save may swap the single file and the index between a lookup and the opening.
+    for attempt in range(1, _ATTEMPTS + 1):
+        if _reader_for(client, url):
+            try:
+                return _open_file(client, url, whole)
+            except OSError as error:
+                if not (is_absence(error) or isinstance(error, IsADirectoryError)):
+                    raise
         try:
-            return _open_file(client, url, whole)
-        except OSError as error:
-            if not (is_absence(error) or isinstance(error, IsADirectoryError)):
+            return _open_file(client, _resolve(client, url), whole)
+        except FileNotFoundError:
+            if attempt == _ATTEMPTS:
                 raise
-    return _open_file(client, _resolve(client, url), whole)
+    raise AssertionError
 
 
 def _resolve(client: Client, url: str) -> str:
@@ -95,6 +104,7 @@ def _open_file(client: Client, url: str, whole: bool) -> Catalog:
     try:
         if whole:
             file.expect_whole_read()
+        file.limit_descriptors()
         return reader(file)
     except BaseException:
         file.close()
@@ -106,7 +116,7 @@ def _model_in(client: Client, directory: str, files: Mapping[str, FileInfo]) -> 
     models = {name.removesuffix(INDEX_SUFFIX) for name in files if not shards.is_shard(name)}
     for usual in _USUAL_MODELS:
         if usual in models:
-            return _newer_form(client, files, usual)
+            return _entry_point(files, usual)
     if "checkpoint" in files:
         return files["checkpoint"].url
     if {"saved_model.pb", "saved_model.pbtxt"} & files.keys():
@@ -114,7 +124,7 @@ def _model_in(client: Client, directory: str, files: Mapping[str, FileInfo]) -> 
     for suffixes in (".safetensors",), (".index",), tuple(_READERS):
         found = sorted(name for name in models if suffix_of(name) in suffixes)
         if len(found) == 1:
-            return _newer_form(client, files, found[0])
+            return _entry_point(files, found[0])
         if found:
             raise FormatError(directory, f"it holds several models; name one of {shown(found)}")
     reason = "No model is in this directory"
@@ -125,13 +135,7 @@ def _model_in(client: Client, directory: str, files: Mapping[str, FileInfo]) -> 
     raise os_error(errno.ENOENT, directory, reason)
 
 
-def _newer_form(client: Client, files: Mapping[str, FileInfo], name: str) -> str:
-    """The single file or the index, whichever was saved last."""
-    single, index = files.get(name), files.get(name + INDEX_SUFFIX)
-    if single is None or index is None:
-        return files[name if single else name + INDEX_SUFFIX].url
-    if single.mtime_ns != index.mtime_ns:
-        return max(single, index, key=lambda info: info.mtime_ns).url
-    with File(client, index.url) as file:  # a clock of whole seconds cannot tell
-        replaced = shards.Index.read(file).replaces
-    return index.url if replaced is not None and replaced == single.version else single.url
+def _entry_point(files: Mapping[str, FileInfo], name: str) -> str:
+    """The single file if there is one, as in transformers, and else the index."""
+    forms = [files[form] for form in (name, name + INDEX_SUFFIX) if form in files]
+    return next((info for info in forms if info.version), forms[0]).url  # a broken link has none

@@ -63,10 +63,17 @@ class Catalog:
         metadata: dict[str, Any] | None = None,
     ) -> None:
         self.url = files[0].url
-        self.names: Collection[str] = entries.keys()
+        self._names: Collection[str] = entries.keys()
         self._files = list(files)
         self._entries = entries
         self._metadata = metadata or {}
+
+    def names(self) -> Collection[str]:
+        """The names of all tensors."""
+        return self._names
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names or name in self.names()
 
     def locate(self, names: Collection[str]) -> list[Entry]:
         """The entries of these tensors."""
@@ -79,7 +86,7 @@ class Catalog:
     def _open_named(self, client: Client, locations: Sequence[str]) -> list[File]:
         """Open more files, which the first one names. They are closed with it."""
         index = self._files[0]
-        if index.handle.closed:
+        if index.closed:
             raise ValueError("I/O operation on closed file")
         files = open_named(client, index, locations)
         self._files += files

@@ -5,18 +5,23 @@ from __future__ import annotations
 import errno
 import io
 import re
+import resource
 import urllib.parse
+import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol, TypeAlias
 
 from keelfs import urls
 from keelfs.client import Client, default_client, stat_or_none
+from keelfs.client.read_files import DirectReadFile, ReadFile
 from keelfs.errors import file_changed, is_absence
-from keelfs.tasks import for_each
+from keelfs.tasks import for_each, mutex
 from keelfs.tensors.errors import FormatError, shown
 
 Progress: TypeAlias = Callable[[int, int], object]
 Range: TypeAlias = tuple[int, int]
+Handle: TypeAlias = DirectReadFile | ReadFile
 
 
 class Sink(Protocol):
@@ -46,30 +51,70 @@ def is_file(client: Client, url: str) -> bool:
     return info is not None and not info.is_dir
 
 
+# The local files that keep a descriptor between reads.
+_holding: weakref.WeakSet[File] = weakref.WeakSet()
+
+
 class File:
     """A file that is open for reading, pinned to the version that it had when opened.
 
     `head` is its first bytes, and all of them once a small file is expected to be read whole.
+    Unless `check` is false, a Git LFS pointer is refused.
     """
 
-    def __init__(self, client: Client, url: str) -> None:
+    def __init__(self, client: Client, url: str, *, check: bool = True) -> None:
         self.url = url
+        self.closed = False
         backend = client.backend(url)
         # Caching a job larger than this would cost a copy, and evict itself before any reuse.
         self.cache_room: int = backend.settings.cache_bytes // 2
         self.remote = backend.capabilities.remote
         self.head = b""
-        self.handle = client.open(url, "rb")
+        self._client = client
+        self._location = url
+        handle = client.open(url, "rb")
+        self._handle: Handle | None = handle
         try:
-            self.size: int = self.handle.info.size
+            self.size: int = handle.info.size
+            self.version = handle.info.version
             self.head = self.read(0, min(self.size, _HEAD_BYTES))
-            if self.head.startswith(_LFS_POINTER):
+            if check and self.head.startswith(_LFS_POINTER):
                 raise self.error(
                     "this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`"
                 )
         except BaseException:
             self.close()
             raise
+
+    def limit_descriptors(self) -> None:
+        """Give up a local file's descriptor if such files hold a quarter of those allowed.
+
+        Each read then opens the same version again. Call this before the file is shared by threads.
+        """
+        if self._handle is None or self.version is None or urls.scheme_of(self.url) != "file":
+            return
+        allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        with mutex:
+            if allowed == resource.RLIM_INFINITY or len(_holding) < allowed // 4:
+                _holding.add(self)
+                return
+        if not urls.split_scheme(self.url)[0]:  # the working directory may change
+            self._location = self._client.backend(self.url).key(self.url)
+        self._handle.close()
+        self._handle = None
+
+    def stream(self) -> Handle:
+        """The file object of a file that has kept its descriptor."""
+        assert self._handle is not None
+        return self._handle
+
+    def handle(self) -> AbstractContextManager[Handle]:
+        """The file object, for the length of a `with` block."""
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+        if self._handle is None:
+            return self._client.open(self._location, "rb", if_version=self.version)
+        return nullcontext(self._handle)
 
     @property
     def fits_cache(self) -> bool:
@@ -93,14 +138,16 @@ class File:
                 )
         if all(end <= len(self.head) for _, end in ranges):
             return [self.head[start:end] for start, end in ranges]
-        return self.handle.read_ranges(ranges, keep=keep)
+        with self.handle() as handle:
+            return handle.read_ranges(ranges, keep=keep)
 
     def read_into(
         self, ranges: list[Range], buffers: list[Any], progress: Progress | None, keep: bool
     ) -> None:
         """Fill one flat byte array for each range."""
-        if len(self.head) < self.size or self.handle.closed:
-            self.handle.read_ranges(ranges, buffers, progress, keep=keep)
+        if len(self.head) < self.size or self.closed:
+            with self.handle() as handle:
+                handle.read_ranges(ranges, buffers, progress, keep=keep)
             return
         content = memoryview(self.head)
         for (start, end), buffer in zip(ranges, buffers, strict=True):
@@ -117,15 +164,19 @@ class File:
             raise self.error(f"it has {self.size} bytes; the limit for such a file is {limit}")
         return self.read(0, self.size)
 
-    def confirm_current(self, client: Client) -> None:
+    def confirm_current(self) -> None:
         """Raise `FileChangedError` unless the URL still leads to this version."""
-        now = stat_or_none(client, self.url, fresh=True)
-        if now is None or now.version != self.handle.info.version:
+        now = stat_or_none(self._client, self._location, fresh=True)
+        if now is None or now.version != self.version:
             raise file_changed(self.url, "Another save has replaced this one; open it again")
 
     def close(self) -> None:
         """Release the handle."""
-        self.handle.close()
+        self.closed = True
+        with mutex:
+            _holding.discard(self)
+        if self._handle is not None:
+            self._handle.close()
 
     def __enter__(self) -> File:
         return self
@@ -202,6 +253,17 @@ def without_query(url: str) -> str:
     return re.split("[?#]", url, maxsplit=1)[0] if _is_http(url) else url
 
 
+def root_as_directory(client: Client, url: str, *, named_as_file: bool) -> str:
+    """End a bucket's or a host's URL with a slash, so that no suffix makes it another's name."""
+    scheme, path = urls.split_scheme(without_query(url))
+    if not scheme or "/" in path or not client.backend(url).capabilities.remote:
+        return url
+    # A plugin may have no buckets, and keep a file at `scheme://name`.
+    if named_as_file and not _is_http(url) and not client.isdir(url):
+        return url
+    return f"{scheme}{path}/"
+
+
 def beside(index_url: str, name: object) -> str:
     """The URL of a file that an index names. It must lie in or below the index's directory."""
     if isinstance(name, str) and name.isprintable():
@@ -223,16 +285,17 @@ def open_named(client: Client, index: File | None, locations: Sequence[str]) -> 
 
     def open_one(url: str) -> None:
         opened[url] = File(client, url)
+        opened[url].limit_descriptors()
 
     try:
         try:
             for_each(open_one, dict.fromkeys(locations), min(len(locations), _PARALLEL_OPENS))
         except OSError as error:
             if index and is_absence(error):
-                index.confirm_current(client)
+                index.confirm_current()
             raise
         if index:
-            index.confirm_current(client)
+            index.confirm_current()
     except BaseException:
         for file in list(opened.values()):
             file.close()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from keelfs.allocation import WORTH_HUGE_PAGES, ask_for_huge_pages, collector_paused
+from keelfs.allocation import WORTH_HUGE_PAGES, ask_for_huge_pages
 from keelfs.tensors.batch import Batch, Meter
 from keelfs.tensors.dtypes import Array, DType, Shape, dense_strides
 from keelfs.tensors.entries import Entry
@@ -40,8 +40,7 @@ class Framework:
     def load(self, entries: Sequence[Entry], meter: Meter) -> list[Any]:
         """Whole tensors, fetched together."""
         batch = Batch()
-        with collector_paused():
-            tensors = [self.plan(entry, batch) for entry in entries]
+        tensors = [self.plan(entry, batch) for entry in entries]
         batch.run(meter)
         return tensors
 

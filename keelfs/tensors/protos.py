@@ -19,7 +19,11 @@ _MESSAGES = {
     ],
     "NamedFeature": ["string key 1", "Feature value 2"],
     "Features": ["repeated NamedFeature feature 1"],
-    "Example": ["Features features 1"],
+    "FeatureList": ["repeated Feature feature 1"],
+    "NamedFeatureList": ["string key 1", "FeatureList value 2"],
+    "FeatureLists": ["repeated NamedFeatureList feature_list 1"],
+    # Also a SequenceExample, whose context has the place of an Example's features.
+    "Example": ["Features features 1", "FeatureLists feature_lists 2"],
     "Version": ["int32 producer 1", "int32 min_consumer 2"],
     "BundleHeader": ["int32 num_shards 1", "int32 endianness 2", "Version version 3"],
     "Dimension": ["int64 size 1"],

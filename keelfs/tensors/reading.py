@@ -93,12 +93,12 @@ class TensorFile(Mapping[str, LazyTensor]):
     def _matching(self, names: str | Iterable[str] | None) -> Collection[str]:
         known = self._catalog.names
         if names is None:
-            return known
+            return known()
         chosen: dict[str, None] = {}
         for name in [names] if isinstance(names, str) else names:
-            if name in known:
+            if name in self:
                 chosen[name] = None
-            elif found := list(filter(re.compile(fnmatch.translate(name)).match, known)):
+            elif found := list(filter(re.compile(fnmatch.translate(name)).match, known())):
                 chosen.update(dict.fromkeys(found))
             else:
                 raise self._missing(name)
@@ -113,22 +113,22 @@ class TensorFile(Mapping[str, LazyTensor]):
         return LazyTensor(self._framework.adapt(self._catalog.locate([name])[0]), self._framework)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._catalog.names
+        return name in self._catalog
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._catalog.names)
+        return iter(self._catalog.names())
 
     def __len__(self) -> int:
-        return len(self._catalog.names)
+        return len(self._catalog.names())
 
     def items(self) -> ItemsView[str, LazyTensor]:
         """Names with their tensors. The headers that this needs are fetched together."""
-        self._catalog.locate(self._catalog.names)
+        self._catalog.locate(self._catalog.names())
         return super().items()
 
     def values(self) -> ValuesView[LazyTensor]:
         """The tensors. The headers that this needs are fetched together."""
-        self._catalog.locate(self._catalog.names)
+        self._catalog.locate(self._catalog.names())
         return super().values()
 
     def close(self) -> None:
@@ -142,7 +142,7 @@ class TensorFile(Mapping[str, LazyTensor]):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<TensorFile {redact(self._catalog.url)!r} with {len(self)} tensors>"
+        return f"<TensorFile {redact(self._catalog.url)!r}>"
 
 
 def open(

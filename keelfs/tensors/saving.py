@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from keelfs import urls
 from keelfs.errors import redact
+from keelfs.tensors import publishing
 from keelfs.tensors.batch import Meter
 from keelfs.tensors.detect import PYTORCH_SUFFIXES, suffix_of
-from keelfs.tensors.files import Progress, chosen_client
+from keelfs.tensors.files import Progress, chosen_client, root_as_directory
 from keelfs.tensors.formats import npy, npz, shard_writer
 from keelfs.tensors.formats.shards import INDEX_SUFFIX
 from keelfs.tensors.outgoing import Outgoing
@@ -40,6 +41,8 @@ def save(
     url, client = urls.to_url(url), chosen_client(client)
     if not isinstance(tensors, Mapping):
         raise TypeError(f"tensors must map names to arrays; got a {type(tensors).__name__}")
+    named_as_file = suffix_of(url) in (".safetensors", ".json", *_SINGLE_FILE_SUFFIXES)
+    url = root_as_directory(client, url, named_as_file=named_as_file)
     suffix = suffix_of(url)
     if suffix not in _SINGLE_FILE_SUFFIXES:
         url = _safetensors_url(client, url)
@@ -58,7 +61,7 @@ def save(
         if suffix == ".npy" and len(members) != 1:
             raise ValueError(f"a .npy file holds one array, not {len(members)}; .npz holds many")
     meter = Meter(progress, total)
-    with client.open(url, "wb", size_hint=total, durable=True) as stream:
+    with publishing.create(client, url, size_hint=total) as stream:
         if suffix == ".npy":
             members[0].write(stream, meter)
         elif suffix == ".npz":

@@ -45,6 +45,13 @@ class _Memory:
         }
 
 
+def _bytes_at(owner: object, address: int, nbytes: int) -> Array:
+    memory = _Memory(owner, address, nbytes)
+    array = np.asarray(memory)
+    del memory.__array_interface__  # three objects fewer for the garbage collector, per tensor
+    return array
+
+
 def array_over(tensor: torch.Tensor, dtype: DType) -> Array:
     """An array that shares the memory of a CPU tensor without gaps between its elements.
 
@@ -54,8 +61,7 @@ def array_over(tensor: torch.Tensor, dtype: DType) -> Array:
     if not nbytes:
         return np.empty(tensor.shape, dtype)
     strides = None if tensor.is_contiguous() else [n * dtype.itemsize for n in tensor.stride()]
-    memory = np.asarray(_Memory(tensor, tensor.data_ptr(), nbytes))
-    return np.ndarray(tensor.shape, dtype, memory, 0, strides)
+    return np.ndarray(tensor.shape, dtype, _bytes_at(tensor, tensor.data_ptr(), nbytes), 0, strides)
 
 
 def tensor_over(array: Array) -> torch.Tensor:
@@ -66,5 +72,5 @@ def tensor_over(array: Array) -> torch.Tensor:
     dtype = torch_dtype(array.dtype)
     if not array.size:
         return torch.empty(array.shape, dtype=dtype, device="cpu")
-    memory = np.asarray(_Memory(array, array.ctypes.data, array.nbytes))
+    memory = _bytes_at(array, array.ctypes.data, array.nbytes)
     return torch.from_numpy(memory).view(dtype).view(array.shape)

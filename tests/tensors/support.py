@@ -3,6 +3,8 @@
 import errno
 import itertools
 import json
+import os
+import resource
 import struct
 import tracemalloc
 from contextlib import contextmanager
@@ -69,6 +71,30 @@ def allocating_under(limit):
         assert tracemalloc.get_traced_memory()[1] < limit
     finally:
         tracemalloc.stop()
+
+
+@contextmanager
+def few_descriptors():
+    """Room for about 200 more open files."""
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 200, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
+
+
+def refuse_conditions(patch, place):
+    """As a server that claims conditional writes until one is tried."""
+    backend = place.client.backend(place.url)
+    create = backend.create
+
+    def refusing(url, options):
+        if options.conditional:
+            raise OSError(errno.ENOTSUP, "this server ignores conditions")
+        return create(url, options)
+
+    patch.setattr(backend, "create", refusing)
 
 
 @st.composite

@@ -5,6 +5,8 @@ import pickle
 import socket
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -15,7 +17,7 @@ from torch.distributed.checkpoint.api import CheckpointException
 import keelfs
 from keelfs.tensors import FormatError
 from keelfs.tensors.dcp import StorageReader, StorageWriter
-from tests.tensors.support import Faults, traffic
+from tests.tensors.support import Faults, few_descriptors, refuse_conditions, traffic
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 
@@ -120,6 +122,51 @@ def test_a_load_that_a_save_overtakes(place):
     with pytest.raises(CheckpointException) as caught:
         loaded_value(Overtaken(place.url, client=place.client))
     assert isinstance(cause(caught), keelfs.FileChangedError) and load(place) == 2
+
+
+@pytest.mark.parametrize("conditions", [True, False])
+def test_saves_at_once_leave_one_whole_checkpoint(place, monkeypatch, conditions):
+    if not conditions:
+        refuse_conditions(monkeypatch, place)
+    together = threading.Barrier(4)
+
+    class Racing(StorageWriter):
+        def finish(self, metadata, results):
+            together.wait(30)
+            super().finish(metadata, results)
+
+    def attempt(value):
+        try:
+            dcp.save(state(value), storage_writer=Racing(place.url, client=place.client))
+        except CheckpointException as error:
+            assert isinstance(error.failures[0][0], keelfs.FileChangedError)
+            return None
+        return value
+
+    with ThreadPoolExecutor(4) as pool:
+        for first in range(0, 12, 4):
+            winners = list(pool.map(attempt, range(first, first + 4)))
+            assert load(place) in winners
+            assert len(place.client.listdir(place.url)) == 2
+
+
+def test_linked_metadata_is_replaced(tmp_path):
+    dcp.save(state(1), storage_writer=StorageWriter(tmp_path / "blobs"))
+    (tmp_path / "step").mkdir()
+    for blob in (tmp_path / "blobs").iterdir():
+        (tmp_path / "step" / blob.name).symlink_to(blob)
+    dcp.save(state(2), storage_writer=StorageWriter(tmp_path / "step"))
+    assert [loaded_value(StorageReader(tmp_path / name)) for name in ("blobs", "step")] == [1, 2]
+
+
+def test_more_files_than_descriptors(tmp_path):
+    saved = {f"t{n}": torch.tensor([n]) for n in range(300)}
+    writer = dcp.FileSystemWriter(tmp_path, single_file_per_rank=False, sync_files=False)
+    dcp.save(saved, storage_writer=writer)
+    loaded = {name: torch.tensor([-1]) for name in saved}
+    with few_descriptors():
+        dcp.load(loaded, storage_reader=StorageReader(tmp_path))
+    assert loaded == saved
 
 
 def test_compatible_with_torchs_own(posix_place):

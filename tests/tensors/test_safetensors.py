@@ -169,19 +169,24 @@ def test_an_open_file_never_mixes_versions(moto_place):
             file["w"][...]
 
 
-@pytest.mark.parametrize("enabled", [False, True])
-def test_the_garbage_collector_is_left_as_it_was(tmp_path, enabled):
-    (tmp_path / "bad.safetensors").write_bytes(safetensors_bytes([]))
+def test_the_garbage_collector_is_left_alone(tmp_path, monkeypatch):
     tensors.save(tmp_path / "m.safetensors", MODEL)
-    during = set()
-    gc.enable() if enabled else gc.disable()
-    try:
-        tensors.load(tmp_path / "m.safetensors", progress=lambda *_: during.add(gc.isenabled()))
-        with pytest.raises(tensors.FormatError):
-            tensors.load(tmp_path / "bad.safetensors")
-        assert during == {gc.isenabled()} == {enabled}
-    finally:
-        gc.enable()
+    calls = []
+    for name in "enable", "disable", "freeze", "set_threshold":
+        monkeypatch.setattr(gc, name, lambda *_, name=name: calls.append(name))
+    same(tensors.load(tmp_path / "m.safetensors"), MODEL)
+    assert not calls
+
+
+@pytest.mark.parametrize("scratch", [0, 3000, 2**20])
+def test_tiny_tensors_between_larger_ones(tmp_path, monkeypatch, scratch):
+    monkeypatch.setattr("keelfs.tensors.batch._SCRATCH_BYTES", scratch)
+    model = {f"t{n:02d}": noise(9000 if n % 7 == 3 else 50 * n, "u1", n) for n in range(40)}
+    tensors.save(path := tmp_path / "m.safetensors", model)
+    same(tensors.load(path), model)
+    some = [name for name in model if name[-1] not in "15"]
+    for names in some, some[::-1]:
+        same(tensors.load(path, names=names), {name: model[name] for name in names})
 
 
 def test_a_closed_file_refuses_to_read(place):

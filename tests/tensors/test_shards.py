@@ -90,6 +90,7 @@ def test_only_the_needed_shards_are_opened(posix_place):
     save(posix_place, 1)
     os.remove(posix_place / USUAL[0])
     assert list(load(posix_place, names=["a", "d"])) == ["a", "d"]
+    assert list(load(posix_place, names="[ad]")) == ["d", "a"]
     with pytest.raises(FileNotFoundError) as caught:
         load(posix_place)
     assert caught.value.filename.endswith(USUAL[0])
@@ -152,7 +153,8 @@ def test_a_fault_at_any_step_leaves_one_whole_model(memory_place, old, new, kind
         assert value == 2 or failed
         assert failed or warned or not faults.struck
         if value == 1 and kind == "before":
-            assert client.listdir(place.url) == before
+            assert [name for name in client.listdir(place.url) if name[0] != "."] == before
+            assert warned or client.listdir(place.url) == before
         outcomes.add((value, failed))
         save(place, 3, new)
         same(load(place), model(3))
@@ -215,17 +217,24 @@ def test_a_backend_without_conditional_writes(memory_place, monkeypatch):
         same(load(memory_place), model(value))
 
 
-@pytest.mark.parametrize(("single_time", "expected"), [(1, 1), (3, 2), (2, 2)])
-def test_of_an_index_and_a_single_file_the_newer_wins(posix_place, single_time, expected):
+@pytest.mark.parametrize("single_time", [1, 2, 3])
+def test_a_single_file_wins_over_an_index_whatever_the_clocks_say(posix_place, single_time):
     save(posix_place, 1)
     safetensors.numpy.save_file(model(2), posix_place / "model.safetensors")
     os.utime(posix_place / INDEX, (2, 2))
     os.utime(posix_place / "model.safetensors", (single_time, single_time))
-    same(load(posix_place), model(expected))
+    same(load(posix_place), model(2))
+    same(load(posix_place, INDEX), model(1))
+    save(posix_place, 3)
+    same(load(posix_place), model(3))
+    assert len(os.listdir(posix_place.url)) == 4
 
 
-@pytest.mark.parametrize(("old", "new"), [(None, 800), (800, None)])
-def test_a_leftover_never_wins_within_one_second(moto_place, monkeypatch, old, new):
+@pytest.mark.filterwarnings("ignore:A save's lock file remains")
+@pytest.mark.parametrize(("old", "new", "expected"), [(None, 800, 1), (800, None, 2)])
+def test_a_save_that_cannot_remove_the_other_form_raises(
+    moto_place, monkeypatch, old, new, expected
+):
     def denied(_urls):
         raise PermissionError(13, "no deleting")
 
@@ -233,9 +242,37 @@ def test_a_leftover_never_wins_within_one_second(moto_place, monkeypatch, old, n
     monkeypatch.setattr(moto_place.client, "remove_many", denied)
     with pytest.raises(PermissionError):
         save(moto_place, 2, new)
-    listing = [info._replace(mtime_ns=0) for info in moto_place.client.scandir(moto_place.url)]
-    monkeypatch.setattr(moto_place.client, "scandir", lambda _: listing)
-    same(load(moto_place), model(2))
+    same(load(moto_place), model(expected))
+
+
+def test_tensors_that_the_index_leaves_out(place):
+    shards = {"one": {"a": 1, "head": 2, "b": 0}, "two": {"b": 3}}
+    for name, content in shards.items():
+        tensors.save(place / f"{name}.safetensors", content, client=place.client)
+    index = {"weight_map": {"a": "one.safetensors", "b": "two.safetensors"}}
+    place.client.write_bytes(place / INDEX, json.dumps(index).encode())
+    same(load(place), {"a": 1, "b": 3, "head": 2})
+    for names in "head", "h*":
+        same(load(place, names=names), {"head": 2})
+    for question in len, list, lambda file: "head" in file:
+        with tensors.open(place.url, client=place.client) as file:
+            assert question(file) == question({"a": 1, "b": 3, "head": 2})
+
+
+@pytest.mark.parametrize("ending", ["", ".pt", ".safetensors", ".index", ".npz", ".v2"])
+def test_a_bucket_is_a_directory_whatever_its_name(moto_place, monkeypatch, ending):
+    client, url = moto_place.client, moto_place.url + "-x" + ending
+    client.backend(url).create_bucket(url)
+    asked = []
+    for name in "open", "stat", "scandir":
+        call = getattr(client, name)
+        monkeypatch.setattr(
+            client, name, lambda u, *a, call=call, **k: asked.append(u) or call(u, *a, **k)
+        )
+    for size in None, 800:
+        tensors.save(url, model(1), max_shard_size=size, client=client)
+        same(tensors.load(url, client=client), model(1))
+    assert {each.split("/")[2] for each in asked} == {url.split("/")[2]}
 
 
 def test_finding_the_model_in_a_directory(tmp_path):
@@ -291,7 +328,7 @@ def test_an_index_as_windows_saves_it(tmp_path, encoding):
     tensors.save(tmp_path / "sub" / "s.safetensors", model(1))
     text = json.dumps({"weight_map": {"a": "./sub/s.safetensors"}}, indent=2)
     (tmp_path / INDEX).write_text(text, encoding, newline="\r\n")
-    same(tensors.load(tmp_path), {"a": model(1)["a"]})
+    same(tensors.load(tmp_path), model(1))
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,29 @@ def test_an_empty_list_is_parsed_as_any_type(dtype, empty):
         assert tf.io.parse_single_example(record, {"labels": kind})["labels"].shape == [0]
 
 
+def test_a_sequence_example():
+    example = tf.train.SequenceExample()
+    example.context.feature["id"].bytes_list.value.append(b"clip")
+    lists = example.feature_lists.feature_list
+    for step in [1, -2], [], [3]:
+        lists["tokens"].feature.add().int64_list.MergeFrom(tf.train.Int64List(value=step))
+        lists["scores"].feature.add().float_list.MergeFrom(tf.train.FloatList(value=step))
+        lists["words"].feature.add().bytes_list.value.extend(b"%d" % n for n in step)
+    lists["nothing"].SetInParent()
+    data = example.SerializeToString()
+    kinds = {"tokens": tf.int64, "scores": tf.float32, "words": tf.string, "nothing": tf.int64}
+    features = {name: tf.io.RaggedFeature(kind) for name, kind in kinds.items()}
+    expected = tf.io.parse_single_sequence_example(data, sequence_features=features)[1]
+    context, steps = tensors.parse_sequence_example(data)
+    assert context == {"id": [b"clip"]}
+    assert {name: list(map(list, each)) for name, each in steps.items()} == {
+        name: ragged.to_list() for name, ragged in expected.items()
+    }
+    assert (steps["tokens"][1].dtype, steps["scores"][1].dtype) == (np.int64, np.float32)
+    with pytest.raises(ValueError, match="use parse_sequence_example"):
+        tensors.parse_example(data)
+
+
 def test_a_data_file_that_went_with_a_replaced_index(tmp_path):
     with tensors.open(save(tmp_path / "m", {"a": TABLE})) as file:
         (tmp_path / "m.data-00000-of-00001").unlink()

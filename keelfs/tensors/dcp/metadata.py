@@ -18,6 +18,8 @@ from keelfs.tensors.torch_memory import torch
 __all__ = ["Place", "is_url", "metadata_url", "read_metadata"]
 
 MAX_METADATA_BYTES = 4 * 2**30
+# It grows with the number of ranks, so no fixed amount of memory suits every job.
+_MAX_GROWTH = 32
 
 _ALLOWED: dict[tuple[str, str], Any] = {
     **{
@@ -48,7 +50,8 @@ def is_url(checkpoint_id: Any) -> bool:
 
 def read_metadata(file: File) -> Metadata:
     """Unpickle, allowing only the classes that torch's own writer puts there."""
-    metadata = unpickle(file, io.BytesIO(file.read_all(MAX_METADATA_BYTES)), _resolve)
+    stream = io.BytesIO(file.read_all(MAX_METADATA_BYTES))
+    metadata = unpickle(file, stream, _resolve, extra_room=_MAX_GROWTH * file.size)
     places = getattr(metadata, "storage_data", None)
     if not isinstance(metadata, Metadata) or not isinstance(places, dict):
         raise file.error("it is not the metadata of a distributed checkpoint")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import io
 import os
@@ -17,15 +18,16 @@ from torch.futures import Future
 
 from keelfs import urls
 from keelfs.client import Client, stat_or_none
-from keelfs.errors import is_absence, os_error
+from keelfs.errors import FileChangedError, os_error
+from keelfs.tensors import publishing
 from keelfs.tensors.batch import Meter
 from keelfs.tensors.dcp.metadata import Place, is_url, metadata_url, read_metadata
-from keelfs.tensors.errors import FormatError
-from keelfs.tensors.files import File, beside, chosen_client
+from keelfs.tensors.files import beside, chosen_client
 from keelfs.tensors.torch_save import save_object
 
 _LAYOUT_VERSION = "1.0.0"
 _DATA_SUFFIX = ".distcp"
+_TAKEN = "A checkpoint is here already"
 
 
 class StorageWriter(storage.StorageWriter):
@@ -73,7 +75,7 @@ class StorageWriter(storage.StorageWriter):
         """Refuse early what `finish` would."""
         url = metadata_url(self._url, self._lone_rank)
         if not self._overwrite and stat_or_none(self._client, url, fresh=True):
-            raise os_error(errno.EEXIST, url, "A checkpoint is here already")
+            raise os_error(errno.EEXIST, url, _TAKEN)
         return plan
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
@@ -87,7 +89,7 @@ class StorageWriter(storage.StorageWriter):
             name = f"__{self._rank}_{uuid.uuid4().hex[:16]}{_DATA_SUFFIX}"
             url = urls.join(self._url, name)
             size = sum(item.tensor_storage_size() or 0 for item in plan.items)
-            with self._client.open(url, "wb", size_hint=size, durable=True) as stream:
+            with publishing.create(self._client, url, size_hint=size) as stream:
                 for item in plan.items:
                     start = stream.tell()
                     _write_item(stream, planner.resolve_data(item))
@@ -103,31 +105,38 @@ class StorageWriter(storage.StorageWriter):
         metadata.storage_meta = self.storage_meta()
         metadata.storage_data = {item.index: item.storage_data for rank in results for item in rank}
         url = metadata_url(self._url, self._lone_rank)
-        earlier = self._data_files(url)
-        with self._client.open(url, "wb" if self._overwrite else "xb", durable=True) as stream:
-            pickle.dump(metadata, stream, protocol=4)
+        own = _files_in(url, metadata)
+        earlier = self._switch(url, pickle.dumps(metadata, protocol=4), own)
         shared = metadata_url(self._url, None)
-        if self._lone_rank == 0 and stat_or_none(self._client, shared, fresh=True):
+        if self._lone_rank == 0 and (hiding := self._data_files(shared)):
             # Readers prefer the shared file, which would hide this save.
-            earlier |= self._data_files(shared)
-            self._client.remove(shared)
+            earlier |= hiding.content or set()
+            self._client.remove_many([shared])
         try:
-            self._client.remove_many(sorted(earlier - _files_in(url, metadata)))
+            self._client.remove_many(sorted(earlier - own))
         except OSError as error:
             message = f"The checkpoint is saved, but data of the earlier one remains: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
-    def _data_files(self, url: str) -> set[str]:
-        """The data files of the checkpoint there now; none if it cannot be understood."""
+    def _switch(self, url: str, data: bytes, own: set[str]) -> set[str]:
+        """Write the metadata and return the earlier one's data files, or else remove `own`."""
         try:
-            with File(self._client, url) as file:
-                return _files_in(url, read_metadata(file))
-        except FormatError:
-            return set()
-        except OSError as error:
-            if is_absence(error):
-                return set()
+            earlier = self._data_files(url)
+            if earlier and not self._overwrite:
+                raise os_error(errno.EEXIST, url, _TAKEN)
+            publishing.replace(self._client, url, data, earlier)
+        except (FileExistsError, FileChangedError):
+            with contextlib.suppress(OSError):
+                current = self._data_files(url)
+                self._client.remove_many(sorted(own - ((current and current.content) or set())))
+            if not self._overwrite:
+                raise os_error(errno.EEXIST, url, _TAKEN) from None
             raise
+        return (earlier and earlier.content) or set()
+
+    def _data_files(self, url: str) -> publishing.Found[set[str]] | None:
+        """The data files of the checkpoint there now."""
+        return publishing.find(self._client, url, lambda file: _files_in(url, read_metadata(file)))
 
 
 def _files_in(url: str, metadata: Metadata) -> set[str]:

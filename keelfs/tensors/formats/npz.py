@@ -16,6 +16,9 @@ from keelfs.tensors.files import Cursor, File
 from keelfs.tensors.formats import npy, zips
 from keelfs.tensors.inflate import MAX_RATIO, RAW, inflate
 
+# For all headers longer than `_HEAD_BYTES` together: deflated, they take next to no room.
+MAX_LONG_HEADER_BYTES = 8 * 2**20
+
 # Enough for a member's ZIP header and its array's header, nearly always.
 _HEAD_BYTES = 1024
 # A deflated member up to this size is fetched along with the others; a larger one is streamed.
@@ -45,8 +48,9 @@ class _Arrays(Catalog):
         others = list(set(archive.members) - set(self._members.values()))
         for member, head in zip(others, archive.heads(others, _HEAD_BYTES), strict=True):
             archive.data_start(member, head)  # it might be an array whose name is damaged
-        self.names = self._members.keys()
+        self._names = self._members.keys()
         self._found: dict[str, Entry] = {}
+        self._long_header_bytes = 0
 
     def locate(self, names: Collection[str]) -> list[Entry]:
         new = {name: self._members[name] for name in names if name not in self._found}
@@ -73,6 +77,10 @@ class _Arrays(Catalog):
             entry = _Deflated(range(cursor.start, cursor.end), header, checksum, error)
         else:
             raise error("it is neither stored nor deflated, as NumPy's members are")
+        if header.size > _HEAD_BYTES:
+            self._long_header_bytes += header.size
+            if self._long_header_bytes > MAX_LONG_HEADER_BYTES:
+                raise file.error(f"its headers are past the limit of {MAX_LONG_HEADER_BYTES} bytes")
         if header.file_size != member.file_size:
             raise error(f"corrupt: it has {member.file_size} bytes, its array {header.file_size}")
         return header.oriented(entry)

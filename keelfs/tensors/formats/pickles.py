@@ -1,11 +1,24 @@
 """An unpickler that can reach nothing but what it is given."""
 
 import pickle
+import sys
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from keelfs.tensors.errors import FormatError, shown
 from keelfs.tensors.files import File
+
+MAX_MEMORY_BYTES = 512 * 2**20
+
+# What an instruction may add to the stack, the memo or a container, beside a new object.
+_SLOT_BYTES = 40
+# The instructions that make no object. `BUILD` counts the state that it copies.
+_NO_OBJECT = (
+    *(pickle.PROTO, pickle.FRAME, pickle.STOP, pickle.POP, pickle.POP_MARK, pickle.DUP),
+    *(pickle.GET, pickle.BINGET, pickle.LONG_BINGET, pickle.GLOBAL, pickle.STACK_GLOBAL),
+    *(pickle.PUT, pickle.BINPUT, pickle.LONG_BINPUT, pickle.MEMOIZE, pickle.MARK, pickle.BUILD),
+    *(pickle.APPEND, pickle.APPENDS, pickle.SETITEM, pickle.SETITEMS, pickle.ADDITEMS),
+)
 
 _BUILD: Callable[[Any], None] = pickle._Unpickler.dispatch[pickle.BUILD[0]]
 
@@ -14,10 +27,28 @@ class NotAllowed(FormatError):
     """The file may be sound, but it uses something outside the allowed set."""
 
 
+def _metered(opcode: int, execute: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Count the memory that an instruction takes: one byte of pickle can make 200."""
+    makes_object = bytes([opcode]) not in _NO_OBJECT
+
+    def metered(unpickler: Any) -> None:
+        execute(unpickler)
+        unpickler.room -= _SLOT_BYTES + (sys.getsizeof(unpickler.stack[-1]) if makes_object else 0)
+        if unpickler.room < 0:
+            raise _TooLarge
+
+    return metered
+
+
+class _TooLarge(Exception):
+    pass
+
+
 # The Python implementation, because the C one sizes its allocations by numbers in the pickle.
 class _Unpickler(pickle._Unpickler):
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(pickle._Unpickler.dispatch)
     stack: list[Any]
+    room: int
 
     def __init__(self, file: File, stream: Any, resolve: Callable[[str, str], Any]) -> None:
         super().__init__(stream, encoding="utf-8")
@@ -34,12 +65,15 @@ class _Unpickler(pickle._Unpickler):
     def _build(self) -> None:
         if callable(self.stack[-2]):
             raise pickle.UnpicklingError("it sets attributes on a class or a function")
+        state = self.stack[-1]
+        self.room -= sum(map(sys.getsizeof, state[:2] if isinstance(state, tuple) else [state]))
         _BUILD(self)
 
     dispatch[pickle.BUILD[0]] = _build
     # The first allocates before it reads; the others find globals without `find_class`.
     for _opcode in pickle.BYTEARRAY8, pickle.EXT1, pickle.EXT2, pickle.EXT4:
         del dispatch[_opcode[0]]
+    dispatch = {opcode: _metered(opcode, execute) for opcode, execute in dispatch.items()}
 
 
 def unpickle(
@@ -47,13 +81,20 @@ def unpickle(
     stream: Any,
     resolve: Callable[[str, str], Any],
     persistent_load: Callable[[Any], Any] | None = None,
+    extra_room: int = 0,
 ) -> Any:
-    """Load the next pickle of `stream`. `resolve(module, name)` gives a global, or None."""
+    """Load the next pickle of `stream`. `resolve(module, name)` gives a global, or None.
+
+    Its objects may take `MAX_MEMORY_BYTES` and `extra_room`.
+    """
     unpickler = _Unpickler(file, stream, resolve)
+    unpickler.room = limit = MAX_MEMORY_BYTES + extra_room
     if persistent_load is not None:
         unpickler.persistent_load = persistent_load  # type: ignore[method-assign, assignment]
     try:
         return unpickler.load()
+    except _TooLarge:
+        raise file.error(f"its pickle is past the limit of {limit:,} bytes of objects") from None
     except (FormatError, OSError):
         raise
     except Exception as error:  # a damaged pickle fails in any way at all

@@ -17,6 +17,7 @@ from keelfs.tensors.formats.torch_pickle import TorchPickle, View
 # An expanded view is loaded in full, so it may be larger than its file, but only by this much.
 MAX_EXPANSION_BYTES = 256 * 2**20
 MAX_VALUES = 5_000_000
+MAX_PICKLE_BYTES = 256 * 2**20
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _ALIGNMENT = 64
@@ -78,7 +79,8 @@ def read(file: File) -> Catalog:
         except ModuleNotFoundError:
             reason = f"{refusal.reason} without torch, whose weights_only loader may take it"
             raise file.error(reason) from None
-        root = torch_load.load_weights(file, file.handle)
+        with file.handle() as handle:
+            root = torch_load.load_weights(file, handle)
         return catalog_of(file, root, torch_load.TENSOR, torch_load.Loaded)
     return catalog_of(file, saved.root, View, saved.entry)
 
@@ -126,6 +128,8 @@ def read_archive(archive: zips.Archive) -> Saved:
         raise file.error("it is a TorchScript program, not a state dict; use torch.jit.load")
     if "data.pkl" not in members:
         raise file.error("it is a ZIP archive without a data.pkl, so not from torch.save")
+    if members["data.pkl"].file_size > MAX_PICKLE_BYTES:
+        raise file.error(f"its pickle is past the limit of {MAX_PICKLE_BYTES:,} bytes")
     if any(member.compress_type != zipfile.ZIP_STORED for member in archive.members):
         raise NotAllowed(file.url, "it is compressed, which is not supported")
     places = _places(archive, members)

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from keelfs.allocation import collector_paused
 from keelfs.tensors import packed
 from keelfs.tensors.batch import Meter
 from keelfs.tensors.dtypes import Array, DType, Shape, checked_shape, dtype_named, name_of
 from keelfs.tensors.entries import Catalog, Entry, Plain
 from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, Sink
+from keelfs.tensors.formats.json_limits import check_json
 from keelfs.tensors.outgoing import Outgoing
 
 MAX_HEADER_BYTES = 100_000_000
@@ -50,41 +50,75 @@ _RANKS = {code: rank for rank, code in enumerate(_DTYPES)}
 _Layout = tuple[type[Plain] | type[packed.Packed], DType, Shape, int]
 
 
+class _Object(list[tuple[str, Any]]):
+    """A JSON object that describes no tensor. It stays pairs, so that a repeated name shows."""
+
+    __slots__ = ()
+
+
+class _Parser:
+    """Shrinks each tensor's entry to three numbers as soon as it is parsed.
+
+    Kept as they come, entries take twenty times their text and set off the garbage collector.
+    """
+
+    def __init__(self) -> None:
+        self.layouts: list[_Layout] = []  # a model has few distinct ones
+        self._numbers: dict[tuple[Any, ...], int] = {}
+
+    def shrink(self, pairs: list[tuple[str, Any]]) -> tuple[int, int, int] | _Object:
+        try:
+            return self.span(pairs)
+        except (KeyError, TypeError, ValueError):
+            return _Object(pairs)
+
+    def span(self, pairs: list[tuple[str, Any]]) -> tuple[int, int, int]:
+        """Where a tensor starts and ends, and the number of its layout."""
+        fields = dict(pairs)
+        key = (fields["dtype"], *fields["shape"])
+        number = self._numbers.get(key)
+        if number is None:
+            self.layouts.append(_layout(fields["dtype"], fields["shape"]))
+            number = self._numbers[key] = len(self.layouts) - 1
+        start, end = fields["data_offsets"]
+        if type(start) is not int or type(end) is not int or start < 0:
+            raise ValueError(f"the offsets {shown([start, end])} are not positions")
+        if end - start != (size := self.layouts[number][3]):
+            raise ValueError(f"its shape needs {size} bytes, its offsets {end - start}")
+        return start, end, number
+
+    def fault(self, value: Any) -> str:
+        """Why a value was not shrunk."""
+        try:
+            if isinstance(value, _Object):
+                self.span(value)
+        except (KeyError, TypeError, ValueError) as error:
+            return f"it has no {error}" if isinstance(error, KeyError) else str(error)
+        return "it is not a JSON object"
+
+
 def read(file: File) -> Catalog:
     """Read and check the header."""
-    text = _header_text(file)
-    with collector_paused():
-        return _catalog(file, _parse_header(file, text), 8 + len(text))
-
-
-def _catalog(file: File, header: dict[str, Any], data_start: int) -> Catalog:
+    parser = _Parser()
+    header = _parse_header(file, parser)
+    data_start = 8 + int.from_bytes(file.head[:8], "little")
     metadata = _checked_metadata(file, header.pop(_METADATA, None))
-    layouts: dict[tuple[Any, ...], _Layout] = {}  # a model has few distinct ones
     spans = []
-    for name, pairs in header.items():
-        try:
-            fields = dict(pairs)
-            key = (fields["dtype"], *fields["shape"])
-            layout = layouts.get(key)
-            if layout is None:
-                layout = layouts[key] = _layout(fields["dtype"], fields["shape"])
-            start, end = fields["data_offsets"]
-            if type(start) is not int or type(end) is not int or start < 0:
-                raise ValueError(f"the offsets {shown([start, end])} are not positions")
-            if end - start != layout[3]:
-                raise ValueError(f"its shape needs {layout[3]} bytes, its offsets {end - start}")
-        except (KeyError, TypeError, ValueError) as error:
-            reason = f"it has no {error}" if isinstance(error, KeyError) else error
-            raise file.error(f"corrupt entry for {shown(name)}: {reason}") from None
-        spans.append((start, end, name, layout))
-    spans.sort()
+    for name, value in header.items():
+        if type(value) is not tuple:
+            raise file.error(f"corrupt entry for {shown(name)}: {parser.fault(value)}")
+        header[name] = None  # frees the tuple, for the one that replaces it
+        spans.append((value[0], value[1], name, value[2]))
+    spans.sort(reverse=True)
 
     entries: dict[str, Entry] = {}
     reach = 0
-    for start, end, name, (kind, dtype, shape, _) in spans:
+    while spans:
+        start, end, name, number = spans.pop()
         if start != reach:
             fault = "overlaps the tensor before it" if start < reach else "follows a gap"
             raise file.error(f"corrupt: {shown(name)} {fault}")
+        kind, dtype, shape, _ = parser.layouts[number]
         entries[name] = kind(file, data_start + start, dtype, shape)
         reach = end
     if data_start + reach != file.size:
@@ -95,7 +129,7 @@ def _catalog(file: File, header: dict[str, Any], data_start: int) -> Catalog:
     return Catalog([file], entries, metadata)
 
 
-def _header_text(file: File) -> bytes:
+def _header_text(file: File) -> str:
     if file.size < 8:
         raise file.error(f"truncated: {file.size} bytes are too few for a safetensors file")
     length = int.from_bytes(file.head[:8], "little")
@@ -106,17 +140,24 @@ def _header_text(file: File) -> bytes:
         )
     if 8 + length > file.size:
         raise file.error(f"truncated: its header alone has {length} bytes, the file {file.size}")
-    return file.read(8, 8 + length)
-
-
-def _parse_header(file: File, text: bytes) -> dict[str, Any]:
+    text = file.read(8, 8 + length)
     try:
-        # Objects stay tuples of pairs, so that a repeated name shows.
-        pairs = json.loads(text.decode(), object_pairs_hook=tuple)
+        check_json(text)
+        return text.decode()
+    except UnicodeDecodeError as error:
+        raise file.error(f"corrupt: the header is not valid JSON ({error})") from None
+    except ValueError as error:
+        raise file.error(f"its header is {error}") from None
+
+
+def _parse_header(file: File, parser: _Parser) -> dict[str, Any]:
+    text = _header_text(file)
+    try:
+        pairs = json.loads(text, object_pairs_hook=parser.shrink)
     except (ValueError, RecursionError) as error:
         raise file.error(f"corrupt: the header is not valid JSON ({error})") from None
-    if not isinstance(pairs, tuple):
-        raise file.error("corrupt: the header is not a JSON object")
+    if not isinstance(pairs, _Object):
+        raise file.error("corrupt: the header is not a JSON object of tensors")
     header = dict(pairs)
     if len(header) != len(pairs):
         [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
@@ -127,7 +168,7 @@ def _parse_header(file: File, text: bytes) -> dict[str, Any]:
 def _checked_metadata(file: File, pairs: Any) -> dict[str, str]:
     if pairs is None:
         return {}
-    if not isinstance(pairs, tuple) or not all(isinstance(value, str) for _, value in pairs):
+    if not isinstance(pairs, _Object) or not all(isinstance(value, str) for _, value in pairs):
         raise file.error(f"corrupt: {_METADATA} does not map strings to strings")
     return dict(pairs)
 
@@ -200,6 +241,10 @@ class Contents:
         text += b" " * (-len(text) % 8)
         if len(text) > MAX_HEADER_BYTES:
             raise ValueError(f"the header needs {len(text)} bytes; the limit is {MAX_HEADER_BYTES}")
+        try:
+            check_json(text)
+        except ValueError as error:
+            raise ValueError(f"the header is {error}; save it with a max_shard_size") from None
         self._header = len(text).to_bytes(8, "little") + text
         self.size = len(self._header) + reach
 

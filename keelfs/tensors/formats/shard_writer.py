@@ -1,28 +1,29 @@
 """Saves a safetensors model, in one file or many, so that a whole model is there at every step.
 
-New files are written beside the earlier model. One atomic write, of the index or of the single
-file, switches to them. Only then is the earlier model removed, its entry point first.
+New files are written beside the earlier model, and one atomic step switches to them: writing the
+single file or the index, or removing the single file that hides the new index.
 """
 
 from __future__ import annotations
 
 import contextlib
-import errno
 import os
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from keelfs import urls
-from keelfs.client import Client, WriteFile, stat_or_none
-from keelfs.errors import is_absence
+from keelfs.client import Client
+from keelfs.errors import FileChangedError
 from keelfs.settings import parse_size
-from keelfs.tasks import in_thread, stop
+from keelfs.tensors import publishing
 from keelfs.tensors.batch import Meter
-from keelfs.tensors.errors import FormatError
-from keelfs.tensors.files import File, Progress, stem_of
+from keelfs.tensors.files import Progress, is_file, stem_of
 from keelfs.tensors.formats.safetensors import Contents, Member
 from keelfs.tensors.formats.shards import INDEX_SUFFIX, Index, is_shard
 from keelfs.tensors.outgoing import Outgoing
+
+_ATTEMPTS = 20
 
 
 def save(
@@ -67,20 +68,13 @@ def _split(members: list[Member], limit: int) -> list[list[Member]]:
 
 
 def _save_single(client: Client, url: str, contents: Contents, meter: Meter) -> None:
-    index_url = url + INDEX_SUFFIX
-    lookup = in_thread(_current_index, client, index_url)
-    earlier = None
+    with publishing.create(client, url, size_hint=contents.size) as stream:
+        contents.write(stream, meter)
     try:
-        with client.open(url, "wb", size_hint=contents.size, durable=True) as stream:
-            contents.write(stream, meter)
-            # One who may write but not read leaves any index there; readers take the newer form.
-            with contextlib.suppress(PermissionError):
-                earlier = lookup.result()
-    finally:
-        stop([lookup])
-    if earlier is not None:
-        _remove(client, index_url)
-        _remove_shards(client, url, earlier, keep=())
+        _remove_index(client, url)
+    except OSError as error:
+        error.add_note("The new model is saved, but the earlier one may still be beside it.")
+        raise
 
 
 def _save_shards(
@@ -94,40 +88,78 @@ def _save_shards(
         for name, shard in zip(names, contents, strict=True)
         for member in shard.members
     }
+    index = Index({name: shard_of[name] for name in order}, save_id).encode(total)
     written: list[str] = []
     switching = False
     try:
         for name, shard in zip(names, contents, strict=True):
-            with _create(client, urls.join(directory, name), shard.size) as stream:
-                shard.write(stream, meter)
-            written.append(urls.join(directory, name))
+            shard_url = urls.join(directory, name)
+            publishing.write_new(client, shard_url, shard.size, partial(shard.write, meter=meter))
+            written.append(shard_url)
         # Looked up now, not at the start, in case another save has finished meanwhile.
-        earlier, single = _current_index(client, index_url), stat_or_none(client, url, fresh=True)
-        index = Index({name: shard_of[name] for name in order}, single and single.version, save_id)
+        earlier = _current_index(client, url)
         switching = True
-        with client.open(index_url, "wb", durable=True) as stream:
-            stream.write(index.encode(total))
+        if earlier and earlier.content and earlier.content.retired:
+            with publishing.locked(client, directory):  # or its removal would take ours away
+                publishing.replace_locked(client, index_url, index, earlier)
+        else:
+            publishing.replace(client, index_url, index, earlier)
     except BaseException as error:
         with contextlib.suppress(OSError):
-            if not switching or _surely_refused(client, index_url, save_id, error):
+            if not switching or _surely_refused(client, url, save_id, error):
                 client.remove_many(written)
         raise
-    if single is not None and not single.is_dir:
-        _remove(client, url)
-    if earlier is not None:
+    try:
+        _remove_single(client, url)
+    except BaseException:
+        with contextlib.suppress(OSError):  # the single file still wins, so this save has failed
+            _remove_index(client, url)
+        raise
+    finally:
         _remove_shards(client, url, earlier, keep=names)
+
+
+def _remove_single(client: Client, url: str) -> None:
+    """Remove the single file, if there is an index to take its place.
+
+    The lock keeps two saves of different forms from removing each other.
+    """
+    if is_file(client, url):
+        with publishing.locked(client, urls.parent(url)):
+            if is_file(client, url + INDEX_SUFFIX):
+                client.remove_many([url])
+
+
+def _remove_index(client: Client, url: str) -> None:
+    """Remove the index and its shards, if there is a single file to take their place."""
+    index_url = url + INDEX_SUFFIX
+    try:
+        if _current_index(client, url) is None:
+            return
+    except PermissionError:  # one who may write but not read leaves it; the single file wins
+        return
+    with publishing.locked(client, urls.parent(url)):
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                earlier = _current_index(client, url)
+                if earlier is None or not is_file(client, url):
+                    return
+                # Removing cannot be conditional. A save that finds the mark waits for the lock.
+                marked = (earlier.content or Index({}))._replace(retired=True)
+                publishing.replace_locked(client, index_url, marked.encode(0), earlier)
+                break
+            except FileChangedError:  # a sharded save got in between
+                if attempt == _ATTEMPTS:
+                    raise
+        client.remove_many([index_url])
+    _remove_shards(client, url, earlier, keep=())
 
 
 def _free_names(client: Client, url: str, count: int, save_id: str) -> list[str]:
     """The usual name for each shard, unless a file has it or the current index speaks of it."""
-    taken: set[str] = set()
-    try:
-        taken.update(client.listdir(urls.parent(url)))
-    except OSError as error:
-        if not is_absence(error):
-            raise
-    if earlier := _current_index(client, url + INDEX_SUFFIX):
-        taken.update(map(urls.basename, earlier.weight_map.values()))
+    taken = set(publishing.names_in(client, urls.parent(url)))
+    if (earlier := _current_index(client, url)) and earlier.content:
+        taken.update(map(urls.basename, earlier.content.weight_map.values()))
     names = []
     for number in range(1, count + 1):
         usual = f"{stem_of(url)}-{number:05d}-of-{count:05d}"
@@ -136,50 +168,27 @@ def _free_names(client: Client, url: str, count: int, save_id: str) -> list[str]
     return names
 
 
-def _create(client: Client, url: str, size: int) -> WriteFile:
-    """Open a new file that cannot replace another save's, on backends that can promise that."""
-    try:
-        return client.open(url, "xb", size_hint=size, durable=True)
-    except OSError as error:
-        if error.errno != errno.ENOTSUP:
-            raise
-    return client.open(url, "wb", size_hint=size, durable=True)
+def _current_index(client: Client, url: str) -> publishing.Found[Index] | None:
+    return publishing.find(client, url + INDEX_SUFFIX, Index.read)
 
 
-def _current_index(client: Client, url: str) -> Index | None:
-    """None if there is no index. One that cannot be understood names no shards."""
-    try:
-        with File(client, url) as file:
-            return Index.read(file)
-    except FormatError:
-        return Index({})
-    except OSError as error:
-        if is_absence(error) or error.errno in (errno.EISDIR, errno.ENAMETOOLONG):
-            return None
-        raise
-
-
-def _surely_refused(client: Client, index_url: str, save_id: str, error: BaseException) -> bool:
+def _surely_refused(client: Client, url: str, save_id: str, error: BaseException) -> bool:
     """Whether an index whose write failed has not landed, and is no longer on its way."""
-    if not isinstance(error, Exception) or isinstance(error, TimeoutError | ConnectionError):
+    if publishing.may_still_land(error):
         return False
-    current = _current_index(client, index_url)
-    return current is None or current.save_id != save_id
+    current = _current_index(client, url)
+    return not (current and current.content and current.content.save_id == save_id)
 
 
-def _remove(client: Client, url: str) -> None:
-    """Remove the earlier model's entry point. Failing to is an error: it still answers to a URL."""
-    try:
-        client.remove_many([url])
-    except OSError as error:
-        error.add_note("The new model is saved, but the earlier one is still beside it.")
-        raise
-
-
-def _remove_shards(client: Client, url: str, earlier: Index, keep: Collection[str]) -> None:
+def _remove_shards(
+    client: Client, url: str, earlier: publishing.Found[Index] | None, keep: Collection[str]
+) -> None:
     """Remove the files that the earlier index lists, if they are named as this model's shards."""
+    if earlier is None or earlier.content is None:
+        return
     stems = (stem_of(url), urls.basename(url))
-    names = {name for name in earlier.weight_map.values() if is_shard(name, stems)} - set(keep)
+    listed = set(earlier.content.weight_map.values())
+    names = {name for name in listed if is_shard(name, stems)} - set(keep)
     try:
         client.remove_many([urls.join(urls.parent(url), name) for name in sorted(names)])
     except OSError as error:

@@ -12,7 +12,8 @@ from keelfs import urls
 from keelfs.tasks import parallel_map
 from keelfs.tensors.entries import Catalog, Entry
 from keelfs.tensors.errors import FormatError, shown
-from keelfs.tensors.files import File, beside, without_query
+from keelfs.tensors.files import File, beside, is_file, without_query
+from keelfs.tensors.formats.json_limits import MAX_KEYS, check_json
 
 if TYPE_CHECKING:
     from keelfs.client import Client
@@ -34,31 +35,39 @@ class Index(NamedTuple):
     """The content of an index."""
 
     weight_map: dict[str, str]
-    # The version of the single file that this save took the place of.
-    replaces: str | None = None
     # Makes each save's index differ, since S3 derives a file's version from its content.
     save_id: str | None = None
+    # Set by a save that is about to remove this index.
+    retired: bool | None = None
 
     @classmethod
     def read(cls, file: File) -> Index:
         """Read and check an index."""
         data = file.read_all(MAX_INDEX_BYTES)
         try:
+            if (encoding := json.detect_encoding(data)) != "utf-8":
+                data = data.decode(encoding).encode()
+            check_json(data)
             document = json.loads(data)
-        except (ValueError, RecursionError) as error:
+        except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
             raise file.error(f"the index is not valid JSON ({error})") from None
+        except ValueError as error:
+            raise file.error(f"the index is {error}") from None
         weight_map = document.get("weight_map") if isinstance(document, dict) else None
         if not isinstance(weight_map, dict):
             raise file.error("the index has no 'weight_map' object")
         for name, shard in weight_map.items():
             if not isinstance(shard, str):
                 raise file.error(f"the index gives {shown(shard)} as the file of {shown(name)}")
-        return cls(weight_map, document.get("replaces"), document.get("save_id"))
+        return cls(weight_map, document.get("save_id"), document.get("retired"))
 
     def encode(self, total_size: int) -> bytes:
         """The index as a file."""
         fields = {key: value for key, value in self._asdict().items() if value is not None}
-        return json.dumps({"metadata": {"total_size": total_size}, **fields}, indent=2).encode()
+        data = json.dumps({"metadata": {"total_size": total_size}, **fields}, indent=2).encode()
+        if len(data) > MAX_INDEX_BYTES or len(self.weight_map) > MAX_KEYS - 8:
+            raise ValueError(f"{len(self.weight_map):,} tensors with such names fit no index")
+        return data
 
 
 class Sharded(Catalog):
@@ -69,11 +78,31 @@ class Sharded(Catalog):
         weight_map = Index.read(index).weight_map
         shard_urls = {shard: beside(index.url, shard) for shard in set(weight_map.values())}
         self._shard_of = {name: shard_urls[shard] for name, shard in weight_map.items()}
-        self.names = weight_map.keys()
+        self._names = self._shard_of.keys()
+        self._all_named = False
         self._client = client
         self._read_shard = read_shard
         self._shards: dict[str, Catalog] = {}
         self._lock = threading.Lock()
+
+    def names(self) -> Collection[str]:
+        """Also those that shards hold and the index leaves out, which transformers loads too."""
+        if not self._all_named:
+            shard_urls = sorted(set(self._shard_of.values()))
+            try:
+                self._open(shard_urls)
+            except FileNotFoundError:  # part of a model is enough, until the rest is asked for
+                shard_urls = [url for url in shard_urls if is_file(self._client, url)]
+                self._open(shard_urls)
+            unnamed = {
+                name: url
+                for url in shard_urls
+                for name in self._shards[url].names()
+                if name not in self._shard_of
+            }
+            self._shard_of = self._shard_of | unnamed  # a new one: other threads read the old
+            self._names, self._all_named = self._shard_of.keys(), True
+        return self._names
 
     def locate(self, names: Collection[str]) -> list[Entry]:
         by_shard: dict[str, list[str]] = {}
@@ -84,7 +113,7 @@ class Sharded(Catalog):
         for url, wanted in by_shard.items():
             shard = self._shards[url]
             for name in wanted:
-                if name not in shard.names:
+                if name not in shard:
                     index = urls.basename(without_query(self.url))
                     raise FormatError(url, f"it lacks {shown(name)}, which {index} places there")
             entries.update(zip(wanted, shard.locate(wanted), strict=True))

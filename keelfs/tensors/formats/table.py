@@ -7,6 +7,11 @@ from collections.abc import Iterator
 
 from keelfs.tensors.crc import crc32c, mask
 
+# Shared prefixes and compression let a small file hold far more than its size.
+MAX_ENTRIES = 1_000_000
+MAX_CONTENT_BYTES = 128 * 2**20
+MAX_VALUE_BYTES = 2**20
+
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_BYTES = 48
 _UNCOMPRESSED, _SNAPPY = 0, 1
@@ -21,10 +26,17 @@ def read_table(data: bytes) -> dict[bytes, bytes]:
     for _ in range(2):  # the handle of a block that TensorFlow leaves empty
         _, position = read_varint(data, position)
     table: dict[bytes, bytes] = {}
-    reach = 0
+    reach = count = size = 0
     for _, handle in _pairs(_block(data, data[position:], 0)[0]):
         block, reach = _block(data, handle, reach)
-        table.update(_pairs(block))
+        for key, value in _pairs(block):
+            table[key] = value
+            count, size = count + 1, size + len(key) + len(value)
+            if count > MAX_ENTRIES or size > MAX_CONTENT_BYTES or len(value) > MAX_VALUE_BYTES:
+                raise ValueError(
+                    f"it is past the limit of {MAX_ENTRIES:,} entries, {MAX_CONTENT_BYTES:,} "
+                    f"bytes in all or {MAX_VALUE_BYTES:,} in one"
+                )
     return table
 
 
@@ -71,8 +83,10 @@ def _pairs(block: bytes) -> Iterator[tuple[bytes, bytes]]:
 def unsnappy(data: bytes) -> bytes:
     """Decode a Snappy block, as early versions of TensorFlow wrote them."""
     size, position = read_varint(data, 0)
+    if size > MAX_CONTENT_BYTES:
+        raise ValueError(f"a block is past the limit of {MAX_CONTENT_BYTES:,} bytes")
     out = bytearray()
-    while position < len(data):
+    while position < len(data) and len(out) <= size:
         upper, kind = divmod(data[position], 4)
         width = (max(upper - 59, 0), 1, 2, 4)[kind]
         number = int.from_bytes(data[position + 1 : position + 1 + width], "little")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import threading
@@ -22,7 +23,7 @@ from keelfs.tensors.formats.table import read_table
 if TYPE_CHECKING:
     from keelfs.client import Client
 
-MAX_INDEX_BYTES = 2**30
+MAX_INDEX_BYTES = 256 * 2**20
 MAX_STATE_BYTES = 16 * 2**20
 
 _VERSION = 1
@@ -99,18 +100,23 @@ class Bundle(Catalog):
             if b"" not in table:
                 raise ValueError("it has no header, so it may be in the format before TF 0.12")
             header = BundleHeader.FromString(table.pop(b""))
-            self._records = {key: BundleEntry.FromString(value) for key, value in table.items()}
-            kinds = {key.decode(): record.dtype for key, record in self._records.items() if key[0]}
+            kinds = {}
+            for key, value in table.items():  # parsed again when needed: they take much room
+                kind = BundleEntry.FromString(value).dtype
+                if key[0]:
+                    kinds[key.decode()] = kind
         except (ValueError, IndexError, DecodeError) as error:
             raise index.error(f"truncated or corrupt index: {error}") from None
         if header.version.min_consumer > _VERSION:
             raise index.error(f"it needs a reader of version {header.version.min_consumer}")
         skipped = [name for name, kind in kinds.items() if kind in _OPAQUE]
         super().__init__([index], {}, {"skipped": skipped} if skipped else {})
-        self.names = {name: None for name, kind in kinds.items() if kind not in _OPAQUE}
+        self._names = {name: None for name, kind in kinds.items() if kind not in _OPAQUE}
         self._client = client
         self._index = index
         self._header = header
+        self._table = table
+        self._record = functools.cache(BundleEntry.FromString)
         self._data: dict[int, File] = {}
         self._found: dict[str, Entry] = {}
         self._lock = threading.Lock()
@@ -139,7 +145,7 @@ class Bundle(Catalog):
 
     def _parts(self, name: str) -> list[tuple[Box, Any]]:
         """The records that hold a tensor's data, each with the region that it fills."""
-        record = self._records[name.encode()]
+        record = self._record(self._table[name.encode()])
         shape = self._layout(name, record)[1]
         if not record.slices:
             return [(tuple(map(range, shape)), record)]
@@ -148,7 +154,8 @@ class Bundle(Catalog):
             extents = [
                 (at.start, at.length if at.HasField("length") else -1) for at in piece.extent
             ]
-            part = self._records.get(slice_key(name, extents))
+            value = self._table.get(slice_key(name, extents))
+            part = None if value is None else self._record(value)
             if part is None or len(extents) != len(shape) or part.dtype != record.dtype:
                 raise self._corrupt(name, f"its slice {extents} is missing")
             box = tuple(
@@ -169,7 +176,7 @@ class Bundle(Catalog):
         self._data.update(zip(missing, self._open_named(self._client, locations), strict=True))
 
     def _entry(self, name: str, parts: list[tuple[Box, Any]]) -> Entry:
-        record = self._records[name.encode()]
+        record = self._record(self._table[name.encode()])
         if not record.slices:
             return self._stored(name, record)
         dtype, shape = self._layout(name, record)

@@ -3,12 +3,15 @@
 import struct
 import zipfile
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import IO, Any, cast
 
 from fastcrc.crc32 import iso_hdlc
 
 from keelfs.tensors.errors import FormatError, shown
 from keelfs.tensors.files import Cursor
+
+MAX_MEMBERS = 500_000
+MAX_DIRECTORY_BYTES = 100_000_000
 
 MAGIC = b"PK\x03\x04"
 LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -16,10 +19,29 @@ LOCAL_HEADER = struct.Struct("<4s22xHH")
 crc32: Callable[[Any, int], int] = iso_hdlc
 
 _UTF8_NAME = 0x800
+_MEMBER_MAGIC = b"PK\x01\x02"
 _END_MAGIC = b"PK\x05\x06"
 _END_RECORD = struct.Struct("<10xH10x")  # the number of members
 # The end records and the longest comment that can follow them.
 _TAIL_BYTES = 2**16 + 128
+
+
+class _Limited:
+    """Checks the directory, which `zipfile` reads in one call and makes ten times as large."""
+
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+        self.seek, self.tell = cursor.seek, cursor.tell
+
+    def read(self, size: int = -1) -> bytes:
+        if size <= MAX_DIRECTORY_BYTES:
+            data = self._cursor.read(size)
+            if data.count(_MEMBER_MAGIC) <= MAX_MEMBERS:
+                return data
+        raise self._cursor.file.error(
+            f"its ZIP directory is past the limit of {MAX_MEMBERS:,} members "
+            f"or {MAX_DIRECTORY_BYTES:,} bytes"
+        )
 
 
 class Archive:
@@ -36,7 +58,7 @@ class Archive:
         if end_record < 0 or len(tail) < _END_RECORD.size:
             raise self.file.error("truncated, or no ZIP archive: it has no directory at its end")
         try:
-            with zipfile.ZipFile(cursor) as archive:
+            with zipfile.ZipFile(cast(IO[bytes], _Limited(cursor))) as archive:
                 self.members = archive.infolist()
                 self.directory_start = cursor.start + archive.start_dir
         except FormatError:

@@ -1,12 +1,14 @@
-"""`tf.train.Example`, to and from a dict."""
+"""`tf.train.Example`, to and from a dict, and `tf.train.SequenceExample`."""
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from keelfs.tensors.dtypes import Array
+
+Values: TypeAlias = Array | list[bytes]
 
 
 @functools.cache
@@ -18,24 +20,38 @@ def _protobuf() -> tuple[Any, type[Exception]]:
     return Example, DecodeError
 
 
-def parse_example(data: bytes) -> dict[str, Array | list[bytes]]:
+def parse_example(data: bytes) -> dict[str, Values]:
     """An `Example`'s features: flat int64 or float32 arrays, and lists of bytes."""
+    example = _parse(data, "Example")
+    if example.HasField("feature_lists") and example.feature_lists.feature_list:
+        raise ValueError("this record is a tf.train.SequenceExample; use parse_sequence_example")
+    return {pair.key: _values(pair.value) for pair in example.features.feature}
+
+
+def parse_sequence_example(data: bytes) -> tuple[dict[str, Values], dict[str, list[Values]]]:
+    """A `SequenceExample`'s context, and its feature lists with one feature for each step."""
+    example = _parse(data, "SequenceExample")
+    context = {pair.key: _values(pair.value) for pair in example.features.feature}
+    lists = example.feature_lists.feature_list
+    return context, {pair.key: list(map(_values, pair.value.feature)) for pair in lists}
+
+
+def _parse(data: bytes, kind: str) -> Any:
     example_type, decode_error = _protobuf()
     try:
-        example = example_type.FromString(data)
+        return example_type.FromString(data)
     except decode_error as error:
-        raise ValueError(f"this record is not a tf.train.Example ({error})") from None
-    features: dict[str, Array | list[bytes]] = {}
-    for pair in example.features.feature:
-        feature = pair.value
-        kind = feature.WhichOneof("kind")
-        if kind == "int64_list":
-            features[pair.key] = np.array(feature.int64_list.value, np.int64)
-        elif kind == "float_list":
-            features[pair.key] = np.array(feature.float_list.value, np.float32)
-        else:
-            features[pair.key] = feature.bytes_list.value[:]
-    return features
+        raise ValueError(f"this record is not a tf.train.{kind} ({error})") from None
+
+
+def _values(feature: Any) -> Values:
+    kind = feature.WhichOneof("kind")
+    if kind == "int64_list":
+        return np.array(feature.int64_list.value, np.int64)
+    if kind == "float_list":
+        return np.array(feature.float_list.value, np.float32)
+    values: list[bytes] = feature.bytes_list.value[:]
+    return values
 
 
 def encode_example(features: Mapping[str, Any]) -> bytes:

@@ -23,12 +23,12 @@ from keelfs.tensors.records.framing import (
     length_in,
     trailer_for,
 )
-from keelfs.tensors.records.reader import batches_of
+from keelfs.tensors.records.reader import INDEX_SUFFIXES, batches_of
 
 if TYPE_CHECKING:
     from keelfs.client import Client
 
-_INDEX_SUFFIXES = (".idx", ".index", ".tfindex")
+_INDEX_STEP = 2**20
 _ITERATION_BYTES = 8 * 2**20
 _REMEDY = "to renew the index, delete it and call RecordFile(url).write_index()"
 
@@ -53,6 +53,7 @@ class RecordFile(Sequence[bytes]):
             else:
                 with File(self._client, self._index_url) as index_file:
                     self._bounds = _read_index(index_file, self._file)
+            self._file.limit_descriptors()
         except BaseException:
             self.close()
             raise
@@ -60,19 +61,20 @@ class RecordFile(Sequence[bytes]):
     def _find_index(self) -> str | None:
         url = without_query(self._file.url)
         stems = dict.fromkeys([url, re.sub(r"\.tfrec(ords?)?$", "", url)])
-        names = [stem + suffix for stem in stems for suffix in _INDEX_SUFFIXES]
+        names = [stem + suffix for stem in stems for suffix in INDEX_SUFFIXES]
         found = list(parallel_map(partial(is_file, self._client), names, len(names)))
         return names[found.index(True)] if any(found) else None
 
     def _scan(self) -> Array:
         with File(self._client, self._file.url) as file:
             sizes = [np.fromiter(map(len, batch), np.int64) for batch in batches_of(file, None)]
-        self._file.confirm_current(self._client)
+        self._file.confirm_current()
         return np.concatenate([[0], np.cumsum(np.concatenate(sizes) + FRAME_BYTES)])
 
     def write_index(self, url: urls.URL | None = None) -> None:
         """Save the records' places, by default where a `RecordFile` looks for them first."""
-        with self._client.open(url or self._file.url + _INDEX_SUFFIXES[0], "wb") as stream:
+        url = url or self._file.url + INDEX_SUFFIXES[0]
+        with self._client.open(url, "wb", follow_symlinks=False) as stream:
             for first in range(0, len(self), 65536):
                 bounds = self._bounds[first : first + 65536 + 1]
                 lines = map("{} {}\n".format, bounds[:-1].tolist(), np.diff(bounds).tolist())
@@ -136,11 +138,7 @@ def _read_index(index: File, records: File) -> Array:
     """Where each record starts, and where the last one ends."""
     # No index is larger than this: a line is short, and stands for at least a frame.
     data = index.read_all(4096 + 8 * records.size)
-    try:
-        lines = data.decode("utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise index.error(f"the index is not UTF-8 text ({error})") from None
-    offsets, sizes = _parse_lines(index, lines).T
+    offsets, sizes = np.concatenate([np.empty((0, 2), np.int64), *_parse_blocks(index, data)]).T
     bounds: Array = np.concatenate([[0], offsets + sizes])
     wrong = (offsets != bounds[:-1]) | (sizes < FRAME_BYTES) | (sizes > records.size)
     if wrong.any():
@@ -153,12 +151,27 @@ def _read_index(index: File, records: File) -> Array:
     raise index.error(f"it is not the index of {url} as that is now: {fault}; {_REMEDY}")
 
 
-def _parse_lines(index: File, lines: list[str]) -> Array:
+def _parse_blocks(index: File, data: bytes) -> Iterator[Array]:
+    """Some lines at a time, since as strings they take many times the room."""
+    start, number = 0, 1
+    while start < len(data):
+        end = start + _INDEX_STEP
+        end = max(data.rfind(b"\n", start, end), data.rfind(b"\r", start, end - 1)) + 1 or end
+        end = len(data) if len(data) <= start + _INDEX_STEP else end
+        try:
+            lines = data[start:end].decode("utf-8-sig").splitlines()
+        except UnicodeDecodeError as error:
+            raise index.error(f"the index is not UTF-8 text ({error})") from None
+        yield _parse_lines(index, lines, number)
+        start, number = end, number + len(lines)
+
+
+def _parse_lines(index: File, lines: list[str], first: int) -> Array:
     if not any(map(str.strip, lines)):
         return np.empty((0, 2), np.int64)
     try:
         return np.loadtxt(lines, "i8,i8", comments=None, ndmin=1).view(np.int64).reshape(-1, 2)
     except ValueError:
         sound = re.compile(r"\s*(\d{1,18}\s+\d{1,18}\s*)?", re.ASCII).fullmatch
-        number, line = next(pair for pair in enumerate(lines, 1) if not sound(pair[1]))
+        number, line = next(pair for pair in enumerate(lines, first) if not sound(pair[1]))
         raise index.error(f"line {number} is {shown(line)}, not 'offset size'") from None

@@ -22,6 +22,7 @@ from keelfs.tensors.inflate import MAX_RATIO, inflate
 from keelfs.tensors.records.framing import check_compression, read_batches, window_bits
 
 MAX_COMPRESSED_RECORD_BYTES = 4 * 2**30
+INDEX_SUFFIXES = (".idx", ".index", ".tfindex")
 
 _BUFFER_BYTES = 256 * 1024
 _FILES_AHEAD = 16
@@ -104,7 +105,7 @@ def _records(
 def batches_of(file: File, bits: int | None) -> Iterator[list[bytes]]:
     """A file's records, some at a time. The start of a remote file is fetched at once."""
     check_compression(file, bits)
-    raw: Any = file.handle
+    raw: Any = file.stream()
     longest = file.size
     chunks: Iterator[bytes] = iter(partial(raw.read, _BUFFER_BYTES), b"")
     if file.remote:
