@@ -1,6 +1,7 @@
 """The methods that delete, and that make directories."""
 
 import errno
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,12 +18,17 @@ class Deleting(Base):
     """The part of `KeelFileSystem` that deletes. It decides nothing from a cached answer."""
 
     def mkdir(self, path: Any, create_parents: bool = True, **options: Any) -> None:
-        """Make a directory, which must not exist."""
+        """Make a directory, which must not exist. `mode` counts on local disk only."""
+        mode = options.pop("mode", 0o777)  # universal_pathlib always passes pathlib's default
         refuse_unknown(options)
-        if create_parents:
-            self.client.makedirs(self._to_url(path), exist_ok=False)
+        url = self._to_url(path)
+        if mode != 0o777 and self.local_file:
+            (os.makedirs if create_parents else os.mkdir)(url, mode)
+            self.client.invalidate(url)
+        elif create_parents:
+            self.client.makedirs(url, exist_ok=False)
         else:
-            self.client.mkdir(self._to_url(path))
+            self.client.mkdir(url)
 
     def makedirs(self, path: Any, exist_ok: bool = False) -> None:
         """As `os.makedirs`."""

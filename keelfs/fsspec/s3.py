@@ -95,7 +95,27 @@ class KeelS3FileSystem(SharingFileSystem):
         bucket, _, key = self._as_given(path).removeprefix("s3://").partition("/")
         return bucket, key, None
 
+    @property
+    def endpoint_url(self) -> str | None:
+        """The endpoint, if one was given to keelfs."""
+        return self.client.settings().endpoint_url
+
+    @property
+    def anon(self) -> bool:
+        """Whether requests go unsigned."""
+        return self.client.settings().anonymous
+
     # Looking.
+
+    def find(self, path: Any, maxdepth: int | None = None, *args: Any, **options: Any) -> Any:
+        """List all below a directory. As in s3fs, a bucket lists itself only with `maxdepth`."""
+        found = super().find(path, maxdepth, *args, **options)
+        if maxdepth is not None or not _is_bucket(self._to_url(path)):
+            return found
+        bucket = self._strip_protocol(path)
+        if isinstance(found, dict):
+            return {name: info for name, info in found.items() if name != bucket}
+        return [name for name in found if name != bucket]
 
     def _describe(self, info: FileInfo) -> dict[str, Any]:
         name = self._name_of(info)
@@ -165,6 +185,7 @@ class KeelS3FileSystem(SharingFileSystem):
         """Create a bucket. A directory in one needs no making, so nothing is sent for it."""
         if not options.get("acl"):
             options.pop("acl", None)
+        options.pop("mode", None)  # S3 has none
         refuse_unknown(options)
         if _is_bucket(url := self._to_url(path)):
             if selecting.look_at(self.client, [url])[0]:
@@ -173,6 +194,8 @@ class KeelS3FileSystem(SharingFileSystem):
                 self._backend(url).create_bucket(url)
             finally:
                 self.client.invalidate(url)
+        elif not create_parents:
+            self.makedirs(self.split_path(path)[0], exist_ok=True)  # raises for a missing bucket
 
     def makedirs(self, path: Any, exist_ok: bool = False) -> None:
         """As `mkdir`. With `exist_ok`, which every `fsspec.open` passes, no bucket is made."""

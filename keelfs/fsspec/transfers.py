@@ -61,6 +61,12 @@ class Transfers(Deleting):
         refuse_unknown(options)
         sides = _names(rpath, self._as_given), _names(lpath, _local)
         pairs = plan(self.client, *sides, recursive=recursive, maxdepth=maxdepth, missing_ok=False)
+        # Some tools mark a directory with an empty key of its name. A disk cannot hold both.
+        directories = {url for info, url in pairs if info.is_dir}
+        directories.update(urls.parent(url) for _, url in pairs)
+        pairs = [
+            (info, url) for info, url in pairs if info.is_dir or info.size or url not in directories
+        ]
         self._carry_out(pairs, callback, directories=True)
 
     def put(

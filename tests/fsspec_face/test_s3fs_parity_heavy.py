@@ -27,6 +27,8 @@ CALLS = [
     ),
     "fs.find(B + '/d', withdirs=True)",
     "fs.find(B + '/d', withdirs=True, maxdepth=1)",
+    "fs.find(B, withdirs=True), fs.find(B, withdirs=True, maxdepth=1)",
+    "fs.mkdir('no-such-bucket/a', create_parents=False)",
     "fs.find(B, prefix='d')",
     "list(fs.walk(B)), list(fs.walk(B + '/d', maxdepth=1))",
     *(
