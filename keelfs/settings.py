@@ -1,6 +1,7 @@
 """Settings: their names, defaults, checks and `KEELFS_<NAME>` variables."""
 
 import dataclasses
+import datetime
 import difflib
 import json
 import os
@@ -15,6 +16,9 @@ from keelfs.errors import SettingError, redact
 CLIENT_WIDE = frozenset({"cache_bytes", "block_ttl", "clock"})
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) *(ms|s|min|m|h|d) *")
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _FLAGS = {"1": True, "true": True, "yes": True, "on": True}
 _FLAGS |= {"0": False, "false": False, "no": False, "off": False}
 
@@ -25,16 +29,27 @@ def _flag(value: Any) -> bool:
     return flag
 
 
+def _duration(value: Any) -> float:
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    if isinstance(value, str) and (text := value.strip()) and not _DURATION_PART.sub("", text):
+        return sum(float(n) * _SECONDS_IN[unit] for n, unit in _DURATION_PART.findall(text))
+    try:
+        return float(value)
+    except ValueError:
+        raise ValueError("expected seconds, or a time such as '500ms', '5s' or '1h30m'") from None
+
+
 def _seconds(value: Any) -> float:
-    if not float(value) >= 0:
+    if not (seconds := _duration(value)) >= 0:
         raise ValueError("expected seconds, zero or more")
-    return float(value)
+    return seconds
 
 
 def _timeout(value: Any) -> float:
-    if not 0 < float(value) <= 86400:
+    if not 0 < (seconds := _duration(value)) <= 86400:
         raise ValueError("expected seconds, above zero and at most a day")
-    return float(value)
+    return seconds
 
 
 def _count(value: Any) -> int:
@@ -58,8 +73,20 @@ def _text(value: Any) -> str:
     return value.strip()
 
 
+def _variable(match: re.Match[str]) -> str:
+    # `expandvars` would leave an unset one as it is, to become a directory of that name.
+    if not (value := os.environ.get(match[1] or match[2])):
+        raise ValueError(f"the variable {match[0]} is not set")
+    return value
+
+
 def _path(value: Any) -> str:
-    return os.path.abspath(os.path.expanduser(os.fsdecode(value)))
+    path = os.fsdecode(value)
+    if isinstance(value, str):  # a `PathLike` may hold a `$` of its own
+        path = _VARIABLE.sub(_variable, path)
+    if "://" in path:
+        raise ValueError("expected a local path, not a URL")
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def _http_url(value: Any) -> str:

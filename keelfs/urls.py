@@ -1,4 +1,4 @@
-"""URLs as plain strings. Nothing here decodes or normalises a name."""
+"""URLs as plain strings. Nothing here decodes or normalises a name, but for a leading `~/`."""
 
 import os
 import re
@@ -17,7 +17,24 @@ ALIASES |= {"keel+file": "file", "keel+local": "file", "keel+memory": "memory", 
 
 
 def to_url(location: URL) -> str:
-    """Return the string form of a URL, an `os.PathLike` or a `keelfs.Path`."""
+    """Return the string form of a URL, an `os.PathLike` or a `keelfs.Path`, with `~/` expanded."""
+    url = location if type(location) is str else to_text(location)
+    return _at_home(url) if "~" in url and url[0] == "~" else url
+
+
+def _at_home(path: str) -> str:
+    """Where something is named `~`, a listing may have given this path, so it is literal."""
+    first, _, rest = path.partition("/")
+    if first != "~" or os.path.lexists(first):
+        return path
+    if not os.path.normpath("/" + rest).strip("/"):
+        # Whoever deletes a stray `~` a second time must not lose their home.
+        raise invalid_url(path, "A bare '~' is not expanded; write the home directory's path")
+    return os.path.expanduser(path)
+
+
+def to_text(location: URL) -> str:
+    """As `to_url`, for a name or a pattern that does not begin a path."""
     if type(location) is str:
         return location
     # A remote `keelfs.Path` refuses `os.fspath`, so that it never passes for a local one.

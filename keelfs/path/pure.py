@@ -93,11 +93,17 @@ class PurePath(JoinablePath):  # type: ignore[misc]
         for segment in segments:
             if isinstance(segment, bytes):
                 raise TypeError("A path is made of text, not bytes")
-            text = urls.to_url(segment)
+            text = urls.to_text(segment)
             if isinstance(segment, PurePath) and (inherited is None or "://" in text):
                 inherited = segment._client
             url = _join(url, text)
-        self.__keelfs_url__ = _tidy(url)
+        url = _tidy(url)
+        if url == "~" or url.startswith("~/"):
+            if not urls.to_text(segments[0]).startswith("~"):  # it is a name below "."
+                url = "./" + url
+            elif url != "~":  # now, since some of the path's calls go straight to `os`
+                url = urls.to_url(url)
+        self.__keelfs_url__ = url
         self._client = client or (None if settings else inherited) or shared_client(**settings)
 
     @classmethod
@@ -240,7 +246,7 @@ class PurePath(JoinablePath):  # type: ignore[misc]
 
     def full_match(self, pattern: URL) -> bool:
         """Tell whether the whole path matches a pattern, in which `**` stands for any names."""
-        return full_match(_respelt(self.__keelfs_url__), _respelt(urls.to_url(pattern)))
+        return full_match(_respelt(self.__keelfs_url__), _respelt(urls.to_text(pattern)))
 
     def as_uri(self) -> str:
         """Return a URL as it is, and an absolute local path as a percent-encoded `file://` URI."""

@@ -33,11 +33,23 @@ def test_the_defaults():
         ("concurrency", "7", 7),
         ("write_args", '{"StorageClass": "GLACIER_IR"}', {"StorageClass": "GLACIER_IR"}),
         ("stat_ttl", "", 5),
+        ("stat_ttl", "2s", 2),
+        ("missing_ttl", "500 ms", 0.5),
+        ("block_ttl", "1h30m", 5400),
+        ("timeout", "2min", 120),
     ],
 )
 def test_a_variable_sets_a_setting(monkeypatch, name, text, value):
     monkeypatch.setenv(f"KEELFS_{name.upper()}", text)
     assert getattr(Client().settings(), name) == value
+
+
+@pytest.mark.parametrize("text", ["$HOME/c", "${HOME}/c", "~/c"])
+def test_a_directory_is_expanded_as_a_shell_would(monkeypatch, tmp_path, text):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("KEELFS_CACHE_DIR", text)
+    assert Client().settings().cache_dir == str(tmp_path / "c")
+    assert Client(cache_dir=tmp_path / "$HOME").settings().cache_dir == str(tmp_path / "$HOME")
 
 
 def test_code_wins_over_a_variable(monkeypatch):
@@ -51,6 +63,10 @@ def test_code_wins_over_a_variable(monkeypatch):
         ("stat_ttl", -1),
         ("stat_ttl", "nan"),
         ("stat_ttl", "soon"),
+        ("stat_ttl", "-5s"),
+        ("stat_ttl", "5s6"),
+        ("cache_dir", "$NOT_SET_ANYWHERE/c"),
+        ("cache_dir", "s3://bucket/c"),
         ("cache", "maybe"),
         ("cache_bytes", -1),
         ("cache_bytes", "lots"),

@@ -99,3 +99,24 @@ def test_the_variables_reach_every_face(moto_place):
 def test_a_spelling_cannot_be_given_a_backend_of_its_own():
     with pytest.raises(keelfs.InvalidURLError, match="another spelling of 's3'"):
         keelfs.register("s3a", keelfs.FileSystem, replace=True)
+
+
+def test_a_leading_tilde_is_the_home_directory(tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.chdir(tmp_path)
+    keelfs.write_bytes("~/runs/a", b"1")
+    Path("~", "runs/b").touch()
+    keelfs.write_bytes(Path("d") / "~" / "c", b"2")
+    assert keelfs.glob("~/runs/*") == [f"{home}/runs/a", f"{home}/runs/b"]
+    assert keelfs.stat("~/runs/a").size == Path("~/runs/a").stat().st_size == 1
+    assert Path("~").expanduser() == Path(home) and (tmp_path / "d/~/c").exists()
+    assert sorted(keelfs.listdir(".")) == ["d", "home"]
+
+    (Path(".") / "~" / "runs/a").write_bytes(b"stray")
+    assert keelfs.read_bytes("~/runs/a") == b"stray"
+    keelfs.rmtree("~")
+    for bare in ("~", "~/", "~/.", "~/runs/.."):
+        with pytest.raises(keelfs.InvalidURLError, match="bare '~'"):
+            keelfs.rmtree(bare)
+    assert (home / "runs/a").read_bytes() == b"1"
