@@ -15,8 +15,8 @@ demo: $(VENV)/demo.installed
 test: $(VENV)/test.installed
 	$(PYTEST)
 
-# Adds MinIO, torch, TensorFlow, pandas, zarr, Dask and the other real peers.
-test-all: test $(VENV)/test-all.installed $(TOOLS)/minio
+# Adds four more S3 servers, torch, TensorFlow, pandas, zarr, Dask and the other real peers.
+test-all: test $(VENV)/test-all.installed $(addprefix $(TOOLS)/,minio garage weed rclone)
 	$(PYTEST) --heavy -m heavy
 
 # `make test` on the oldest dependencies that pyproject.toml allows.
@@ -65,6 +65,15 @@ endef
 
 $(TOOLS)/minio:
 	$(call provide,minio-server)
+
+$(TOOLS)/garage:
+	$(call provide,garage)
+
+$(TOOLS)/weed:
+	$(call provide,seaweedfs)
+
+$(TOOLS)/rclone:
+	$(call provide,rclone)
 
 $(TOOLS)/s5cmd:
 	$(call provide,s5cmd)

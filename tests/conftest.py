@@ -98,6 +98,24 @@ def minio_server(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="session")
+def garage_server(tmp_path_factory):
+    with servers.garage(tmp_path_factory.mktemp("garage")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def seaweedfs_server(tmp_path_factory):
+    with servers.seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def rclone_server(tmp_path_factory):
+    with servers.rclone(tmp_path_factory.mktemp("rclone")) as server:
+        yield server
+
+
 @pytest.fixture
 def posix_place(tmp_path_factory):
     return Place("posix", str(tmp_path_factory.mktemp("place")))

@@ -1,5 +1,6 @@
-"""S3 servers on loopback, each a process of its own: moto and MinIO."""
+"""S3 servers on loopback, each a process of its own."""
 
+import json
 import os
 import shutil
 import socket
@@ -7,10 +8,11 @@ import ssl
 import subprocess
 import sys
 import time
+import urllib.error
 import urllib.request
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +34,8 @@ class S3Server:
 
     endpoint: str
     ca_bundle: str | None = None
+    access_key: str = ACCESS_KEY
+    secret_key: str = SECRET_KEY
 
     @property
     def port(self) -> int:
@@ -44,8 +48,8 @@ class S3Server:
         return {
             "endpoint_url": self.endpoint,
             "region": REGION,
-            "access_key": ACCESS_KEY,
-            "secret_key": SECRET_KEY,
+            "access_key": self.access_key,
+            "secret_key": self.secret_key,
             **trust,
         }
 
@@ -53,14 +57,15 @@ class S3Server:
     def environ(self) -> dict[str, str]:
         """Variables to lay over `os.environ` for a process that should use this server."""
         trust = {"AWS_CA_BUNDLE": self.ca_bundle} if self.ca_bundle else {}
-        return dummy_account(self.endpoint) | trust
+        keys = {"AWS_ACCESS_KEY_ID": self.access_key, "AWS_SECRET_ACCESS_KEY": self.secret_key}
+        return dummy_account(self.endpoint) | keys | trust
 
     def boto3(self):
         """A new boto3 S3 client for this server."""
         import boto3
         from botocore.config import Config
 
-        return boto3.Session(ACCESS_KEY, SECRET_KEY, region_name=REGION).client(
+        return boto3.Session(self.access_key, self.secret_key, region_name=REGION).client(
             "s3",
             endpoint_url=self.endpoint,
             verify=self.ca_bundle,
@@ -92,10 +97,15 @@ def find_tool(name: str) -> str:
     return path
 
 
+def free_ports(count: int) -> list[int]:
+    """Different loopback ports that nothing holds at this moment."""
+    with ExitStack() as held:
+        probes = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [probe.getsockname()[1] for probe in probes]
+
+
 def free_port() -> int:
-    """A loopback port that nothing holds at this moment."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    return free_ports(1)[0]
 
 
 @contextmanager
@@ -128,6 +138,69 @@ def minio(directory: Path, *, tls: bool = True) -> Iterator[S3Server]:
         "MINIO_SCANNER_SPEED": "slowest",
     }
     with _serving(server, command, environ, "/minio/health/cluster", directory / "minio.log"):
+        yield server
+
+
+@contextmanager
+def garage(directory: Path) -> Iterator[S3Server]:
+    """Run a Garage cluster of one node. It sends no telemetry unless it is given a sink."""
+    s3, rpc = (f"127.0.0.1:{port}" for port in free_ports(2))
+    server = S3Server(f"http://{s3}", None, "GK" + "0" * 24, "0" * 64)  # the form that it demands
+    (directory / "garage.toml").write_text(f"""
+        metadata_dir = "{directory}/meta"
+        data_dir = "{directory}/data"
+        replication_factor = 1
+        compression_level = "none"
+        rpc_bind_addr = "{rpc}"
+        rpc_public_addr = "{rpc}"
+        rpc_secret = "{"1" * 64}"
+        [s3_api]
+        api_bind_addr = "{s3}"
+        s3_region = "{REGION}"
+    """)
+    program = [find_tool("garage"), "--config", str(directory / "garage.toml")]
+
+    def administer(*words: str) -> str:
+        return subprocess.run([*program, *words], check=True, capture_output=True, text=True).stdout
+
+    with _serving(server, [*program, "server"], {}, "/", directory / "garage.log"):
+        node = administer("node", "id", "--quiet").partition("@")[0]
+        administer("layout", "assign", "--zone", "here", "--capacity", "10G", node)
+        administer("layout", "apply", "--version", "1")
+        administer("key", "import", "--yes", server.access_key, server.secret_key)
+        administer("key", "allow", "--create-bucket", server.access_key)
+        yield server
+
+
+@contextmanager
+def seaweedfs(directory: Path) -> Iterator[S3Server]:
+    """Run SeaweedFS's master, volume server, filer and S3 gateway in one process."""
+    parts = ("master", "volume", "filer", "s3")
+    names = [f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    server = S3Server(f"http://127.0.0.1:{ports['s3.port']}")
+    keys = {"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}
+    identity = {"name": "tests", "credentials": [keys], "actions": ["Admin"]}
+    (directory / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    command = [find_tool("weed"), "-logtostderr", "server", "-s3", f"-dir={directory}"]
+    command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
+    command += [f"-s3.config={directory}/s3.json", "-s3.port.iceberg=0", "-master.peers=none"]
+    command += ["-volume.max=1000", "-volume.minFreeSpace=0", "-volume.preStopSeconds=0"]
+    command += [f"-{name}={port}" for name, port in ports.items()]
+    with _serving(server, command, {}, "/healthz", directory / "seaweedfs.log"):
+        yield server
+
+
+@contextmanager
+def rclone(directory: Path) -> Iterator[S3Server]:
+    """Run `rclone serve s3` over a directory. It has no telemetry."""
+    (directory / "data").mkdir()
+    address = f"127.0.0.1:{free_port()}"
+    server = S3Server(f"http://{address}")
+    command = [find_tool("rclone"), "serve", "s3", str(directory / "data"), "--addr", address]
+    command += ["--auth-key", f"{ACCESS_KEY},{SECRET_KEY}", "--config", ""]
+    command += ["--cache-dir", str(directory / "cache")]
+    with _serving(server, command, {}, "/", directory / "rclone.log"):
         yield server
 
 
@@ -182,5 +255,8 @@ def _answers(url: str, trust: ssl.SSLContext) -> bool:
     try:
         with opener.open(url, timeout=10):
             return True
+    except urllib.error.HTTPError as error:
+        with error:
+            return error.code in (400, 403)  # it is up, and wants a signature
     except OSError:
         return False
