@@ -1,5 +1,6 @@
 """The call that moves."""
 
+import contextlib
 import errno
 import shutil
 from collections.abc import Iterable
@@ -47,7 +48,7 @@ class Moving(Copying):
             self._trees(src, dst)  # refuses a move into itself
         options = WriteOptions(overwrite, durable=target.settings.durable)
         try:
-            if transfers.shares_backend(origin, target) and target.backend.rename(
+            if transfers.shares_backend(origin, src, target, dst) and target.backend.rename(
                 src, dst, options
             ):
                 target.count_request()
@@ -56,13 +57,24 @@ class Moving(Copying):
             elif source.is_dir:
                 self._move_tree(*self._trees(src, dst), options, progress)
             else:
-                transfers.copy_all([self._job(source, dst, overwrite, True)], source.size, progress)
-                if not same_content(origin.backend.stat(src), source):
+                copied: list[FileInfo] = []
+                jobs = [self._job(source, dst, overwrite, True)]
+                transfers.copy_all(
+                    jobs, source.size, progress, lambda job, _: copied.append(job.source)
+                )
+                if not same_content(origin.backend.stat(src), copied[0]):
                     raise file_changed(src, "The file changed while it was moved, and was kept")
-                origin.backend.remove_many([source])
+                origin.backend.remove_many(copied)
         finally:
             origin.changed(src, tree=source.is_dir)
             target.changed(dst, tree=source.is_dir)
+
+    def _job(
+        self, source: FileInfo, url: str, overwrite: bool, durable: bool = False
+    ) -> transfers.Copy:
+        # Only a move asks for a durable copy.
+        job = super()._job(source, url, overwrite, durable)
+        return job._replace(options=job.options._replace(moving=True)) if durable else job
 
     def _move_tree(
         self, source: Tree, target: Tree, options: WriteOptions, progress: Progress | None
@@ -107,3 +119,6 @@ def _delete_moved(source: Tree, copied: Iterable[Entry]) -> None:
     moved.carry_out(source)
     if newer is not None:
         raise file_changed(newer.url, "This was written during the move, and was left where it is")
+    if backend.capabilities.flat and backend.capabilities.directories:
+        with contextlib.suppress(OSError):  # some stores keep directories that no listing shows
+            backend.rmdir(source.url)

@@ -1,26 +1,44 @@
 """Copying files, one or many, within a bound on memory."""
 
 import contextlib
+import dataclasses
 import errno
 import queue
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from typing import NamedTuple
 
-from keelfs import buffers, tasks
+from keelfs import buffers, tasks, urls
 from keelfs.cache import CachedFileSystem
 from keelfs.cache.blocks import FileBlocks
 from keelfs.cache.hedging import Hedger
 from keelfs.cache.reads import Read
 from keelfs.errors import FileChangedError, file_changed, os_error
 from keelfs.filesystems import FileInfo, Progress, WriteOptions
-from keelfs.filesystems.rules import check_condition, write_all
+from keelfs.filesystems.rules import check_condition, same_content, write_all
+from keelfs.filesystems.types import HasAttributes
+from keelfs.settings import Settings
 
 CHUNK = 4 << 20
 CHUNKS_AHEAD = 24
 MEMORY = 256 << 20
 _LOCAL_COPIES_AT_ONCE = 4
 _ATTEMPTS = 3
+# These say how a store is used. The other settings may say which store it is, or who asks.
+_POLICY = {
+    "cache",
+    "immutable",
+    "durable",
+    "concurrency",
+    "timeout",
+    "connect_timeout",
+    "max_attempts",
+}
+_IDENTITY = [
+    field.name
+    for field in dataclasses.fields(Settings)
+    if field.name not in _POLICY and not field.name.endswith("_ttl")
+]
 
 
 class Copy(NamedTuple):
@@ -81,20 +99,31 @@ def copy_file(job: Copy, advance: Callable[[int], object]) -> tuple[Copy, FileIn
 
     Returns the job with the version that was copied as its source, and the new file.
     """
-    for _ in range(_ATTEMPTS - 1):
-        reported = 0
+    reported = 0
 
-        def count(step: int) -> None:
-            nonlocal reported
-            reported += step
-            advance(step)
+    def count(step: int) -> None:
+        nonlocal reported
+        reported += step
+        advance(step)
 
-        try:
-            return job, _copy_version(job, count)
-        except FileChangedError:
-            advance(-reported)
+    for attempt in range(_ATTEMPTS):
+        if attempt:
+            count(-reported)
             job = job._replace(source=job.origin.backend.stat(job.source.url))
-    return job, _copy_version(job, advance)
+        try:
+            written = _copy_version(job, count)
+        except FileChangedError:
+            if attempt == _ATTEMPTS - 1:
+                raise
+            continue
+        if written.size == job.source.size or not job.target.backend.capabilities.remote:
+            return job, written
+        if same_content(job.origin.backend.stat(job.source.url), job.source):
+            reason = f"The copy has {written.size} of the source's {job.source.size} bytes"
+            raise os_error(errno.EIO, job.url, reason)
+        # The server has copied a newer version than it was asked for.
+        job = job._replace(options=job.options._replace(overwrite=True))
+    raise file_changed(job.source.url)
 
 
 def _copy_version(job: Copy, advance: Callable[[int], object]) -> FileInfo:
@@ -106,11 +135,15 @@ def _copy_version(job: Copy, advance: Callable[[int], object]) -> FileInfo:
     if not options.overwrite and not backend.capabilities.conditional_writes:
         check_condition(url, backend.find_entry(url), options)
         options = options._replace(overwrite=True)
-    options = options._replace(size_hint=source.size)
-    if shares_backend(origin, target) and (
+    options = options._replace(size_hint=source.size, may_look=True)
+    if shares_backend(origin, source.url, target, url) and (
         info := target.write(url, lambda: backend.copy(source, url, options, advance))
     ):
         return info
+    if type(origin.backend) is type(backend) and isinstance(origin.backend, HasAttributes):
+        options = options._replace(
+            inherited=origin.backend.attributes(source, moving=options.moving)
+        )
 
     def reported(pieces: Iterable[memoryview]) -> Iterable[memoryview]:
         for piece in pieces:
@@ -130,14 +163,16 @@ def _copy_version(job: Copy, advance: Callable[[int], object]) -> FileInfo:
     return info
 
 
-def shares_backend(one: CachedFileSystem, other: CachedFileSystem) -> bool:
-    """Whether `other` can reach `one`'s files. Remote ones may differ in server or account."""
-    if one is other:
+def shares_backend(origin: CachedFileSystem, src: str, target: CachedFileSystem, dst: str) -> bool:
+    """Whether `target` can reach `src`. Remote backends may differ in server or account."""
+    if origin is target:
         return True
-    return (
-        type(one.backend) is type(other.backend)
-        and not one.backend.capabilities.remote
-        and one.backend.store_id("") == other.backend.store_id("")
+    one, other = origin.backend, target.backend
+    if type(one) is not type(other) or one.store_id("") != other.store_id(""):
+        return False
+    return not one.capabilities.remote or (
+        urls.scheme_of(one.key(src)) == urls.scheme_of(other.key(dst))
+        and all(getattr(one.settings, name) == getattr(other.settings, name) for name in _IDENTITY)
     )
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _STEP = 8 << 20
 _MAX_RACES = 200
+_jitter = random.SystemRandom()  # leaves the program's generator alone, and differs after a fork
 
 
 class AppendWriter(Writer):
@@ -58,7 +59,7 @@ class AppendWriter(Writer):
                 except (FileChangedError, FileExistsError, BlockingIOError):
                     if self._options.if_version is not None:
                         raise
-                    pause(random.uniform(0, min(0.002 * 2**race, 0.25)))
+                    pause(_jitter.uniform(0, min(0.002 * 2**race, 0.25)))
         finally:
             self.abort()
         raise os_error(errno.EBUSY, self._url, "Nothing was appended: the file keeps changing")

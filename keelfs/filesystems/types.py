@@ -3,7 +3,7 @@
 import abc
 import io
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from keelfs import urls
 
@@ -41,7 +41,10 @@ class Capabilities(NamedTuple):
     versions: bool = True
     """Every file has a version. Without one, content is never cached."""
     conditional_writes: bool = False
-    """`overwrite=False` and `if_version` are decided atomically."""
+    """`overwrite=False` and `if_version` are decided atomically.
+
+    Where that depends on the server, a write that it cannot decide is refused with `ENOTSUP`.
+    """
     directories: bool = False
     """Empty directories can exist: `mkdir` and `rmdir` are implemented."""
     listable: bool = True
@@ -69,6 +72,12 @@ class WriteOptions(NamedTuple):
     """This write's additions to the setting of that name."""
     follow_symlinks: bool = True
     """If not, a symbolic link of this name is replaced, and what it leads to is left alone."""
+    may_look: bool = False
+    """If the server cannot decide the condition, looking just before the write will do."""
+    moving: bool = False
+    """The source of this copy is to be deleted, so the copy should also be stored as it was."""
+    inherited: Mapping[str, str] | None = None
+    """What `HasAttributes.attributes` said of the source, if that is of the same kind."""
 
     @property
     def conditional(self) -> bool:
@@ -98,6 +107,14 @@ class Writer(abc.ABC):
     def seek(self, position: int) -> None:
         """Move the place of the next write, if `seekable`."""
         raise io.UnsupportedOperation("this filesystem writes files from start to end")
+
+
+@runtime_checkable
+class HasAttributes(Protocol):
+    """A backend whose files carry more than their bytes, such as a content type."""
+
+    def attributes(self, info: FileInfo, *, moving: bool) -> Mapping[str, str]:
+        """Return what a copy of this version should inherit."""
 
 
 class DirectFile(Protocol):

@@ -6,6 +6,7 @@ import logging
 import pytest
 
 import keelfs
+from keelfs.filesystems.s3.conditions import SCRATCH
 from tests.support import fault_kinds as faults
 from tests.support.fault_fixtures import MIB, content
 from tests.support.fault_relay import Answer, Hangup
@@ -13,6 +14,10 @@ from tests.support.fault_relay import Answer, Hangup
 pytestmark = pytest.mark.usefixtures("no_backoff")
 
 LARGE = content(8 * MIB + 1000)
+
+
+def not_a_probe(call):
+    return SCRATCH not in call.key
 
 
 def append(client, url, data):
@@ -23,10 +28,10 @@ def append(client, url, data):
 @pytest.mark.parametrize("data", [b"", b"mine"])
 def test_an_exclusive_write_does_not_lose_to_itself(wire, data):
     wire.client.exists(wire / "lock")  # libcurl repeats some requests on a reused connection
-    wire.relay.inject(faults.lose_reply, "PutObject")
+    wire.relay.inject(faults.lose_reply, "PutObject", where=not_a_probe)
     info = wire.client.write_bytes(wire / "lock", data, overwrite=False)
     assert info.version == wire.client.stat(wire / "lock", fresh=True).version
-    assert len(wire.relay.seen("PutObject")) == 2
+    assert sum(map(not_a_probe, wire.relay.seen("PutObject"))) == 2
 
 
 @pytest.mark.parametrize("data", [b"", b"same"])
@@ -35,7 +40,7 @@ def test_an_exclusive_write_does_not_claim_a_rivals_equal_file(wire, data):
         wire.put("lock", data)
         call.reset()
 
-    wire.relay.inject(rival_first, "PutObject")
+    wire.relay.inject(rival_first, "PutObject", where=not_a_probe)
     with pytest.raises(FileExistsError):
         wire.client.write_bytes(wire / "lock", data, overwrite=False)
 
@@ -43,7 +48,7 @@ def test_an_exclusive_write_does_not_claim_a_rivals_equal_file(wire, data):
 @pytest.mark.parametrize("data", [b"", b"new"])
 def test_a_write_at_a_version_does_not_lose_to_itself(wire, data):
     version = wire.client.write_bytes(wire / "a", b"old").version
-    wire.relay.inject(faults.lose_reply, "PutObject")
+    wire.relay.inject(faults.lose_reply, "PutObject", where=not_a_probe)
     wire.client.write_bytes(wire / "a", data, if_version=version)
     assert wire.get("a") == data
 
@@ -53,7 +58,7 @@ def test_a_write_at_a_version_does_not_lose_to_itself(wire, data):
 def test_an_append_lands_once(wire, old, fault):
     if old:
         wire.put("log", old)
-    wire.relay.inject(fault, "PutObject")
+    wire.relay.inject(fault, "PutObject", where=not_a_probe)
     append(wire.client, wire / "log", b"new")
     assert wire.get("log") == (old or b"") + b"new"
 
@@ -63,7 +68,7 @@ def test_an_append_that_loses_a_race_goes_after_the_winner(wire):
         wire.put("log", b"old rival ")
         return call.forward()
 
-    wire.relay.inject(rival_first, "PutObject")
+    wire.relay.inject(rival_first, "PutObject", where=not_a_probe)
     append(wire.client, wire.put("log", b"old "), b"mine")
     assert wire.get("log") == b"old rival mine"
 
@@ -74,7 +79,7 @@ def test_an_append_that_cannot_tell_raises_and_does_not_repeat(wire):
         wire.put("log", wire.get("log") + b" rival")
         raise Hangup
 
-    wire.relay.inject(overtaken_and_lost, "PutObject")
+    wire.relay.inject(overtaken_and_lost, "PutObject", where=not_a_probe)
     with pytest.raises(OSError, match="cannot tell whether the write landed"):
         append(wire.client, wire.put("log", b"old "), b"mine")
     assert wire.get("log") == b"old mine rival"
@@ -83,14 +88,14 @@ def test_an_append_that_cannot_tell_raises_and_does_not_repeat(wire):
 def test_a_write_that_runs_out_of_attempts_says_that_it_may_have_landed(moto_wire):
     client, url = moto_wire.new_client(max_attempts=1), moto_wire.put("a", b"old")
     assert client.stat(url).size == 3
-    moto_wire.relay.inject(faults.lose_reply, "PutObject")
+    moto_wire.relay.inject(faults.lose_reply, "PutObject", where=not_a_probe)
     with pytest.raises(ConnectionError, match="cannot tell whether the write landed"):
         client.write_bytes(url, b"newer")
     assert client.stat(url).size == 5
 
 
 def test_a_conflict_on_a_put_is_retried(moto_wire):
-    moto_wire.relay.inject(faults.conflict, "PutObject")
+    moto_wire.relay.inject(faults.conflict, "PutObject", where=not_a_probe)
     moto_wire.client.write_bytes(moto_wire / "a", b"1", overwrite=False)
     assert moto_wire.get("a") == b"1"
 
@@ -99,7 +104,7 @@ def test_a_conflict_on_a_put_is_retried(moto_wire):
     "fault", [faults.conflict, faults.error_in_200("ConditionalRequestConflict")]
 )
 def test_a_conflict_on_completion_starts_a_new_upload(wire, fault):
-    wire.relay.inject(fault, "CompleteMultipartUpload")
+    wire.relay.inject(fault, "CompleteMultipartUpload", where=not_a_probe)
     wire.client.copy(wire.put("a", b"data"), wire / "b")
     first, second = (call.query["uploadId"] for call in wire.relay.seen("UploadPartCopy"))
     assert first != second
@@ -111,7 +116,7 @@ def test_a_stream_that_loses_a_conflict_says_that_the_file_exists(moto_wire):
         moto_wire.put("a", b"rival")
         return faults.conflict(call)
 
-    moto_wire.relay.inject(rival_wins, "CompleteMultipartUpload")
+    moto_wire.relay.inject(rival_wins, "CompleteMultipartUpload", where=not_a_probe)
     with pytest.raises(FileExistsError), moto_wire.client.open(moto_wire / "a", "xb") as file:
         file.write(LARGE)
     assert (moto_wire.get("a"), moto_wire.uploads()) == (b"rival", [])
@@ -119,8 +124,10 @@ def test_a_stream_that_loses_a_conflict_says_that_the_file_exists(moto_wire):
 
 @pytest.mark.parametrize("status", [200, 404])
 def test_no_such_upload_after_a_lost_completion_is_success(moto_wire, status):
-    moto_wire.relay.inject(faults.lose_reply, "CompleteMultipartUpload")
-    moto_wire.relay.always(faults.refuse(status, "NoSuchUpload"), "CompleteMultipartUpload")
+    moto_wire.relay.inject(faults.lose_reply, "CompleteMultipartUpload", where=not_a_probe)
+    moto_wire.relay.always(
+        faults.refuse(status, "NoSuchUpload"), "CompleteMultipartUpload", where=not_a_probe
+    )
     moto_wire.client.copy(moto_wire.put("a", b"data"), moto_wire / "b")
     assert moto_wire.get("b") == b"data"
 
@@ -149,14 +156,14 @@ def test_a_refusal_that_comes_before_the_body_is_read_keeps_its_reason(moto_wire
         call.send(Answer(403, {"connection": "close"}, faults.error_xml("AccessDenied")))
         raise Hangup
 
-    moto_wire.relay.always(refuse_at_once, "PutObject")
+    moto_wire.relay.always(refuse_at_once, "PutObject", where=not_a_probe)
     with pytest.raises(PermissionError, match="AccessDenied"):
         moto_wire.client.write_bytes(moto_wire / "a", LARGE[: 8 * MIB])
 
 
 def test_an_upload_that_cannot_be_aborted_is_logged_and_cleaned_later(wire, caplog):
-    wire.relay.always(faults.denied, "CompleteMultipartUpload")
-    wire.relay.inject(faults.denied, "AbortMultipartUpload")
+    wire.relay.always(faults.denied, "CompleteMultipartUpload", where=not_a_probe)
+    wire.relay.inject(faults.denied, "AbortMultipartUpload", where=not_a_probe)
     with caplog.at_level(logging.WARNING, "keelfs"), pytest.raises(PermissionError):
         wire.client.copy(wire.put("a", b"1"), wire / "d/b")
     assert "keelfs.clean" in caplog.text and len(wire.uploads()) == 1

@@ -272,3 +272,30 @@ def test_what_is_known_of_links_expires(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path)
     now[0] += 2
     assert backend.is_link(url)
+
+
+@pytest.mark.parametrize("shown", [None, b"", b"same"], ids=["nothing", "empty", "the old file"])
+def test_a_move_does_not_take_a_begun_copy_for_a_whole_one(store, monkeypatch, shown):
+    def begin_copy(self, source, target):
+        if shown is not None:
+            self.objects[target] = shown
+
+    monkeypatch.setattr(
+        "keelfs.filesystems.fsspec_backend.filesystem._OBJECT_STORES", {"plainstore"}
+    )
+    monkeypatch.setattr(Store, "cp_file", begin_copy)
+    store["objects"].update({"top/a": b"data"} | ({"top/b": shown} if shown else {}))
+    client = keelfs.Client(backend_options=store)
+    client.rename("plainstore://top/a", "plainstore://top/b", overwrite=True)
+    assert store["objects"] == {"top/b": b"data"}
+
+
+def test_a_move_keeps_a_source_that_arrived_short(store, monkeypatch, tmp_path):
+    def lose_a_byte(self, final=False):
+        self.fs.objects[self.path] = self.buffer.getvalue()[:-1]
+
+    monkeypatch.setattr(StoreFile, "_upload_chunk", lose_a_byte)
+    (tmp_path / "a").write_bytes(b"data")
+    with pytest.raises(OSError, match="3 of the source's 4 bytes"):
+        keelfs.Client(backend_options=store).rename(tmp_path / "a", "plainstore://top/b")
+    assert (tmp_path / "a").read_bytes() == b"data"

@@ -53,7 +53,7 @@ class Server:
             slash = key.find("/", 2) if "delimiter" in query else -1
             prefix = key[: slash + 1]
             if not prefix or prefix != last_prefix:
-                if len(items) == 1000:
+                if len(items) == int(query.get("max-keys", 1000)):
                     break
                 if not prefix:
                     items.append(f"<Contents><Key>{quote_plus(key)}</Key><Size>1</Size></Contents>")
@@ -96,13 +96,13 @@ def test_a_server_without_start_after_is_listed_by_its_tokens(start_after):
 
 def test_a_server_with_an_order_of_its_own_loses_no_key():
     server = Server(NAMES["unpadded"][:6000], order=lambda key: (len(key), key))
-    assert sorted(server.found()) == sorted(server.keys)
+    assert server.found() == sorted(server.keys)
 
 
 def test_the_pages_of_a_counter_do_not_overlap():
     server = Server(NAMES["counter"])
     assert server.found() == server.keys
-    assert server.keys_sent == len(server.keys)
+    assert server.keys_sent == len(server.keys) + 1  # which shows the server's order
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,9 @@ def test_parts_are_equal_whatever_the_writes(minio_wire):
     assert parts == {"1": 8 * MIB, "2": 8 * MIB, "3": MIB + 300_008}
 
 
-def test_appending_to_a_large_object_does_not_download_it(wire):
+@pytest.mark.heavy
+def test_appending_to_a_large_object_does_not_download_it(minio_wire):
+    wire = minio_wire  # moto ignores If-Match on an upload in parts
     url = wire.put("a", data := content(5 * MIB))
     with wire.client.open(url, "ab") as file:
         file.write(b"more")

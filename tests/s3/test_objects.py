@@ -172,7 +172,7 @@ def test_a_copy_is_decided_by_the_server_not_by_a_look_first(wire):
         wire.put("b", b"rival")
         return call.forward()
 
-    wire.relay.inject(rival_first, "CompleteMultipartUpload")
+    wire.relay.inject(rival_first, "CompleteMultipartUpload", where=lambda call: call.key == "b")
     with pytest.raises(FileExistsError):
         wire.client.copy(wire.put("a", b"1"), wire / "b")
     assert (wire.get("b"), wire.uploads()) == (b"rival", [])

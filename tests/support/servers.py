@@ -163,7 +163,7 @@ def garage(directory: Path) -> Iterator[S3Server]:
     def administer(*words: str) -> str:
         return subprocess.run([*program, *words], check=True, capture_output=True, text=True).stdout
 
-    with _serving(server, [*program, "server"], {}, "/", directory / "garage.log"):
+    with _serving(server, [*program, "server"], {}, "/", directory / "garage.log", grace=0.2):
         node = administer("node", "id", "--quiet").partition("@")[0]
         administer("layout", "assign", "--zone", "here", "--capacity", "10G", node)
         administer("layout", "apply", "--version", "1")
@@ -187,7 +187,7 @@ def seaweedfs(directory: Path) -> Iterator[S3Server]:
     command += [f"-s3.config={directory}/s3.json", "-s3.port.iceberg=0", "-master.peers=none"]
     command += ["-volume.max=1000", "-volume.minFreeSpace=0", "-volume.preStopSeconds=0"]
     command += [f"-{name}={port}" for name, port in ports.items()]
-    with _serving(server, command, {}, "/healthz", directory / "seaweedfs.log"):
+    with _serving(server, command, {}, "/healthz", directory / "seaweedfs.log", grace=0.2):
         yield server
 
 
@@ -221,7 +221,12 @@ def _issue_certificate(directory: Path) -> str:
 
 @contextmanager
 def _serving(
-    server: S3Server, command: list[str], environ: dict[str, str], health_path: str, log: Path
+    server: S3Server,
+    command: list[str],
+    environ: dict[str, str],
+    health_path: str,
+    log: Path,
+    grace: float = 10,
 ) -> Iterator[None]:
     with log.open("wb") as output:
         process = subprocess.Popen(
@@ -242,7 +247,7 @@ def _serving(
     finally:
         process.terminate()
         try:
-            process.wait(10)
+            process.wait(grace)
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()

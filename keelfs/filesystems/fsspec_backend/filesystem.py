@@ -15,7 +15,7 @@ from fsspec.spec import AbstractFileSystem
 from keelfs import urls
 from keelfs.errors import file_changed, is_absence, os_error
 from keelfs.filesystems.base import FileSystem
-from keelfs.filesystems.fsspec_backend import entries
+from keelfs.filesystems.fsspec_backend import azure, entries
 from keelfs.filesystems.fsspec_backend.failures import translated
 from keelfs.filesystems.fsspec_backend.instances import CONNECTIONS, Instances
 from keelfs.filesystems.fsspec_backend.writer import SpooledWriter, upload
@@ -232,12 +232,17 @@ class FsspecBackend(FileSystem):
             return None
         if not same_content(self.stat(source.url), source):
             raise file_changed(source.url)
+        before = self.find_entry(url) if options.moving else None
         with self._reach(url) as (fs, path):
             try:
                 fs.cp_file(old, path)
             except NotImplementedError:
                 return None
-            info = self._look(fs, path, url)
+            if hasattr(fs, "service_client") and "abfs" in self._protocols:
+                azure.wait_for_copy(fs, path)
+        info = self.find_entry(url)
+        if info is None or info.size != source.size or info == before:
+            return None  # the store may only have begun the copy
         progress(source.size)
         return info
 

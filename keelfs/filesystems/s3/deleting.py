@@ -13,8 +13,8 @@ from keelfs.errors import os_error
 from keelfs.filesystems.s3 import replies
 from keelfs.filesystems.s3.address import Address
 from keelfs.filesystems.s3.listing import iso_time_ns
+from keelfs.filesystems.s3.objects import content_md5
 from keelfs.filesystems.s3.requests import Request, Requester, XmlRequest, backoff
-from keelfs.filesystems.s3.upload import content_md5
 from keelfs.tasks.futures import pause
 
 # A quarter of the protocol's limit: servers work through a batch key by key.
@@ -58,7 +58,9 @@ def _delete(requester: Requester, batch: list[Address]) -> None:
 
 def _delete_batch(requester: Requester, batch: list[Address]) -> dict[str, tuple[str, str]]:
     """Return the code and the message of each key that was not deleted."""
-    keys = "".join(f"<Object><Key>{escape(address.key)}</Key></Object>" for address in batch)
+    # A server with real directories deletes one only after what it holds.
+    inner_first = sorted((address.key for address in batch), key=lambda key: -key.count("/", 0, -1))
+    keys = "".join(f"<Object><Key>{escape(key)}</Key></Object>" for key in inner_first)
     body = memoryview(f"<Delete><Quiet>true</Quiet>{keys}</Delete>".encode())
     bucket = batch[0]._replace(key="")
     request = XmlRequest("DeleteObjects", "POST", bucket, {"delete": ""}, content_md5(body), body)

@@ -13,11 +13,21 @@ from keelfs.filesystems.base import BuffersFor, FileSystem
 from keelfs.filesystems.rules import check_condition, same_content, tree_order
 from keelfs.filesystems.s3 import deleting, transport, write_args, writing
 from keelfs.filesystems.s3.address import Address, parse
+from keelfs.filesystems.s3.conditions import (
+    COMPLETE,
+    COPY,
+    PUT,
+    SCRATCH,
+    Conditions,
+    is_live_scratch,
+)
+from keelfs.filesystems.s3.copying import NO_PART_COPY, Source
 from keelfs.filesystems.s3.download import Download
-from keelfs.filesystems.s3.listing import Listing, iso_time_ns
+from keelfs.filesystems.s3.listing import Listing, Orders, iso_time_ns
+from keelfs.filesystems.s3.markers import Markers
 from keelfs.filesystems.s3.objects import Objects
 from keelfs.filesystems.s3.requests import Request, Requester, XmlRequest
-from keelfs.filesystems.s3.upload import MAX_PART, MIN_PART, WRITE_ID, Upload, content_md5
+from keelfs.filesystems.s3.upload import MAX_PART, MIN_PART, WRITE_ID, Upload
 from keelfs.filesystems.types import Capabilities, FileInfo, WriteOptions, Writer
 from keelfs.settings import Settings
 
@@ -32,9 +42,12 @@ class S3FileSystem(FileSystem):
         super().__init__(settings)
         self._requester = Requester(settings, self.counters)
         self._objects = Objects(self._requester)
+        self._conditions = Conditions()
+        self._orders: Orders = {}
+        self._markers = Markers(self._objects, self._listing)
         self.capabilities = Capabilities(
             remote=True,
-            conditional_writes=not self._requester.is_google,  # it ignores the conditions
+            conditional_writes=True,
             directories=True,
             flat=True,
             write_args=True,
@@ -76,7 +89,9 @@ class S3FileSystem(FileSystem):
         return {name: text for name, text in found[1].items() if name != WRITE_ID}
 
     def _listing(self, address: Address, name_prefix: str = "", *, deep: bool = False) -> Listing:
-        return Listing(self._requester, address, address.prefix + name_prefix, deep=deep)
+        return Listing(
+            self._requester, address, address.prefix + name_prefix, self._orders, deep=deep
+        )
 
     def _entries(self, address: Address, name_prefix: str, *, deep: bool) -> Iterator[FileInfo]:
         """List a directory, which must exist unless only some of its names are asked for."""
@@ -86,7 +101,8 @@ class S3FileSystem(FileSystem):
         for info in listing:
             exists = True
             if not info.is_dir:
-                yield info
+                if SCRATCH not in info.url or not is_live_scratch(info):
+                    yield info
             elif info.url != own_marker:
                 # In `a//` the last slash is all that tells the empty name from its parent.
                 yield info if info.url.endswith("//") else info._replace(url=info.url[:-1])
@@ -171,11 +187,14 @@ class S3FileSystem(FileSystem):
 
     # Writing.
 
-    def _upload(
-        self, url: str, options: WriteOptions, inherited: dict[str, str] | None = None
-    ) -> Callable[[], Upload]:
+    def _upload(self, url: str, options: WriteOptions) -> Callable[[], Upload]:
         objects = self._objects.writing_with(options.write_args)
-        return functools.partial(Upload, objects, self._in_bucket(url), options, inherited)
+        return functools.partial(Upload, objects, self._conditions, self._in_bucket(url), options)
+
+    def decides_conditions(self, url: str) -> bool:
+        """Tell whether the server honours `overwrite=False` and `if_version` at `url`."""
+        both = (WriteOptions(overwrite=False), WriteOptions(if_version=""))
+        return all(self._upload(url, each)().honoured(PUT) is not False for each in both)
 
     def _check_early(self, url: str, options: WriteOptions) -> None:
         """Fail before the data is sent if the condition is false already. The commit decides."""
@@ -187,13 +206,15 @@ class S3FileSystem(FileSystem):
     def create(self, url: str, options: WriteOptions) -> Writer:
         upload = self._upload(url, options)()
         self._check_early(url, options)
+        upload.require(PUT)
         self._prepare_for_exit(url)
         return writing.StreamWriter(upload, options.size_hint)
 
     def append(self, url: str, options: WriteOptions) -> Writer:
-        if parse(url).names_directory:
-            raise os_error(errno.EISDIR, url)
-        self._objects.writing_with(options.write_args)  # bad ones fail now, not on closing
+        # What would fail on closing fails now.
+        self._upload(url, options._replace(if_version=""))().require(PUT)
+        if options.if_version is None:
+            self._upload(url, options._replace(overwrite=False))().require(PUT)
         self._prepare_for_exit(url)
         return super().append(url, options)
 
@@ -207,47 +228,61 @@ class S3FileSystem(FileSystem):
     def put(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
         if len(data) > writing.PART:
             self._check_early(url, options)
+            self._upload(url, options)().require(PUT)
         return writing.put(self._upload(url, options), data)
 
-    def _headers_of(self, info: FileInfo) -> dict[str, str]:
-        found = tasks.run(self._objects.head(parse(info.url)))
-        if found is None or not same_content(found[0], info):
-            raise file_changed(info.url)
-        return found[1]
+    def attributes(self, info: FileInfo, *, moving: bool) -> dict[str, str]:
+        """Return the headers that a copy under other settings should be written with."""
+        source = Source(self._objects, info)
+        if moving:  # this account's key may mean nothing to the other
+            return source.for_move(encryption=False)
+        return write_args.content_headers(source.headers)
 
     def extend(self, old: FileInfo, options: WriteOptions) -> Writer:
-        headers = self._headers_of(old)
-        kept = write_args.content_headers(headers) | write_args.storage_headers(headers)
-        upload = self._upload(old.url, options, kept)()
-        if old.size < MIN_PART:  # too small to be a part
-            return self.prefill(writing.StreamWriter(upload, None), old)
-        try:
-            # As few parts as will do, since none but the last may be small.
-            count = -(-old.size // MAX_PART)
-            writing.add_copied_parts(upload, old, -(-old.size // count), None)
-        except BaseException:
-            upload.abort()
-            raise
-        return writing.StreamWriter(upload, options.size_hint)
+        source = Source(self._objects, old)
+        start = self._upload(old.url, options._replace(inherited=source.for_move(encryption=True)))
+        if old.size >= MIN_PART and (upload := start()).may_use_parts():
+            try:
+                # As few parts as will do, since none but the last may be small.
+                count = -(-old.size // MAX_PART)
+                source.copy_parts(upload, -(-old.size // count))
+                return writing.StreamWriter(upload, options.size_hint)
+            except BaseException as error:
+                upload.abort()
+                if getattr(error, "errno", None) not in NO_PART_COPY:
+                    raise
+        return self.prefill(writing.StreamWriter(start(), old.size + (options.size_hint or 0)), old)
 
     def copy(
         self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
-    ) -> FileInfo:
-        # Servers ignore conditions on CopyObject, but honour them on the completion of an upload.
+    ) -> FileInfo | None:
+        upload = self._upload(url, options)()
         # Google cannot copy parts, and copies any size in one request.
-        large = source.size > writing.COPY_PART and not self._requester.is_google
-        in_parts = options.conditional or large
+        in_parts = source.size > writing.COPY_PART and not self._requester.is_google
+        if options.conditional and not in_parts and not upload.honoured(COPY):
+            # Many servers ignore a condition on CopyObject, and honour it on other requests.
+            in_parts = upload.honoured(COMPLETE if source.size else PUT) is not False
         given = self._objects.writing_with(options.write_args).write_headers
-        keep = not in_parts and not write_args.content_headers(given)
-        kept = None if keep else write_args.content_headers(self._headers_of(source))
-        start = self._upload(url, options, kept)
-        if in_parts and source.size:
-            if source.size > writing.PART:
-                self._check_early(url, options)
-            return writing.copy_in_parts(start, source, progress)
-        info = (
-            start().put(memoryview(b"")) if in_parts else start().copy(source, keep_metadata=keep)
-        )
+        keep = not (in_parts or options.conditional or write_args.content_headers(given))
+        if keep and not options.moving:
+            info = upload.copy(source, keep_metadata=True)
+        else:
+            original = Source(self._objects, source)
+            same_bucket = parse(source.url).bucket == parse(url).bucket
+            # CopyObject brings the tags along by itself.
+            if options.moving:
+                inherited = original.for_move(encryption=same_bucket, tags=in_parts)
+            else:
+                inherited = original.for_copy(tags=in_parts)
+            start = self._upload(url, options._replace(inherited=inherited))
+            if not in_parts:
+                info = start().copy(source, keep_metadata=keep)
+            elif not source.size:
+                info = start().put(memoryview(b""))
+            else:
+                if source.size > writing.PART:
+                    self._check_early(url, options)
+                return original.copy_in_parts(start, progress)
         progress(source.size)
         return info
 
@@ -267,16 +302,11 @@ class S3FileSystem(FileSystem):
 
     def remove_listed(self, url: str, listed: Iterable[FileInfo]) -> None:
         self.remove_many(listed)
-        self._delete_marker(parse(url))
-
-    def _delete_marker(self, address: Address) -> None:
-        if address.key:
-            deleting.delete_one(self._requester, address._replace(key=address.prefix))
-
-    def _put_marker(self, address: Address) -> None:
-        headers = self._objects.write_headers | content_md5(memoryview(b""))
-        marker = address._replace(key=address.prefix)
-        self._requester.call(Request("PutObject", "PUT", marker, None, headers))
+        address = parse(url)
+        rest = tasks.spawn(self._listing(address).filled_page({"max-keys": "2"}))
+        self._markers.delete(address)
+        if any(parse(info.url).key != address.prefix for info in rest.result().entries):
+            self._markers.delete_hollow(address)
 
     def mkdir(self, url: str) -> None:
         address = self._in_bucket(url)
@@ -285,10 +315,10 @@ class S3FileSystem(FileSystem):
             if not address.key:
                 raise self._bucket_missing(url)
             above = urls.parent(url)
-            if parse(above).key and not self._listing(parse(above)).first(1):
+            has_parent = parse(above).key and self._markers.kept_in(address.bucket)
+            if has_parent and not self._listing(parse(above)).first(1):
                 raise os_error(errno.ENOTDIR if self.find_entry(above) else errno.ENOENT, url)
-        if address.key:
-            self._put_marker(address)
+        self._markers.put(address)
 
     def makedirs(self, url: str) -> None:
         address = self._in_bucket(url)
@@ -299,8 +329,7 @@ class S3FileSystem(FileSystem):
                 raise os_error(errno.EEXIST, url)
             if not address.key:
                 raise self._bucket_missing(url)
-        if address.key:
-            self._put_marker(address)
+        self._markers.put(address)
 
     def _bucket_missing(self, url: str) -> OSError:
         reason = "NoSuchBucket: the bucket does not exist, and making a directory never creates one"
@@ -310,12 +339,14 @@ class S3FileSystem(FileSystem):
         address = self._in_bucket(url)
         entries = self._listing(address).first(2)
         if any(self.path(info.url) != f"{address.bucket}/{address.prefix}" for info in entries):
-            raise os_error(errno.ENOTEMPTY, url)
+            if not (address.key and self._markers.delete_hollow(address)):
+                raise os_error(errno.ENOTEMPTY, url)
+            return
         if not address.key:
             raise os_error(errno.EPERM, url, "Removing a directory never deletes a bucket")
         if not entries:
             raise os_error(errno.ENOTDIR if self.find_entry(url) else errno.ENOENT, url)
-        self._delete_marker(address)
+        self._markers.delete(address)
 
     # The rest.
 

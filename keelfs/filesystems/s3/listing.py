@@ -1,11 +1,13 @@
 """ListObjectsV2: keys and prefixes in order, with a long listing's pages fetched side by side."""
 
 import bisect
+import contextlib
 import datetime
 import errno
 import functools
+import itertools
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import unquote_plus
 from xml.etree.ElementTree import Element
@@ -19,6 +21,7 @@ from keelfs.filesystems.s3.key_ranges import KeySpace
 from keelfs.filesystems.s3.listing_pace import Pace
 from keelfs.filesystems.s3.replies import Reply, version_of
 from keelfs.filesystems.s3.requests import Requester, XmlRequest
+from keelfs.filesystems.s3.sorting import sorted_once
 from keelfs.filesystems.types import FileInfo
 
 _MOST_AHEAD = 12
@@ -26,6 +29,10 @@ _FULL_PAGE = 500
 _TOP_UP = 50
 # Guessing stops while more pages than this, plus half of the useful ones, brought nothing new.
 _FREE_MISSES = 4
+_NO_ADVANCE = "The server's listing does not advance"
+
+# Whether a bucket's server has kept S3's order: for names, and (True) for directories.
+Orders = dict[tuple[str, bool], bool]
 
 
 class Page(NamedTuple):
@@ -86,7 +93,11 @@ def _read_page(xml: Element, root: str, token: str | None) -> Page:
 class Listing:
     """The keys that start with a prefix: all of them, or one level."""
 
-    def __init__(self, requester: Requester, address: Address, prefix: str, *, deep: bool) -> None:
+    def __init__(
+        self, requester: Requester, address: Address, prefix: str, orders: Orders, *, deep: bool
+    ) -> None:
+        self._orders = orders
+        self._deep = deep
         self._requester = requester
         self._bucket = address._replace(key="")
         self.root = f"{address.url.partition('://')[0]}://{address.bucket}/"
@@ -100,7 +111,7 @@ class Listing:
         request.root = self.root
         await self._requester.send(request)
         if request.page.token and request.page.token == query.get("continuation-token"):
-            raise os_error(errno.EIO, self._bucket.url, "The server's listing does not advance")
+            raise os_error(errno.EIO, self._bucket.url, _NO_ADVANCE)
         return request.page
 
     async def _continued(self, page: Page, query: dict[str, str]) -> Page:
@@ -136,20 +147,89 @@ class Listing:
         return page
 
     def __iter__(self) -> Iterator[FileInfo]:
-        page = tasks.run(self.filled_page({}))
-        if not page.token:
-            yield from page.entries
-            return
-        ahead = _Lookahead(self, self._requester.settings.now)
-        try:
-            entries = page.entries
-            ahead.extend(page)
-            while page.token:
+        with contextlib.closing(self._pages()) as pages:
+            for number, (page, entries) in enumerate(pages):
+                if not number and page.token and self._loses_files(page):
+                    yield from sorted_once(self._one_level_of_all())
+                    return
+                if (page.token or number) and not self._in_order(page):
+                    rest = itertools.chain([(page, entries)], pages)
+                    yield from sorted_once(self._unordered(rest))
+                    return
                 yield from entries
-                page, entries = ahead.advance(page)
-        finally:
-            ahead.cancel()  # guesses past the end too
-        yield from entries
+
+    def _pages(self) -> Generator[tuple[Page, list[FileInfo]], None, None]:
+        """Each page, with those of its entries that are new."""
+        page = tasks.run(self.filled_page({}))
+        entries = page.entries
+        if page.token:
+            ahead = _Lookahead(self, self._requester.settings.now)
+            try:
+                ahead.extend(page)
+                while page.token:
+                    yield page, entries
+                    page, entries = ahead.advance(page)
+            finally:
+                ahead.cancel()  # guesses past the end too
+        yield page, entries
+
+    def _in_order(self, page: Page) -> bool:
+        """Whether later pages can be trusted to hold only later names.
+
+        Some servers list by age. Others walk directories, and so put `a/b` before `a-b`.
+        """
+        if not page.in_order or not page.token:
+            return page.in_order
+        last = page.entries[-1].url
+        directory_end = last.find("/", len(self.root + self.prefix)) + 1
+        stems = [(False, last)] if last[-1] != "/" else []
+        if directory_end:
+            stems.append((True, last[:directory_end]))
+        return all(self._finds(stem, is_directory) for is_directory, stem in stems)
+
+    def _finds(self, stem: str, is_directory: bool) -> bool:
+        """Whether the server, asked for what follows a name just before `stem`, answers with it."""
+        if (kind := (self._bucket.bucket, is_directory)) not in self._orders:
+            if not "!" <= stem[-1] <= "~":
+                return True  # no such name is at hand; a later page may have one
+            before = stem[len(self.root) : -1] + chr(ord(stem[-1]) - 1) + "~~~~"
+            try:
+                found = tasks.run(
+                    self.filled_page({"start-after": before, "max-keys": "1"})
+                ).entries
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+                    raise
+                found = []
+            self._orders[kind] = bool(found) and found[0].url.startswith(stem)
+        return self._orders[kind]
+
+    def _unordered(self, pages: Iterable[tuple[Page, list[FileInfo]]]) -> Iterator[FileInfo]:
+        tokens = set()
+        for page, entries in pages:
+            yield from entries
+            if entries and page.token in tokens:
+                raise os_error(errno.EIO, self._bucket.url, _NO_ADVANCE)
+            tokens.add(page.token)
+
+    def _loses_files(self, first: Page) -> bool:
+        """A server that can go on only from a key is lost after a page of nothing but prefixes."""
+        if self._deep or not all(info.is_dir for info in first.entries):
+            return False
+        if (known := self._orders.get((self._bucket.bucket, False))) is not None:
+            return not known
+        inside = self._all_below(first.entries[-1].url[len(self.root) :])
+        files = [info.url for info in inside.first(2) if not info.is_dir]
+        return bool(files) and not self._all_below(self.prefix)._finds(files[0], False)
+
+    def _all_below(self, prefix: str) -> "Listing":
+        return Listing(self._requester, self._bucket, prefix, self._orders, deep=True)
+
+    def _one_level_of_all(self) -> Iterator[FileInfo]:
+        skip = len(self.root + self.prefix)
+        for info in self._all_below(self.prefix):
+            end = info.url.find("/", skip) + 1
+            yield FileInfo(info.url[:end], 0, 0, True, None) if end else info
 
 
 class _Lookahead:

@@ -1,7 +1,10 @@
 """Requests about one object that several operations share."""
 
+import base64
 import copy
 import errno
+import hashlib
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,10 +13,17 @@ from keelfs.filesystems.s3 import replies, write_args
 from keelfs.filesystems.s3.address import Address
 from keelfs.filesystems.s3.exchange import Exchange, Sink
 from keelfs.filesystems.s3.replies import Reply
-from keelfs.filesystems.s3.requests import Request, Requester
+from keelfs.filesystems.s3.requests import Request, Requester, XmlRequest
 from keelfs.filesystems.types import FileInfo
 
+log = logging.getLogger("keelfs.s3")
+
 _NEEDS_REASON = (400, 403, 409)
+
+
+def content_md5(data: memoryview) -> dict[str, str]:
+    digest = hashlib.md5(data, usedforsecurity=False).digest()
+    return {"content-md5": base64.b64encode(digest).decode()}
 
 
 class Objects:
@@ -47,6 +57,20 @@ class Objects:
             if reply.status == 416:
                 reply = await send(Request("GetObject", "GET", address, None, self.access_headers))
         return None if reply.status == 404 else (_describe(address, reply), reply.headers)
+
+    async def begin_upload(self, address: Address, headers: Mapping[str, str]) -> str:
+        """Return the id of a new upload in parts."""
+        request = XmlRequest("CreateMultipartUpload", "POST", address, {"uploads": ""}, headers)
+        if not (upload_id := (await self.requester.send(request)).xml.findtext("UploadId")):
+            raise os_error(errno.EIO, address.url, "The server gave no upload id")
+        return upload_id
+
+    async def abort_upload(self, address: Address, upload_id: str) -> None:
+        try:
+            request = Request("AbortMultipartUpload", "DELETE", address, {"uploadId": upload_id})
+            await self.requester.send(request, (404,))
+        except OSError as error:
+            log.warning("An unfinished upload stays until keelfs.clean removes it: %s", error)
 
 
 class _FirstByte(Request):

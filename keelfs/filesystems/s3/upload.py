@@ -1,12 +1,11 @@
 """Creating an object: in one request or in parts, on condition or not."""
 
 import base64
+import contextlib
 import errno
-import hashlib
-import logging
 import os
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from urllib.parse import quote
 from xml.sax.saxutils import escape
 
@@ -14,16 +13,16 @@ from fastcrc import crc32
 
 from keelfs import tasks
 from keelfs.errors import file_changed, os_error
-from keelfs.filesystems.rules import check_condition
-from keelfs.filesystems.s3 import replies
+from keelfs.filesystems.rules import check_condition, same_content
+from keelfs.filesystems.s3 import replies, write_args
 from keelfs.filesystems.s3.address import Address, parse
-from keelfs.filesystems.s3.objects import Objects
+from keelfs.filesystems.s3.conditions import COMPLETE, COPY, PUT, Conditions, header_for
+from keelfs.filesystems.s3.exchange import Exchange
+from keelfs.filesystems.s3.objects import Objects, content_md5
 from keelfs.filesystems.s3.replies import Reply
 from keelfs.filesystems.s3.requests import Request, XmlRequest
 from keelfs.filesystems.types import FileInfo, WriteOptions
 from keelfs.tasks.futures import cleanup_timeout
-
-log = logging.getLogger("keelfs.s3")
 
 MAX_PARTS = 10_000
 MIN_PART = 5 << 20
@@ -32,35 +31,39 @@ MAX_PART = 5 << 30
 # Marks an object with the write that made it, so that a retry can recognise its own success.
 WRITE_ID = "x-amz-meta-keelfs-write"
 _CHECKSUM = "x-amz-checksum-crc32"
+_CLASS = "x-amz-storage-class"
 _UNSURE = "cannot tell whether the write landed"
+_CONDITION_FAILED = (404, 409, 412)
 _DATA_FACTOR = 3
 _SERVER_WORK_FACTOR = 15
 
 
-def content_md5(data: memoryview) -> dict[str, str]:
-    digest = hashlib.md5(data, usedforsecurity=False).digest()
-    return {"content-md5": base64.b64encode(digest).decode()}
+class _CopyRequest(XmlRequest):
+    def judge(self, exchange: Exchange) -> Reply:
+        reply = super().judge(exchange)
+        as_upload = exchange.status == 200 and not exchange.content and "etag" in exchange.headers
+        if as_upload and self.operation == "UploadPartCopy" and not exchange.curl_code:
+            reply.status, reply.code = 501, "NotImplemented"
+            reply.message = "the server takes a copied part for an empty one"
+        return reply
 
 
 class Upload:
     """One attempt to create one object."""
 
     def __init__(
-        self,
-        objects: Objects,
-        address: Address,
-        options: WriteOptions,
-        inherited: Mapping[str, str] | None = None,
+        self, objects: Objects, conditions: Conditions, address: Address, options: WriteOptions
     ) -> None:
         if address.names_directory:
             raise os_error(errno.EISDIR, address.url)
         if (options.size_hint or 0) > MAX_PARTS * MAX_PART:
             raise os_error(errno.EFBIG, address.url, "An S3 object holds at most 48.8 TiB")
         self._objects = objects
+        self._conditions = conditions
         self._requester = objects.requester
         self._address = address
         self._options = options
-        self._headers = {**(inherited or {}), **objects.write_headers}
+        self._headers = write_args.laid_over(options.inherited or {}, objects.write_headers)
         self._headers.pop(WRITE_ID, None)
         self._created: tasks.Future[str] | None = None
         self._in_flight: deque[tuple[tasks.Future[None], int]] = deque()
@@ -69,32 +72,93 @@ class Upload:
         self._checksums = self._requester.checksums and not self._requester.is_google
 
     @property
+    def url(self) -> str:
+        return self._address.url
+
+    @property
     def part_count(self) -> int:
         return len(self._parts)
+
+    # Conditions.
+
+    def honoured(self, operation: str) -> bool | None:
+        """Whether the server decides this write's condition in that request; None if unknown."""
+        header = header_for(self._options)
+        return self._conditions.honours(self._objects, self._address, operation, header)
+
+    def require(self, operation: str) -> None:
+        """Refuse a condition that the server would not decide."""
+        options = self._options
+        if options.conditional and not options.may_look and self.honoured(operation) is False:
+            reason = (
+                "This server cannot decide a conditional write: it ignores or refuses "
+                f"{header_for(options).title()} on {operation}"
+            )
+            raise os_error(errno.ENOTSUP, self.url, reason)
+
+    def may_use_parts(self) -> bool:
+        """Some servers decide a condition only for an object that comes in one request."""
+        options = self._options
+        return not options.conditional or options.may_look or self.honoured(COMPLETE) is not False
+
+    def _condition(self, operation: str) -> dict[str, str]:
+        options = self._options
+        if not options.conditional:
+            return {}
+        self.require(operation)
+        honoured = self.honoured(operation)
+        if options.if_version is not None:
+            # Some servers ignore If-Match when the key is missing. This also proves that the
+            # version is the server's own text, and so fit for a header. A small append has just
+            # read that version.
+            if not (options.once and self._size < MIN_PART):
+                self._check_condition()
+            bare = self._address.bucket in self._conditions.bare_etags
+            return {"if-match": options.if_version if bare else f'"{options.if_version}"'}
+        if honoured is False:
+            self._check_condition()
+            return {}
+        if honoured is None:
+            with contextlib.suppress(PermissionError):  # a bucket may say this of a missing key
+                self._check_condition()
+        return {"if-none-match": "*"}
 
     # In one request.
 
     def put(self, data: memoryview) -> FileInfo:
         if self._options.conditional:
             self._headers[WRITE_ID] = os.urandom(12).hex()
-        headers = self._headers | self._checksum(data) | self._conditions()
-        request = Request("PutObject", "PUT", self._address, None, headers, data)
-        request.timeout_factor = _DATA_FACTOR if len(data) > 1 << 20 else 1
         self._size = len(data)
-        info = self._publish(request)
+        headers = self._headers | self._checksum(data) | self._condition(PUT)
+        request = Request(PUT, "PUT", self._address, None, headers, data)
+        request.timeout_factor = _DATA_FACTOR if len(data) > 1 << 20 else 1
+        try:
+            info = self._publish(request)
+        except OSError as error:
+            if self._drops_class(error):
+                return self.put(data)
+            raise
         self._requester.counters.bytes_written += len(data)
         return info
 
     def copy(self, source: FileInfo, *, keep_metadata: bool) -> FileInfo:
-        headers = self._headers | self._source_headers(source)
+        """An exclusive copy needs its own metadata, by which a retry can recognise it."""
+        headers = self._headers | self._condition(COPY)
+        if "if-none-match" in headers:
+            headers[WRITE_ID] = self._headers[WRITE_ID] = os.urandom(12).hex()
         if not keep_metadata:
             headers["x-amz-metadata-directive"] = "REPLACE"
         if "x-amz-tagging" in headers:
             headers["x-amz-tagging-directive"] = "REPLACE"
-        request = XmlRequest("CopyObject", "PUT", self._address, None, headers)
-        request.timeout_factor = _SERVER_WORK_FACTOR if source.size > MIN_PART else 1
         self._size = source.size
-        return self._describe(self._copied(source, self._requester.call(request, (404, 412))))
+        request = _CopyRequest(COPY, "PUT", self._address, None, headers)
+        request.timeout_factor = _SERVER_WORK_FACTOR if source.size > MIN_PART else 1
+        info = self._publish(request, lambda: tasks.run(self._send_copy(request, source)))
+        if info.version != source.version:
+            # Many an ETag changes in a copy, but a server may also have copied a newer version.
+            found = tasks.run(self._objects.head(self._address))
+            return found[0] if found and found[0].version == info.version else info
+        return info
 
     # In parts.
 
@@ -108,21 +172,22 @@ class Upload:
         headers = self._headers.copy()
         if self._checksums:
             headers["x-amz-checksum-algorithm"] = "CRC32"
-        request = XmlRequest(
-            "CreateMultipartUpload", "POST", self._address, {"uploads": ""}, headers
-        )
-        if not (upload_id := (await self._requester.send(request)).xml.findtext("UploadId")):
-            raise os_error(errno.EIO, self._address.url, "The server gave no upload id")
-        return upload_id
+        try:
+            return await self._objects.begin_upload(self._address, headers)
+        except OSError as error:
+            if self._drops_class(error):
+                return await self._create()
+            raise
 
-    def add_part(self, data: memoryview) -> None:
-        """Start sending the next part. `data` must stay as it is until `drain` is past it."""
+    def add_part(self, data: memoryview) -> tasks.Future[None]:
+        """Start sending the next part. `data` must stay as it is until that is done."""
         self._add(len(data), self._checksum(data), data, None)
+        return self._in_flight[-1][0]
 
     def add_copied_part(self, source: FileInfo, start: int, end: int) -> None:
         # A server that does not checksum copied parts would refuse to complete such an upload.
         self._checksums = False
-        headers = self._source_headers(source)
+        headers = {}
         if end - start < source.size:
             headers["x-amz-copy-source-range"] = f"bytes={start}-{end - 1}"
         self._add(end - start, headers, None, source)
@@ -153,9 +218,10 @@ class Upload:
             etag, checksum = reply.headers.get("etag", ""), headers.get(_CHECKSUM)
             self._requester.counters.bytes_written += len(request.body or b"")
         else:
-            request = XmlRequest("UploadPartCopy", "PUT", self._address, query, headers)
+            request = _CopyRequest("UploadPartCopy", "PUT", self._address, query, headers)
             request.timeout_factor = _SERVER_WORK_FACTOR
-            reply = self._copied(source, await self._requester.send(request, (404, 412)))
+            if not (reply := await self._send_copy(request, source)).ok:
+                raise reply.error(self.url)
             etag, checksum = reply.xml.findtext("ETag", ""), reply.xml.findtext("ChecksumCRC32")
         fields = f"<PartNumber>{number}</PartNumber><ETag>{escape(etag)}</ETag>"
         if checksum and self._checksums:
@@ -175,11 +241,11 @@ class Upload:
         self.drain(0)
         body = f"<CompleteMultipartUpload>{''.join(self._parts)}</CompleteMultipartUpload>"
         request = XmlRequest(
-            "CompleteMultipartUpload",
+            COMPLETE,
             "POST",
             self._address,
             {"uploadId": self._created.result()},
-            self._objects.access_headers | self._conditions(),
+            self._objects.access_headers | self._condition(COMPLETE),
             memoryview(body.encode()),
         )
         request.timeout_factor = _SERVER_WORK_FACTOR if self._size > 1 << 30 else _DATA_FACTOR
@@ -197,48 +263,62 @@ class Upload:
     async def _abort(self, created: tasks.Future[str]) -> None:
         await tasks.follow(created)
         if created.error is None:
-            query = {"uploadId": await created}
-            try:
-                request = Request("AbortMultipartUpload", "DELETE", self._address, query)
-                await self._requester.send(request, (404,))
-            except OSError as error:
-                log.warning("An unfinished upload stays until keelfs.clean removes it: %s", error)
+            await self._objects.abort_upload(self._address, await created)
 
     # Shared.
+
+    def _drops_class(self, error: OSError) -> bool:
+        """Give up an inherited storage class, if the error is that this server has no such one."""
+        if (
+            "InvalidStorageClass" not in str(error.strerror)
+            or _CLASS in self._objects.write_headers
+        ):
+            return False
+        return self._headers.pop(_CLASS, None) is not None
 
     def _checksum(self, data: memoryview) -> dict[str, str]:
         if self._checksums:
             return {_CHECKSUM: base64.b64encode(crc32.iso_hdlc(data).to_bytes(4)).decode()}
         return content_md5(data) if self._requester.checksums else {}
 
-    def _conditions(self) -> dict[str, str]:
-        options = self._options
-        if options.if_version is None:
-            return {} if options.overwrite else {"if-none-match": "*"}
-        # Some servers ignore If-Match when the key is missing. This also proves that the version
-        # is the server's own text, and so fit for a header.
-        self._check_condition()
-        return {"if-match": f'"{options.if_version}"'}
-
-    def _source_headers(self, source: FileInfo) -> dict[str, str]:
-        origin = parse(source.url)
-        headers = self._objects.source_headers.copy()
-        headers["x-amz-copy-source"] = quote(f"{origin.bucket}/{origin.key}")
-        if source.version is not None:
-            headers["x-amz-copy-source-if-match"] = f'"{source.version}"'
-        return headers
-
-    def _copied(self, source: FileInfo, reply: Reply) -> Reply:
-        if reply.ok:
+    async def _send_copy(self, request: Request, source: FileInfo) -> Reply:
+        """Send a request that copies `source`. Raise if that has changed."""
+        origin, send = parse(source.url), self._requester.send
+        plain = {**request.headers, **self._objects.source_headers}
+        plain["x-amz-copy-source"] = quote(f"{origin.bucket}/{origin.key}")
+        unable = self._conditions.no_source_condition
+        pinned = source.version is not None and self._address.bucket not in unable
+        pin = {"x-amz-copy-source-if-match": f'"{source.version}"'} if pinned else {}
+        request.headers = plain | pin
+        reply = await send(request, (*_CONDITION_FAILED, 501))
+        if reply.ok or reply.code == "NoSuchUpload":
             return reply
-        if reply.code == "NoSuchUpload":
-            raise reply.error(self._address.url)
-        raise file_changed(source.url, "The file changed while it was being copied")
+        found = await self._objects.head(origin)
+        if found is None or not same_content(found[0], source):
+            raise file_changed(source.url, "The file changed while it was being copied")
+        if pinned and reply.status in (412, 501):  # some servers refuse even a true condition
+            request.headers = plain
+            if (reply := await send(request, _CONDITION_FAILED)).ok:
+                unable.add(self._address.bucket)
+        return reply
 
-    def _publish(self, request: Request) -> FileInfo:
+    def _send(self, request: Request) -> Reply:
+        reply = self._requester.call(request, _CONDITION_FAILED)
+        version, sent = self._options.if_version, request.headers.get("if-match")
+        if reply.status == 412 and version is not None and sent != version and not request.unsure:
+            found = tasks.run(self._objects.head(self._address))
+            if found is None or found[0].version != version:
+                return reply
+            # The version is right, so this is a server that takes the quotes for a part of it.
+            request.headers = {**request.headers, "if-match": version}
+            if (reply := self._requester.call(request, _CONDITION_FAILED)).ok:
+                self._conditions.bare_etags.add(self._address.bucket)
+        return reply
+
+    def _publish(self, request: Request, send: Callable[[], Reply] | None = None) -> FileInfo:
         url, options = self._address.url, self._options
         try:
-            reply = self._requester.call(request, (404, 409, 412))
+            reply = send() if send else self._send(request)
             if reply.ok:
                 return self._describe(reply)
             # An earlier attempt may be what this one ran into. When a reused connection dies,

@@ -44,7 +44,7 @@ _HEADER_NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+").fullmatch
 
 def _text(name: str, value: Any) -> str:
     if isinstance(value, datetime.datetime):
-        utc = value.astimezone(datetime.UTC)
+        utc = value.replace(tzinfo=value.tzinfo or datetime.UTC).astimezone(datetime.UTC)
         return email.utils.format_datetime(utc, True) if name == "Expires" else utc.isoformat()
     text = str(value).lower() if isinstance(value, bool) else str(value)
     if not (text.isascii() and text.isprintable()):
@@ -104,6 +104,25 @@ def content_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def storage_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """Those that say how an object is stored, which an append must not change."""
-    kept = (_SSE, _HEADERS["SSEKMSKeyId"], _HEADERS["BucketKeyEnabled"], _HEADERS["StorageClass"])
+    """Those that say how an object is stored and served, which an append or a move keeps."""
+    kept = (_HEADERS["StorageClass"], _HEADERS["WebsiteRedirectLocation"])
     return {name: headers[name] for name in kept if name in headers}
+
+
+def encryption_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """Those that say how the server encrypts an object."""
+    kept = (_SSE, _HEADERS["SSEKMSKeyId"], _HEADERS["BucketKeyEnabled"])
+    return {name: headers[name] for name in kept if name in headers}
+
+
+def scratch_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """Those that suit an object that is deleted at once: no lock, and no archive's minimum term."""
+    unfit = ("x-amz-object-lock-", _HEADERS["StorageClass"])
+    return {name: text for name, text in headers.items() if not name.startswith(unfit)}
+
+
+def laid_over(inherited: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    """Add the caller's headers to an old object's. Two kinds of encryption do not mix."""
+    if any(name.startswith(_SSE) for name in given) and given.get(_SSE) != inherited.get(_SSE):
+        inherited = {name: text for name, text in inherited.items() if not name.startswith(_SSE)}
+    return {**inherited, **given}

@@ -1,16 +1,21 @@
 """Cutting data, streams and copies into parts."""
 
-from collections import deque
+import errno
+import mmap
+import tempfile
 from collections.abc import Callable
+from typing import IO
 
-from keelfs import buffers
+from keelfs.errors import os_error
+from keelfs.filesystems.s3.conditions import COMPLETE
+from keelfs.filesystems.s3.part_buffers import BOUND, PartBuffers
 from keelfs.filesystems.s3.upload import MAX_PART, Upload
 from keelfs.filesystems.types import FileInfo, Writer
 
 PART = 8 << 20
 COPY_PART = 128 << 20
 
-_SMALL_FILE = 256 << 10
+_SMALL_FILE = 1 << 20
 _STREAM_MEMORY = 160 << 20
 _PARTS_AT_ONCE = 32
 # Some servers insist on equal parts, so a stream's parts grow only when they have to.
@@ -30,7 +35,7 @@ def stream_part_size(first: int, parts_sent: int) -> int:
     return min(first << doublings, MAX_PART)
 
 
-def _complete(start: Callable[[], Upload], add_parts: Callable[[Upload], None]) -> FileInfo:
+def in_parts(start: Callable[[], Upload], add_parts: Callable[[Upload], None]) -> FileInfo:
     """Run a multipart upload. One that loses a race is spent, and has to be sent again."""
     attempt = 1
     while True:
@@ -45,9 +50,15 @@ def _complete(start: Callable[[], Upload], add_parts: Callable[[Upload], None]) 
         attempt += 1
 
 
+def _in_one_request(upload: Upload, size: int) -> bool:
+    if size > MAX_PART:
+        upload.require(COMPLETE)
+    return size <= PART or not upload.may_use_parts()
+
+
 def put(start: Callable[[], Upload], data: memoryview) -> FileInfo:
-    if len(data) <= PART:
-        return start().put(data)
+    if _in_one_request(upload := start(), len(data)):
+        return upload.put(data)
     size = part_size(len(data))
 
     def add_parts(upload: Upload) -> None:
@@ -55,7 +66,7 @@ def put(start: Callable[[], Upload], data: memoryview) -> FileInfo:
             upload.drain(_PARTS_AT_ONCE - 1)
             upload.add_part(data[offset : offset + size])
 
-    return _complete(start, add_parts)
+    return in_parts(start, add_parts)
 
 
 def add_copied_parts(
@@ -67,35 +78,33 @@ def add_copied_parts(
     upload.drain(0, progress)
 
 
-def copy_in_parts(
-    start: Callable[[], Upload], source: FileInfo, progress: Callable[[int], object]
-) -> FileInfo:
-    size = part_size(source.size, COPY_PART)
-    return _complete(start, lambda upload: add_copied_parts(upload, source, size, progress))
-
-
 class StreamWriter(Writer):
-    """Sends full parts while the caller writes the next ones, reusing a few buffers."""
+    """Sends full parts while the caller writes the next ones.
+
+    Where only a single request can carry the write's condition, the parts wait in a file.
+    """
 
     def __init__(self, upload: Upload, size_hint: int | None) -> None:
         self._upload = upload
         self._first_size = part_size(size_hint or 0)
-        self._sent: deque[memoryview] = deque()
         # Most files are small, and need no part's worth of memory.
         self._small = bytearray()
+        self._buffers: PartBuffers | None = None
         self._part: memoryview | None = None
         self._filled = 0
-        if (size_hint or 0) > self._first_size:
+        self._held_back: IO[bytes] | None = None
+        if size_hint and size_hint > self._first_size and not _in_one_request(upload, size_hint):
             upload.begin()
-            self._part = buffers.scratch(self._first_size)
 
     def write(self, data: memoryview) -> None:
         if self._part is None:
             if len(self._small) + len(data) <= min(_SMALL_FILE, self._first_size):
                 self._small += data
                 return
-            self._part = buffers.scratch(self._first_size)
-            self.write(memoryview(self._small))
+            self._buffers = PartBuffers.shared()
+            self._part = self._buffers.take(self._first_size)
+            small, self._small = self._small, bytearray()
+            self.write(memoryview(small))
         while data:
             if self._filled == len(self._part):
                 self._part, self._filled = self._send(self._part), 0
@@ -106,18 +115,36 @@ class StreamWriter(Writer):
 
     def _send(self, part: memoryview) -> memoryview:
         """Send a full part, and return a buffer for the next."""
-        self._upload.add_part(part)
-        self._sent.append(part)
-        size = stream_part_size(self._first_size, self._upload.part_count)
-        in_flight = max(_STREAM_MEMORY // size - 1, 1)
-        self._upload.drain(in_flight)
-        while len(self._sent) > in_flight:
-            if len(spare := self._sent.popleft()) == size:
-                return spare
-        return buffers.scratch(size)
+        upload, buffers = self._upload, self._buffers
+        assert buffers is not None
+        if not upload.may_use_parts():
+            self._hold_back(part)
+            return part
+        buffers.lend(part, upload.add_part(part))
+        size = stream_part_size(self._first_size, upload.part_count)
+        upload.drain(in_flight := max(_STREAM_MEMORY // size - 1, 1))
+        # One part that is larger than the bound must not stop its own stream.
+        while in_flight > (size > BOUND // 2) and buffers.crowded:
+            upload.drain(in_flight := in_flight - 1)
+        return buffers.take(size)
+
+    def _hold_back(self, data: memoryview) -> None:
+        if self._held_back and self._held_back.tell() + len(data) > MAX_PART:
+            self._upload.require(COMPLETE)
+        try:
+            # Unbuffered, so that a forked child has nothing to flush into its parent's file.
+            self._held_back = self._held_back or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            while data:
+                data = data[self._held_back.write(data) :]
+        except OSError as error:
+            reason = f"Cannot keep the data in a temporary file: {error.strerror}"
+            raise os_error(error.errno or errno.EIO, self._upload.url, reason) from None
 
     def commit(self) -> FileInfo:
         rest = memoryview(self._small) if self._part is None else self._part[: self._filled]
+        if self._held_back:
+            self._hold_back(rest)
+            rest = memoryview(mmap.mmap(self._held_back.fileno(), 0))
         if not self._upload.part_count:
             self._upload.abort()  # begun for a size that did not come
             info = self._upload.put(rest)
@@ -125,7 +152,14 @@ class StreamWriter(Writer):
             if rest:
                 self._upload.add_part(rest)
             info = self._upload.complete()
+        self._release()
         return info
 
     def abort(self) -> None:
         self._upload.abort()
+        self._release()
+
+    def _release(self) -> None:
+        self._small, self._part, self._buffers = bytearray(), None, None
+        if self._held_back:
+            self._held_back.close()
