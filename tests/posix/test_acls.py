@@ -126,6 +126,26 @@ def test_a_file_made_private_during_the_write_stays_private(fs, file, existed):
     assert (file.read_bytes(), access(file)) == (b"new", (0o600, {}))
 
 
+@pytest.mark.parametrize("has_acls", [True, False])
+@pytest.mark.parametrize("there", ["nothing", "file", "link"])
+def test_a_move_to_another_device_is_as_a_rename(fs, file, monkeypatch, there, has_acls):
+    def unsupported(*arguments):
+        raise OSError(errno.ENOTSUP, "Operation not supported")
+
+    os.setxattr(file, ACCESS, acl(guest=6))
+    os.setxattr(file, "user.origin", b"run 7")
+    kept = access(file) if has_acls else (0o600, {})
+    moved, other = file.with_name("moved"), file.with_name("other")
+    other.write_bytes(b"other")
+    if there != "nothing":
+        (moved.symlink_to if there == "link" else moved.hardlink_to)(other)
+    monkeypatch.setattr(fs.backend(file), "rename", lambda *arguments: False)
+    if not has_acls:
+        monkeypatch.setattr(os, "setxattr", unsupported)
+    fs.rename(file, moved, overwrite=True)
+    assert (moved.read_bytes(), other.read_bytes(), access(moved)) == (b"old", b"other", kept)
+
+
 def test_a_copy_does_not_give_the_group_what_the_acl_gave_one_user(file, umask):
     os.setxattr(file, ACCESS, acl(guest=6))
     keelfs.copy(file, copied := file.with_name("copy"))

@@ -124,7 +124,10 @@ class PosixFileSystem(FileSystem):
                 raise os_error(errno.EINVAL, url, reason, shutil.SameFileError)
             # A private file stays private, and the next `sync` may replace a read-only one.
             mode = permissions.mode_of_copy(file.fileno(), status) | 0o200
-            output = writer.create(url, options, atomic=self.settings.atomic_writes, mode=mode)
+            moved = local_path(source.url) if options.moving else None
+            output = writer.create(
+                url, options, atomic=self.settings.atomic_writes, mode=mode, moved=moved
+            )
             try:
                 while count := _copy_step(file, output):
                     tasks.check_cancelled()

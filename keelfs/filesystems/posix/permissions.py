@@ -68,7 +68,13 @@ def inherit(descriptor: int, path: str, old: os.stat_result) -> None:
     if _POSIX_ACL not in acls and _POSIX_ACL in _attribute_names(descriptor):
         os.removexattr(descriptor, _POSIX_ACL)  # it came from the directory's default
     for name, value in acls.items():
-        os.setxattr(descriptor, name, value)
+        try:
+            os.setxattr(descriptor, name, value)
+        except OSError as error:
+            if error.errno != errno.ENOTSUP:
+                raise
+            if name == _POSIX_ACL:  # the file is moving to a mount that has none
+                mode = mode & ~0o077 | _granted_to_all(mode, value) * 0o011
     if not acls or S_IMODE(os.fstat(descriptor).st_mode) != mode:  # it would rewrite NFS's ACL
         with contextlib.suppress(OSError):  # some mounts have no modes
             os.fchmod(descriptor, mode)

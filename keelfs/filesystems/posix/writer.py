@@ -26,7 +26,8 @@ class _Target:
         self.url = url
         path = local_path(url)
         self.path = absolute(path)  # the working directory may change before the commit
-        self.replaces_link = not options.follow_symlinks and os.path.islink(self.path)
+        follows = options.follow_symlinks and not options.moving  # a rename replaces a link too
+        self.replaces_link = not follows and os.path.islink(self.path)
         self.status = self.look(options) if options.conditional or not self.replaces_link else None
         if self.replaces_link:
             self.status = None  # the new file takes nothing from the one that the link leads to
@@ -76,8 +77,11 @@ class StagedWriter(Writer):
 
     seekable = True
 
-    def __init__(self, target: _Target, options: WriteOptions, mode: int) -> None:
+    def __init__(
+        self, target: _Target, options: WriteOptions, mode: int, moved: str | None
+    ) -> None:
         self._target = target
+        self._moved = moved
         self._options = options
         old = target.status
         if old and not os.access(target.path, os.W_OK, effective_ids=True):
@@ -85,7 +89,7 @@ class StagedWriter(Writer):
         first_name = new_staging_path(target.directory)
         try:
             self.file = target.open(
-                first_name, os.O_EXCL, 0o600 if old else mode, durable=options.durable
+                first_name, os.O_EXCL, 0o600 if old or moved else mode, durable=options.durable
             )
         except PermissionError as error:
             if old:
@@ -94,7 +98,9 @@ class StagedWriter(Writer):
         self._staging = first_name
         try:
             self._prove_rename()
-            if old:
+            if moved:
+                permissions.inherit(self.file.fileno(), moved, os.stat(moved))
+            elif old:
                 self._inherit(old)
         except BaseException:
             self.abort()
@@ -121,7 +127,7 @@ class StagedWriter(Writer):
         except FileNotFoundError:
             return None
         old = self._target.status
-        if S_ISREG(now.st_mode) and (not old or _access(old) != _access(now)):
+        if S_ISREG(now.st_mode) and not self._moved and (not old or _access(old) != _access(now)):
             with contextlib.suppress(OSError):
                 os.fchmod(self.file.fileno(), 0o600)
             self._inherit(now)
@@ -218,11 +224,14 @@ class InPlaceWriter(Writer):
                 self._file.close()
 
 
-def create(url: str, options: WriteOptions, *, atomic: bool, mode: int = 0o666) -> Writer:
+def create(
+    url: str, options: WriteOptions, *, atomic: bool, mode: int = 0o666, moved: str | None = None
+) -> Writer:
+    """Start a file. It has the permissions of the file at the path `moved`, if that is given."""
     with naming(url):
         target = _Target(url, options)
         if atomic and not target.special:
-            return StagedWriter(target, options, mode)
+            return StagedWriter(target, options, mode, moved)
         if options.if_version is not None:
             raise os_error(errno.ENOTSUP, url, "A write in place cannot decide if_version")
         if target.replaces_link and not target.special:
