@@ -1,12 +1,13 @@
 """File objects for writing. Closing publishes; the end of a failing `with` block discards."""
 
 import contextlib
+import functools
 import io
 import operator
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, Self
 
 from keelfs.buffers import Buffer
@@ -26,17 +27,46 @@ def warn_discarded(url: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
+class _CountedWrites:
+    """Notices a write that Ctrl-C stopped before its first line.
+
+    `io`'s text and buffered files go on to close the file below them when their last write to it
+    fails. No Python code sees such a write, so an empty `lru_cache` counts the calls, in C.
+    """
+
+    def __init__(self, write: Callable[[Buffer], int], draft: Draft) -> None:
+        begun = self._begun = [0]
+
+        def counted(data: Buffer) -> int:
+            begun[0] += 1
+            try:
+                return write(data)
+            except BaseException as error:
+                draft.fail(error)
+                raise
+
+        self.write = functools.lru_cache(maxsize=0)(counted)
+
+    @property
+    def lost(self) -> bool:
+        return self.write.cache_info().misses > self._begun[0]
+
+
 class WriteFile(io.BufferedIOBase):
     """A binary file for writing. Nobody sees it until it is closed."""
 
     _poses_as_seekable = False
     _wrapper_was_dropped = False
+    _is_under_our_text_file = False
+    _counted: _CountedWrites | None = None
 
     def __init__(self, draft: Draft) -> None:
         self.name = draft.url
         self.mode = draft.mode
         self.watch = callers.Watch()
         self.draft = draft
+        # It must not refer to this object, which would then be freed only by the collector.
+        self._write: Callable[[Buffer], int] = draft.write
         draft.open()
 
     # Text files ask on every write, and this getter runs no Python.
@@ -50,13 +80,16 @@ class WriteFile(io.BufferedIOBase):
     def writable(self) -> bool:
         if self.closed:
             raise ValueError("I/O operation on closed file")
+        if not self._counted and not self._is_under_our_text_file:  # a wrapper begins by asking
+            self._counted = _CountedWrites(self._write, self.draft)
+            vars(self)["write"] = self._counted.write
         return True
 
     def seekable(self) -> bool:
         return self._poses_as_seekable or self.draft.seekable
 
     def write(self, data: Buffer) -> int:
-        return self.draft.write(data)
+        return self._write(data)
 
     def writelines(self, lines: Iterable[Buffer]) -> None:
         try:
@@ -95,6 +128,8 @@ class WriteFile(io.BufferedIOBase):
         A wrapper that passes the call on at the end of a failing `with` block discards it. One
         that does so because it was dropped leaves it open.
         """
+        if self._counted and self._counted.lost:
+            self.fail(KeyboardInterrupt())
         if self._wrapper_was_dropped:
             self._wrapper_was_dropped = False
         elif not self.closed:
@@ -132,27 +167,28 @@ class WriteFile(io.BufferedIOBase):
         return f"<keelfs.WriteFile {redact(self.name)!r}>"
 
 
-class SelfClosingWriteFile(WriteFile):
-    """Also published when dropped after a write: other people's code counts on that."""
+class _DropRule:
+    """Decides, as a file is written, whether it will be published if it is dropped."""
 
-    _expects_close = False
-    _looks_at_caller = True
+    def __init__(self, draft: Draft, watch: callers.Watch) -> None:
+        self._draft = draft
+        self._watch = watch
+        self._expects_close = False
+        self._looks_at_caller = True
 
     def expect_close(self) -> None:
         self._expects_close = True
-        self._looks_at_caller = self.draft.publishes_if_dropped = False
+        self._looks_at_caller = self._draft.publishes_if_dropped = False
 
     def write(self, data: Buffer) -> int:
-        count = self.draft.write(data)
-        if self._looks_at_caller or sys.exception() is not None:
+        count = self._draft.write(data)
+        if self._looks_at_caller or (not self._expects_close and sys.exception() is not None):
             self._note_caller()
         return count
 
     def _note_caller(self) -> None:
         """Compressors and archives never close the file below them, so their writes must tell."""
-        if self._expects_close:
-            return
-        if sys.exception() is not None and self.watch.cause() is Cause.FAILURE:
+        if sys.exception() is not None and self._watch.cause() is Cause.FAILURE:
             return self.expect_close()
         # Those write their end even in a failing block. A tar file writes it only on success.
         caller = next(callers.outside_frames(), None)
@@ -161,7 +197,20 @@ class SelfClosingWriteFile(WriteFile):
             and callers.package_of(caller) == "tarfile"
             and caller.f_code.co_name in ("addfile", "copyfileobj")
         )
-        self.draft.publishes_if_dropped = not self._looks_at_caller
+        self._draft.publishes_if_dropped = not self._looks_at_caller
+
+
+class SelfClosingWriteFile(WriteFile):
+    """Also published when dropped after a write: other people's code counts on that."""
+
+    def __init__(self, draft: Draft, *args: Any) -> None:
+        super().__init__(draft, *args)
+        self._rule = _DropRule(draft, self.watch)
+        self._write = self._rule.write
+
+    def expect_close(self) -> None:
+        self._rule.expect_close()
+        self._write = self.draft.write  # there is nothing left to decide
 
 
 class TextWriteFile(io.TextIOWrapper):
@@ -170,6 +219,7 @@ class TextWriteFile(io.TextIOWrapper):
     def __init__(self, file: WriteFile, **text: Any) -> None:
         self._file = file
         buffer: Any = file
+        file._is_under_our_text_file = True
         # Only a seekable file is asked for its position, which decides on a byte order mark.
         # For an append the answer costs a request.
         file._poses_as_seekable = "a" not in file.mode or bool("".encode(text["encoding"]))
@@ -194,7 +244,8 @@ class TextWriteFile(io.TextIOWrapper):
 
     def write(self, text: str) -> int:
         try:
-            return super().write(text)
+            # Empty text is a write too, but not every Python passes it on.
+            return super().write(text) or self._file.write(b"")
         except BaseException as error:
             self._file.fail(error)
             raise

@@ -61,6 +61,7 @@ class DeferredWriteFile(FsspecWriteFile):
         if not self.closed:
             self.draft.drain()
             self._waiting = True
+            vars(self).pop("write", None)  # the one for wrappers would pass over our check
 
 
 class _Outlet(io.RawIOBase):

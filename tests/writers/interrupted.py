@@ -45,6 +45,8 @@ BLOCKS = {
         str,
         gzip.decompress,
     ),
+    "wrapped": (lambda url: io.TextIOWrapper(keelfs.open(url, "wb")), str, bytes),
+    "buffered": (lambda url: io.BufferedWriter(keelfs.Path(url).open("wb")), str.encode, bytes),
     "transaction": (in_transaction, str, bytes),
     "records": (tensors.RecordWriter, str.encode, one_record),
     "aio": (lambda url: aio.open(url, "w"), str, bytes),
@@ -93,6 +95,9 @@ class Trials:
                 self.save(text)
             self.armed = False
         except (KeyboardInterrupt, asyncio.CancelledError):
+            return True
+        except OSError as error:  # a wrapper closes even after its last write was interrupted
+            assert isinstance(error.__context__, KeyboardInterrupt)
             return True
         finally:
             self.armed = False

@@ -169,5 +169,9 @@ def test_fsspecs_asynchronous_files_and_other_codecs(local):
 
 
 def test_no_codec_is_imported_before_it_is_used():
-    program = "import sys, keelfs; keelfs.open('memory://a', 'w').close(); print(*sys.modules)"
-    assert "zstd" not in subprocess.check_output([sys.executable, "-c", program], text=True)
+    program = (
+        "import shutil, sys; before = set(sys.modules);"  # it imports all that Python comes with
+        "import keelfs; keelfs.open('memory://a', 'w').close(); print(*set(sys.modules) - before)"
+    )
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert "keelfs.client.compression" in imported and "zstd" not in imported

@@ -104,6 +104,8 @@ WRAPPERS = {
 }
 
 
+# Of two wrappers, the inner one is finalised twice, since the file below it stays open.
+@pytest.mark.filterwarnings("ignore:Exception ignored.*BufferedWriter")
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_the_finaliser_of_a_wrapper_is_not_the_users_close(local, told, wrapper):
     wrap, data = WRAPPERS[wrapper]
@@ -205,8 +207,12 @@ def test_a_file_that_waits_for_commit_is_never_published_without(memory_place, t
     url = memory_place / "file"
     for mode in ("wb", "ab"):
         with open_in_fsspec(url, mode, autocommit=False) as file:
+            assert file.writable()
             file.write(b"new")
+        with pytest.raises(ValueError, match="closed"):
+            file.write(b"late")
         del file
+        gc.collect(1)
         assert told(url) and not keelfs.exists(url)
 
 
