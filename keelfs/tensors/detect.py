@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
-import posixpath
+import re
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from keelfs import urls
@@ -13,129 +15,180 @@ from keelfs.tasks import in_thread
 from keelfs.tensors.entries import Catalog
 from keelfs.tensors.errors import FormatError, shown
 from keelfs.tensors.files import File, is_file, root_as_directory, without_query
-from keelfs.tensors.formats import npy, npz, pytorch, safetensors, shards, tensor_bundle
-from keelfs.tensors.formats.shards import INDEX_SUFFIX
+from keelfs.tensors.formats import file_names, npy, npz, pytorch, safetensors, shards, tensor_bundle
+from keelfs.tensors.formats.file_names import single_name, split_variant, with_variant
+from keelfs.tensors.formats.kinds import SUFFIXES, check_format, format_by_content, format_by_name
 
 if TYPE_CHECKING:
     from keelfs import FileInfo
     from keelfs.client import Client
 
-PYTORCH_SUFFIXES = (".pt", ".pth", ".bin")
-
 _READERS: dict[str, Callable[[File], Catalog]] = {
-    ".safetensors": safetensors.read,
-    ".npy": npy.read,
-    ".npz": npz.read,
-    ".ckpt": pytorch.read,
-    **dict.fromkeys(PYTORCH_SUFFIXES, pytorch.read),
+    "safetensors": safetensors.read,
+    "npy": npy.read,
+    "npz": npz.read,
+    "pytorch": pytorch.read,
 }
-_ATTEMPTS = 3
 _USUAL_MODELS = ("model.safetensors", "pytorch_model.bin")
+_PREFERRED_FORMATS = (("safetensors",), ("tensorflow",), ("pytorch", "npy", "npz"))
 
 
-def suffix_of(url: str) -> str:
-    """The suffix in lower case; none for a URL that ends with a slash."""
-    return "" if url.endswith("/") else posixpath.splitext(urls.basename(url))[1].lower()
+@dataclass(frozen=True)
+class Finder:
+    """Opens a file, a model's directory or a checkpoint's prefix; to read it all if `whole`."""
 
+    client: Client
+    format: str | None = None
+    variant: str | None = None
+    whole: bool = False
 
-def open_catalog(client: Client, url: str, *, whole: bool = False) -> Catalog:
-    """Open a file, a model's directory or a checkpoint's prefix; to read it all if `whole`."""
-    url = root_as_directory(client, url, named_as_file=_reader_for(client, url) is not None)
-    # A save may swap the single file and the index between a lookup and the opening.
-    for attempt in range(1, _ATTEMPTS + 1):
-        if _reader_for(client, url):
+    def __post_init__(self) -> None:
+        check_format(self.format)
+        if self.variant is not None and not re.fullmatch(r"[\w-]+", self.variant):
+            raise ValueError(f"variant must be a word such as 'fp16', not {self.variant!r}")
+
+    def open(self, url: str) -> Catalog:
+        """The tensors that `url` stands for."""
+        url = root_as_directory(self.client, url, named_as_file=_is_named_as_model(url))
+        if self.variant and _is_named_as_model(url) and not self.client.isdir(url):
+            url = with_variant(single_name(without_query(url)), self.variant)
+        # A save may swap the single file and the index between the lookup and the opening.
+        for _ in range(2):
+            with contextlib.suppress(FileNotFoundError):
+                return self._find_and_open(url)
+        return self._find_and_open(url)
+
+    def _find_and_open(self, url: str) -> Catalog:
+        if _is_named_as_model(url):
             try:
-                return _open_file(client, url, whole)
+                return self._open_file(url)
             except OSError as error:
                 if not (is_absence(error) or isinstance(error, IsADirectoryError)):
                     raise
+        return self._open_file(self._resolve(url))
+
+    def _resolve(self, url: str) -> str:
+        """The file that a URL stands for, when it is not itself one with a known suffix."""
+        client = self.client
+        listing = in_thread(lambda: list(client.scandir(url)))
         try:
-            return _open_file(client, _resolve(client, url), whole)
-        except FileNotFoundError:
-            if attempt == _ATTEMPTS:
+            for other in _other_names(without_query(url)):
+                if is_file(client, other):
+                    return other
+            files = {info.name: info for info in listing.result() if not info.is_dir}
+        except OSError as error:
+            if not isinstance(error, NotADirectoryError) and error.errno != errno.ENOTSUP:
                 raise
-    raise AssertionError
+            client.stat(url, fresh=True)  # raises if it is no file either
+            return url
+        finally:
+            listing.cancel()
+        return self._model_in(url, files)
 
-
-def _resolve(client: Client, url: str) -> str:
-    """The file that a URL stands for, when it is not itself one with a known suffix."""
-    listing = in_thread(lambda: list(client.scandir(url)))
-    try:
-        if not url.endswith("/") and is_file(client, other := _other_name(without_query(url))):
-            return other
-        files = {info.name: info for info in listing.result() if not info.is_dir}
-    except OSError as error:
-        if not isinstance(error, NotADirectoryError) and error.errno != errno.ENOTSUP:
+    def _open_file(self, url: str) -> Catalog:
+        if self.variant and split_variant(single_name(without_query(url)))[1] != self.variant:
+            raise os_error(errno.ENOENT, url, f"This model has no variant {self.variant!r}")
+        file = File(self.client, url)
+        try:
+            if self.whole:
+                file.expect_whole_read()
+            file.limit_descriptors()
+            return self._read(file)
+        except BaseException:
+            file.close()
             raise
-        client.stat(url, fresh=True)  # raises if it is no file either
-        return url
-    finally:
-        listing.cancel()
-    return _model_in(client, url, files)
+
+    def _read(self, file: File) -> Catalog:
+        url = without_query(file.url)
+        if single_name(url) != url:
+            return shards.Sharded(self.client, file, self._read_single)
+        if url.endswith(".index") and self.format in (None, "tensorflow"):
+            return tensor_bundle.Bundle(self.client, file)
+        if urls.basename(url) == "checkpoint" and not format_by_content(file):
+            with file:
+                return self._open_file(tensor_bundle.latest_checkpoint(self.client, file))
+        return self._read_single(file)
+
+    def _read_single(self, file: File) -> Catalog:
+        kind = self.format or format_by_name(without_query(file.url))
+        if kind in _READERS and (self.format or kind != "pytorch"):
+            return _READERS[kind](file)
+        found = format_by_content(file)
+        if found is None:
+            tensor_bundle.refuse_version_1(file)
+        # Names such as `.bin` and `.ckpt` are given to files of any format.
+        kind = kind if kind and found != "safetensors" else found
+        if kind == "tensorflow":
+            raise file.error("it is no TensorFlow checkpoint's index, data or `checkpoint` file")
+        if kind is None:
+            raise file.error(
+                f"it starts with {file.head[:16]!r}, and its suffix names no tensor format; "
+                f"those are {', '.join(SUFFIXES)}"
+            )
+        return _READERS[kind](file)
+
+    def _model_in(self, directory: str, files: Mapping[str, FileInfo]) -> str:
+        """The file that stands for the model in a directory."""
+        models = self._models_among(files)
+        chosen = [name for name in _USUAL_MODELS if name in models][:1]
+        if not chosen and self.format in (None, "tensorflow") and not self.variant:
+            if "checkpoint" in files:
+                return files["checkpoint"].url
+            if {"saved_model.pb", "saved_model.pbtxt"} & files.keys():
+                return urls.join(directory, "variables", "variables.index")
+        for kinds in _PREFERRED_FORMATS:
+            chosen = chosen or sorted(name for name in models if format_by_name(name) in kinds)
+        if len(chosen) > 1:
+            raise FormatError(directory, f"it holds several models; name one of {shown(chosen)}")
+        if not chosen:
+            raise os_error(errno.ENOENT, directory, self._why_no_model(files))
+        forms = [files[name] for name in file_names.forms(models[chosen[0]]) if name in files]
+        return next((info for info in forms if info.version), forms[0]).url  # not a broken link
+
+    def _models_among(self, files: Mapping[str, FileInfo]) -> dict[str, str]:
+        """The models of the wanted format and variant, by their names without that variant."""
+        names = {
+            name
+            for name in map(single_name, files)
+            if (kind := format_by_name(name))
+            and self.format in (None, kind)
+            and not file_names.is_shard(name)
+            and not name.startswith("._")  # macOS keeps a file's attributes in one of these
+        }
+        names = {name for name in names if not file_names.is_trainer_state(name)} or names
+        parts = {name: split_variant(name) for name in names}
+        if self.variant:
+            return {
+                plain: name for name, (plain, variant) in parts.items() if variant == self.variant
+            }
+        return {
+            name: name
+            for name, (plain, variant) in parts.items()
+            # `epoch.1.pt` beside `epoch.pt` is another model; the libraries vary only these.
+            if not (variant and plain in names and plain.endswith((".safetensors", ".bin")))
+        }
+
+    def _why_no_model(self, files: Mapping[str, FileInfo]) -> str:
+        if self.variant:
+            return f"No {self.format or 'model'} file here has the variant {self.variant!r}"
+        if self.format:
+            return f"No model in this directory has the format {self.format!r}"
+        if ".metadata" in files:
+            return "This is a distributed checkpoint: read it with keelfs.tensors.dcp.StorageReader"
+        if any(map(file_names.is_shard, files)):
+            return "This directory has shards but no index; their save may not have finished"
+        return "No model is in this directory"
 
 
-def _other_name(url: str) -> str:
-    """Where the tensors are if `url` is only what they were saved as."""
-    single = url.removesuffix(INDEX_SUFFIX)
-    if suffix_of(single) in (".safetensors", ".bin"):
-        return single if single != url else url + INDEX_SUFFIX
-    return url + ".index"
-
-
-def _reader_for(client: Client, url: str) -> Callable[[File], Catalog] | None:
+def _is_named_as_model(url: str) -> bool:
     url = without_query(url)
-    if url.endswith(INDEX_SUFFIX):
-        read_shard = _READERS.get(suffix_of(url.removesuffix(INDEX_SUFFIX)), safetensors.read)
-        return lambda file: shards.Sharded(client, file, read_shard)
-    if url.endswith(".index"):
-        return lambda file: tensor_bundle.Bundle(client, file)
-    return _READERS.get(suffix_of(url))
+    return single_name(url) != url or format_by_name(url) is not None
 
 
-def _open_file(client: Client, url: str, whole: bool) -> Catalog:
-    if url.endswith("/checkpoint") or url == "checkpoint":
-        with File(client, url) as state:
-            url = tensor_bundle.latest_prefix(state) + ".index"
-    reader = _reader_for(client, url)
-    if reader is None:
-        known = ", ".join([*_READERS, INDEX_SUFFIX, ".index"])
-        raise FormatError(url, f"its suffix names no tensor format; those are {known}")
-    file = File(client, url)
-    try:
-        if whole:
-            file.expect_whole_read()
-        file.limit_descriptors()
-        return reader(file)
-    except BaseException:
-        file.close()
-        raise
-
-
-def _model_in(client: Client, directory: str, files: Mapping[str, FileInfo]) -> str:
-    """The file that stands for the model in a directory."""
-    models = {name.removesuffix(INDEX_SUFFIX) for name in files if not shards.is_shard(name)}
-    for usual in _USUAL_MODELS:
-        if usual in models:
-            return _entry_point(files, usual)
-    if "checkpoint" in files:
-        return files["checkpoint"].url
-    if {"saved_model.pb", "saved_model.pbtxt"} & files.keys():
-        return urls.join(directory, "variables", "variables.index")
-    for suffixes in (".safetensors",), (".index",), tuple(_READERS):
-        found = sorted(name for name in models if suffix_of(name) in suffixes)
-        if len(found) == 1:
-            return _entry_point(files, found[0])
-        if found:
-            raise FormatError(directory, f"it holds several models; name one of {shown(found)}")
-    reason = "No model is in this directory"
-    if ".metadata" in files:
-        reason = "This is a distributed checkpoint: read it with keelfs.tensors.dcp.StorageReader"
-    elif any(map(shards.is_shard, files)):
-        reason = "This directory has shards but no index; their save may not have finished"
-    raise os_error(errno.ENOENT, directory, reason)
-
-
-def _entry_point(files: Mapping[str, FileInfo], name: str) -> str:
-    """The single file if there is one, as in transformers, and else the index."""
-    forms = [files[form] for form in (name, name + INDEX_SUFFIX) if form in files]
-    return next((info for info in forms if info.version), forms[0]).url  # a broken link has none
+def _other_names(url: str) -> list[str]:
+    """Where the tensors may be, if `url` is only what they were saved as, or a part of them."""
+    if url.endswith("/"):
+        return []
+    if (single := single_name(url)).lower().endswith((".safetensors", ".bin")):
+        return [name for name in file_names.forms(single) if name != url]
+    return [re.sub(r"\.(data-\d+-of-\d+|meta)$", "", url) + ".index"]

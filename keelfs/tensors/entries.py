@@ -40,12 +40,16 @@ class Entry(ABC):
         """The size of the elements, before any compression."""
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def check_readable(self) -> None:  # noqa: B027
+        """Raise, before anything is allocated, if this tensor can only be listed."""
+
     @abstractmethod
     def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
         """Add to `batch` what fills `out` with the selected elements; None selects all."""
 
     def read(self, selection: Selection | None = None) -> Array:
         """Fetch the selected elements now."""
+        self.check_readable()
         out = np.empty(self.shape if selection is None else shape_of(selection), self.dtype)
         batch = Batch()
         self.plan(selection, out, batch)

@@ -305,4 +305,5 @@ def open_named(client: Client, index: File | None, locations: Sequence[str]) -> 
 
 def stem_of(url: str) -> str:
     """The file's name without its suffix."""
-    return urls.basename(without_query(url)).rpartition(".")[0]
+    name = urls.basename(without_query(url))
+    return name.rpartition(".")[0] or name

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from keelfs import urls
 from keelfs.errors import redact
 from keelfs.tensors.batch import Meter
-from keelfs.tensors.detect import open_catalog
+from keelfs.tensors.detect import Finder
 from keelfs.tensors.dtypes import Array, Shape
 from keelfs.tensors.entries import Catalog, Entry
 from keelfs.tensors.files import Progress, chosen_client
@@ -48,6 +48,7 @@ class LazyTensor:
         return self._entry.nbytes
 
     def __getitem__(self, index: Any) -> Any:
+        self._entry.check_readable()
         return self._framework.load_part(self._entry, index)
 
     def __len__(self) -> int:
@@ -81,6 +82,7 @@ class TensorFile(Mapping[str, LazyTensor]):
         chosen = self._matching(names)
         entries = list(map(self._framework.adapt, self._catalog.locate(chosen)))
         for name, entry in zip(chosen, entries, strict=True):
+            entry.check_readable()
             try:
                 self._framework.dtype_of(entry)
             except TypeError as error:
@@ -146,11 +148,17 @@ class TensorFile(Mapping[str, LazyTensor]):
 
 
 def open(
-    url: urls.URL, framework: str = "numpy", device: Any = None, *, client: Client | None = None
+    url: urls.URL,
+    framework: str = "numpy",
+    device: Any = None,
+    *,
+    format: str | None = None,
+    variant: str | None = None,
+    client: Client | None = None,
 ) -> TensorFile:
     """Open a tensor file, a model's directory or a checkpoint's prefix, reading only headers."""
     chosen = framework_named(framework, device)
-    return TensorFile(open_catalog(chosen_client(client), urls.to_url(url)), chosen)
+    return TensorFile(Finder(chosen_client(client), format, variant).open(urls.to_url(url)), chosen)
 
 
 def load(
@@ -159,6 +167,8 @@ def load(
     names: str | Iterable[str] | None = None,
     framework: str = "numpy",
     device: Any = None,
+    format: str | None = None,
+    variant: str | None = None,
     progress: Progress | None = None,
     client: Client | None = None,
 ) -> dict[str, Any]:
@@ -166,9 +176,10 @@ def load(
 
     `names` is a name, a glob or a list of them; one that matches nothing raises `KeyError`.
     `framework` is "numpy" or "torch". With a torch `device`, tensors move there as they arrive.
-    `progress(done, total)` counts bytes.
+    `format` overrides what the name and the content say. `variant`, such as "fp16", chooses among
+    the models of a directory. `progress(done, total)` counts bytes.
     """
     chosen = framework_named(framework, device)
-    catalog = open_catalog(chosen_client(client), urls.to_url(url), whole=names is None)
+    catalog = Finder(chosen_client(client), format, variant, names is None).open(urls.to_url(url))
     with TensorFile(catalog, chosen) as file:
         return file.load(names, progress=progress)

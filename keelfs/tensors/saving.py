@@ -10,16 +10,16 @@ from keelfs import urls
 from keelfs.errors import redact
 from keelfs.tensors import publishing
 from keelfs.tensors.batch import Meter
-from keelfs.tensors.detect import PYTORCH_SUFFIXES, suffix_of
 from keelfs.tensors.files import Progress, chosen_client, root_as_directory
 from keelfs.tensors.formats import npy, npz, shard_writer
-from keelfs.tensors.formats.shards import INDEX_SUFFIX
+from keelfs.tensors.formats.file_names import INDEX_SUFFIX
+from keelfs.tensors.formats.kinds import check_format, format_by_name, suffix_of
 from keelfs.tensors.outgoing import Outgoing
 
 if TYPE_CHECKING:
     from keelfs.client import Client
 
-_SINGLE_FILE_SUFFIXES = (".npy", ".npz", *PYTORCH_SUFFIXES)
+_SUFFIXES = (".safetensors", ".npy", ".npz", ".pt", ".pth", ".bin")
 # `.h5` may be meant as a format; the ends of `Llama-3.1-8B` and `step.1000` cannot be.
 _FORMAT_LIKE = re.compile(r"\.[a-z][a-z0-9]*")
 
@@ -28,12 +28,13 @@ def save(
     url: urls.URL,
     tensors: Mapping[str, Any],
     *,
+    format: str | None = None,
     metadata: Mapping[str, str] | None = None,
     max_shard_size: int | str | None = None,
     progress: Progress | None = None,
     client: Client | None = None,
 ) -> None:
-    """Save NumPy arrays or torch tensors durably, in the format that the suffix names.
+    """Save NumPy arrays or torch tensors durably, in `format` or the one that the suffix names.
 
     A directory stands for the `model.safetensors` in it. `metadata` and `max_shard_size` (bytes,
     or a text such as "5GB") are for safetensors. A save that fails leaves the earlier one whole.
@@ -41,16 +42,15 @@ def save(
     url, client = urls.to_url(url), chosen_client(client)
     if not isinstance(tensors, Mapping):
         raise TypeError(f"tensors must map names to arrays; got a {type(tensors).__name__}")
-    named_as_file = suffix_of(url) in (".safetensors", ".json", *_SINGLE_FILE_SUFFIXES)
-    url = root_as_directory(client, url, named_as_file=named_as_file)
-    suffix = suffix_of(url)
-    if suffix not in _SINGLE_FILE_SUFFIXES:
-        url = _safetensors_url(client, url)
+    url, format = _destination(client, url, format)
+    if format == "safetensors":
+        if max_shard_size is not None and suffix_of(url) != ".safetensors":
+            raise ValueError(f"{redact(url)}: shards need a directory or a .safetensors name")
         shard_writer.save(client, url, _outgoing(tensors), metadata, max_shard_size, progress)
         return
     if metadata or max_shard_size is not None:
-        raise ValueError(f"a {suffix} file takes no metadata or max_shard_size; .safetensors does")
-    if suffix in PYTORCH_SUFFIXES:
+        raise ValueError(f"{format} takes no metadata or max_shard_size; safetensors does")
+    if format == "pytorch":
         from keelfs.tensors import torch_save
 
         state = torch_save.state_dict(tensors)
@@ -58,13 +58,13 @@ def save(
     else:
         members = list(map(npy.Member, _outgoing(tensors)))
         total = sum(member.tensor.nbytes for member in members)
-        if suffix == ".npy" and len(members) != 1:
+        if format == "npy" and len(members) != 1:
             raise ValueError(f"a .npy file holds one array, not {len(members)}; .npz holds many")
     meter = Meter(progress, total)
     with publishing.create(client, url, size_hint=total) as stream:
-        if suffix == ".npy":
+        if format == "npy":
             members[0].write(stream, meter)
-        elif suffix == ".npz":
+        elif format == "npz":
             npz.write(stream, members, meter)
         else:
             torch_save.save_object(state, stream, meter)
@@ -75,13 +75,26 @@ def _outgoing(tensors: Mapping[str, Any]) -> list[Outgoing]:
     return [Outgoing(name, value) for name, value in tensors.items()]
 
 
-def _safetensors_url(client: Client, url: str) -> str:
-    if suffix_of(url.removesuffix(INDEX_SUFFIX)) == ".safetensors":
-        return url.removesuffix(INDEX_SUFFIX)
-    if not _FORMAT_LIKE.fullmatch(suffix_of(url)) or client.isdir(url):
-        return urls.join(url, "model.safetensors")
-    known = ", ".join((".safetensors", *_SINGLE_FILE_SUFFIXES))
-    raise ValueError(
-        f"{redact(url)}: no format has the suffix {suffix_of(url)!r}; "
-        f"use one of {known}, or end a directory's name with a slash"
-    )
+def _destination(client: Client, url: str, format: str | None) -> tuple[str, str]:
+    """The file to write, and its format."""
+    check_format(format)
+    if format == "tensorflow":
+        raise ValueError("TensorFlow checkpoints can only be read")
+    single = url.removesuffix(INDEX_SUFFIX)
+    single = single if suffix_of(single) == ".safetensors" else url
+    # A `.ckpt` is expected to hold a trainer's state, and an `.index` is TensorFlow's.
+    named = None if suffix_of(single) in (".ckpt", ".index") else format_by_name(single)
+    url = root_as_directory(client, url, named_as_file=bool(named or format))
+    if not url.endswith("/"):
+        if named:
+            return single, format or named
+        if (format or _FORMAT_LIKE.fullmatch(suffix_of(url))) and not client.isdir(url):
+            if format:
+                return url, format
+            raise ValueError(
+                f"{redact(url)}: no format has the suffix {suffix_of(url)!r}; use one of "
+                f"{', '.join(_SUFFIXES)}, pass format=, or end a directory's name with a slash"
+            )
+    if format not in (None, "safetensors"):
+        raise ValueError(f"{redact(url)} is a directory; name the {format} file in it")
+    return urls.join(url, "model.safetensors"), "safetensors"

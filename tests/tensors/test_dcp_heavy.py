@@ -178,6 +178,25 @@ def test_compatible_with_torchs_own(posix_place):
     assert len(os.listdir(posix_place.url)) == 2
 
 
+def test_metadata_of_torch_2_2_and_with_saved_plans(tmp_path):
+    from torch.distributed._shard.sharded_tensor.metadata import TensorProperties
+
+    class Keeping(dcp.FileSystemWriter):
+        def prepare_global_plan(self, plans):
+            self.plans = super().prepare_global_plan(plans)
+            return self.plans
+
+    dcp.save(state(1), storage_writer=(writer := Keeping(tmp_path)))
+    metadata = pickle.loads((tmp_path / ".metadata").read_bytes())
+    del metadata.storage_meta, metadata.version
+    for stored in metadata.state_dict_metadata.values():
+        if hasattr(stored, "properties"):
+            stored.properties = TensorProperties(stored.properties.dtype)
+    metadata.all_local_plans = writer.plans
+    (tmp_path / ".metadata").write_bytes(pickle.dumps(metadata))
+    assert loaded_value(StorageReader(tmp_path)) == 1
+
+
 def test_an_item_that_only_torch_can_decode(memory_place):
     loaded = {"z": torch.zeros(1, dtype=torch.complex64)}
     dcp.save({"z": torch.tensor([2j]).conj()}, storage_writer=StorageWriter(memory_place.url))

@@ -41,8 +41,8 @@ def test_reads_what_the_library_writes(place):
 
 def test_writes_the_very_bytes_that_the_library_does(place):
     url = place / "model.safetensors"
-    tensors.save(url, MODEL, metadata={"note": "é"}, client=place.client)
-    assert place.client.read_bytes(url) == safetensors.numpy.save(MODEL, {"note": "é"})
+    tensors.save(url, MODEL, metadata={"format": "é"}, client=place.client)
+    assert place.client.read_bytes(url) == safetensors.numpy.save(MODEL, {"format": "é"})
 
 
 @pytest.mark.parametrize("code", EXOTIC)

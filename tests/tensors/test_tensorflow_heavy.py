@@ -178,6 +178,23 @@ def test_a_directory_of_checkpoints(tmp_path):
         assert [name.split("/")[0] for name in file.metadata["skipped"]] == ["iterator"]
 
 
+def test_other_names_of_a_checkpoint(tmp_path):
+    save(tmp_path / "run-5", {"w": TABLE})
+    (tmp_path / "checkpoint").write_text(f'model_checkpoint_path: "{tmp_path}//run-5"')
+    (tmp_path / "run-5.meta").write_bytes(b"a graph")
+    for name in "", "checkpoint", "run-5.data-00000-of-00001", "run-5.meta":
+        same(tensors.load(tmp_path / name), {"w": TABLE})
+
+
+@pytest.mark.parametrize("name", ["model.ckpt", "model.ckpt-5"])
+def test_a_v1_checkpoint_is_called_that(tmp_path, name):
+    tf.raw_ops.Save(filename=str(tmp_path / name), tensor_names=["w"], data=[tf.constant(TABLE)])
+    (tmp_path / "checkpoint").write_text(f'model_checkpoint_path: "{name}"')
+    for url in tmp_path, tmp_path / name:
+        with pytest.raises(FormatError, match="V1 format"):
+            tensors.load(url)
+
+
 def test_a_saved_model(tmp_path):
     module = tf.Module()
     module.weight = tf.Variable(TABLE)

@@ -161,6 +161,22 @@ def test_huggingface_hub_reads_our_shards(tmp_path):
         equal(loaded.state_dict(), saved.state_dict())
 
 
+def test_huggingface_hub_takes_any_metadata(tmp_path):
+    from huggingface_hub.serialization import load_state_dict_from_file
+
+    tensors.save(path := tmp_path / "m.safetensors", {"w": np.ones(2)}, metadata={"step": "1"})
+    assert load_state_dict_from_file(path)["w"].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("name", ["best.pth.tar", "checkpoint", "model.th", "weights"])
+def test_a_state_dict_under_any_name(tmp_path, name, zipped):
+    torch.save({"w": torch.ones(2)}, tmp_path / name, _use_new_zipfile_serialization=zipped)
+    assert tensors.load(tmp_path / name)["w"].tolist() == [1, 1]
+    tensors.save(tmp_path / name, {"w": np.zeros(2)}, format="pytorch")
+    assert torch.load(tmp_path / name)["w"].tolist() == [0, 0]
+
+
 def test_a_real_model_from_minio(minio_place):
     path = huggingface_hub.hf_hub_download("distilbert/distilgpt2", "model.safetensors")
     url, client = minio_place / "distilgpt2/model.safetensors", minio_place.client

@@ -6,7 +6,9 @@ import pathlib
 from typing import Any
 
 from torch.distributed.checkpoint import metadata as torch_metadata
+from torch.distributed.checkpoint import planner
 from torch.distributed.checkpoint.filesystem import _StorageInfo as Place
+from torch.distributed.checkpoint.filesystem import _StoragePrefix
 from torch.distributed.checkpoint.metadata import Metadata
 
 from keelfs import registry, urls
@@ -21,11 +23,19 @@ MAX_METADATA_BYTES = 4 * 2**30
 # It grows with the number of ranks, so no fixed amount of memory suits every job.
 _MAX_GROWTH = 32
 
+_SHARDED_TENSOR = "torch.distributed._shard.sharded_tensor.metadata"
+_PLAN_CLASSES = ("SavePlan", "WriteItem", "WriteItemType", "TensorWriteData")
 _ALLOWED: dict[tuple[str, str], Any] = {
     **{
         (torch_metadata.__name__, name): getattr(torch_metadata, name)
         for name in (*torch_metadata.__all__, "_MEM_FORMAT_ENCODING")
     },
+    # Up to torch 2.2, a tensor's properties were those of a ShardedTensor.
+    (_SHARDED_TENSOR, "TensorProperties"): torch_metadata.TensorProperties,
+    (_SHARDED_TENSOR, "MEM_FORMAT_ENCODING"): torch_metadata._MEM_FORMAT_ENCODING,
+    # Training frameworks keep the ranks' plans here, to use them again.
+    **{(planner.__name__, name): getattr(planner, name) for name in _PLAN_CLASSES},
+    (Place.__module__, "_StoragePrefix"): _StoragePrefix,
     (Place.__module__, Place.__name__): Place,
     ("collections", "OrderedDict"): collections.OrderedDict,
     ("torch", "Size"): torch.Size,

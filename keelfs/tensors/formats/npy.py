@@ -4,21 +4,22 @@ import ast
 import math
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 from numpy.lib import format as npy_format
 
-from keelfs.tensors.batch import Meter
-from keelfs.tensors.dtypes import DType, Shape, checked_shape, name_of
+from keelfs.tensors.batch import Batch, Meter
+from keelfs.tensors.dtypes import Array, DType, Shape, checked_shape, name_of
 from keelfs.tensors.entries import Catalog, Entry, Plain, Transposed
 from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, Sink, stem_of
 from keelfs.tensors.outgoing import Outgoing
+from keelfs.tensors.selection import Selection
 
 MAX_HEADER_BYTES = 256 * 1024
 
-_MAGIC = b"\x93NUMPY"
+MAGIC = b"\x93NUMPY"
 # For each version: the bytes that give the header's length, and the header's encoding.
 _VERSIONS = {1: (2, "latin-1"), 2: (4, "latin-1"), 3: (4, "utf-8")}
 _PYTHON2_LONG = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|(?<=\d)L""")
@@ -43,9 +44,34 @@ class Header(NamedTuple):
         return Transposed(stored, axes) if self.column_major and len(axes) > 1 else stored
 
 
+class Pickled(Entry):
+    """An array of objects. It can be listed, but not read."""
+
+    def __init__(self, header: Header, size: int, error: Callable[[str], Exception]) -> None:
+        self.dtype = header.dtype
+        self.shape = header.shape[::-1] if header.column_major else header.shape
+        self._nbytes = size - header.size
+        self._error = error
+
+    @property
+    def nbytes(self) -> int:
+        return self._nbytes
+
+    def check_readable(self) -> NoReturn:
+        raise self._error(
+            "it holds pickled objects, which are refused: loading them can run any code; "
+            "names= chooses other arrays"
+        )
+
+    def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
+        self.check_readable()
+
+
 def read(file: File) -> Catalog:
     """The array, under the file's name without its suffix."""
     header = read_header(lambda size: file.read(0, size), file.size, file.error)
+    if header.dtype.hasobject:
+        return Catalog([file], {stem_of(file.url): Pickled(header, file.size, file.error)})
     stored = Plain(file, header.size, header.dtype, header.shape)
     return Catalog([file], {stem_of(file.url): header.oriented(stored)})
 
@@ -55,7 +81,7 @@ def read_header(
 ) -> Header:
     """Read and check the header of a file of `size` bytes, whose `first(n)` bytes can be had."""
     start = first(min(size, 12))
-    if not start.startswith(_MAGIC[:size]):
+    if not start.startswith(MAGIC[:size]):
         raise error(f"not a .npy array: it starts with {start!r}")
     if len(start) < 12:
         raise error(f"truncated: {size} bytes are too few for a .npy array")
@@ -73,9 +99,7 @@ def read_header(
         header = _parse(text.decode(encoding), end)
     except Exception as problem:  # the literal and the dtype fail in many ways
         raise error(f"corrupt header: {problem}") from None
-    if header.dtype.hasobject:
-        raise error("it holds pickled objects, which are refused: loading them can run any code")
-    if header.file_size > size:
+    if header.file_size > size and not header.dtype.hasobject:
         raise error(f"truncated: the header describes {header.file_size} bytes; there are {size}")
     return header
 
@@ -132,5 +156,5 @@ def _encode_header(text: str) -> bytes:
             body = text.encode(encoding)
             body += b" " * (-(8 + width + len(body) + 1) % 64) + b"\n"
             if len(body) <= min(256**width - 1, MAX_HEADER_BYTES):
-                return _MAGIC + bytes([version, 0]) + len(body).to_bytes(width, "little") + body
+                return MAGIC + bytes([version, 0]) + len(body).to_bytes(width, "little") + body
     raise ValueError(f"the dtype needs a header of more than {MAX_HEADER_BYTES} bytes")

@@ -81,6 +81,8 @@ class _Arrays(Catalog):
             self._long_header_bytes += header.size
             if self._long_header_bytes > MAX_LONG_HEADER_BYTES:
                 raise file.error(f"its headers are past the limit of {MAX_LONG_HEADER_BYTES} bytes")
+        if header.dtype.hasobject:
+            return npy.Pickled(header, member.file_size, error)
         if header.file_size != member.file_size:
             raise error(f"corrupt: it has {member.file_size} bytes, its array {header.file_size}")
         return header.oriented(entry)

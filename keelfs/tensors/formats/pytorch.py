@@ -174,11 +174,15 @@ def _aligned_start(archive: zips.Archive, member: zipfile.ZipInfo) -> int:
     return 0
 
 
+def is_legacy(file: File) -> bool:
+    """Whether the file starts as those before torch 1.6 do."""
+    return _LEGACY_MAGIC.to_bytes(10, "little") in file.head[:32]
+
+
 def _read_legacy(cursor: Cursor) -> Saved:
     """Read the older format: five pickles, then each storage after a count of its elements."""
     file, pickles = cursor.file, TorchPickle(cursor.file)
-    magic = _LEGACY_MAGIC.to_bytes(10, "little")
-    if magic not in file.head[:32]:
+    if not is_legacy(file):
         raise file.error(f"not from torch.save, or truncated: it starts with {file.head[:16]!r}")
     *_, root, keys = (pickles.load(cursor) for _ in range(5))
     if not isinstance(keys, list) or sorted(map(str, keys)) != sorted(pickles.storages):

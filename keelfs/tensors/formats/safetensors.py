@@ -228,7 +228,8 @@ class Contents:
             for pair in metadata.items():
                 if not all(isinstance(text, str) for text in pair):
                     raise TypeError(f"metadata must map strings to strings, not {shown(pair)}")
-            header[_METADATA] = dict(metadata)
+            # Hugging Face's loaders refuse metadata without this entry, and know no "np".
+            header[_METADATA] = {"format": "pt", **metadata}
         reach = 0
         for member in self.members:
             offsets = (reach, reach := reach + member.nbytes)

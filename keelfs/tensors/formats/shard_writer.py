@@ -19,8 +19,9 @@ from keelfs.settings import parse_size
 from keelfs.tensors import publishing
 from keelfs.tensors.batch import Meter
 from keelfs.tensors.files import Progress, is_file, stem_of
+from keelfs.tensors.formats.file_names import INDEX_SUFFIX, is_shard
 from keelfs.tensors.formats.safetensors import Contents, Member
-from keelfs.tensors.formats.shards import INDEX_SUFFIX, Index, is_shard
+from keelfs.tensors.formats.shards import Index
 from keelfs.tensors.outgoing import Outgoing
 
 _ATTEMPTS = 20

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import threading
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,17 +17,9 @@ from keelfs.tensors.formats.json_limits import MAX_KEYS, check_json
 if TYPE_CHECKING:
     from keelfs.client import Client
 
-INDEX_SUFFIX = ".index.json"
 MAX_INDEX_BYTES = 100_000_000
 
 _PARALLEL_HEADERS = 16
-_SHARD_NAME = re.compile(r"(?P<stem>.*)-\d+-of-\d+(-[0-9a-f]+)?\.\w+", re.DOTALL)
-
-
-def is_shard(name: str, stems: Collection[str] | None = None) -> bool:
-    """Whether a file is named as a shard is; if `stems` are given, as one of such a model."""
-    match = _SHARD_NAME.fullmatch(name)
-    return match is not None and (stems is None or match["stem"] in stems)
 
 
 class Index(NamedTuple):

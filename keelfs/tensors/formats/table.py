@@ -12,7 +12,7 @@ MAX_ENTRIES = 1_000_000
 MAX_CONTENT_BYTES = 128 * 2**20
 MAX_VALUE_BYTES = 2**20
 
-_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_BYTES = 48
 _UNCOMPRESSED, _SNAPPY = 0, 1
 _MAX_KEY_BYTES = 2**16
@@ -20,7 +20,7 @@ _MAX_KEY_BYTES = 2**16
 
 def read_table(data: bytes) -> dict[bytes, bytes]:
     """Every key with its value, checksums verified."""
-    if len(data) < _FOOTER_BYTES or not data.endswith(_MAGIC):
+    if len(data) < _FOOTER_BYTES or not data.endswith(MAGIC):
         raise ValueError("it does not end as a checkpoint's index does")
     position = len(data) - _FOOTER_BYTES
     for _ in range(2):  # the handle of a block that TensorFlow leaves empty

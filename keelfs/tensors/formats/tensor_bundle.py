@@ -16,9 +16,9 @@ from keelfs.tensors.crc import crc32c, unmask
 from keelfs.tensors.dtypes import DType, Shape, checked_shape, dtype_named
 from keelfs.tensors.entries import Catalog, Checksum, Entry, Plain
 from keelfs.tensors.errors import shown
-from keelfs.tensors.files import File, beside, without_query
+from keelfs.tensors.files import File, beside, is_file, without_query
 from keelfs.tensors.formats.bundle_entries import Box, Partitioned, Strings, check_tiling, slice_key
-from keelfs.tensors.formats.table import read_table
+from keelfs.tensors.formats.table import MAGIC, read_table
 
 if TYPE_CHECKING:
     from keelfs.client import Client
@@ -27,6 +27,10 @@ MAX_INDEX_BYTES = 256 * 2**20
 MAX_STATE_BYTES = 16 * 2**20
 
 _VERSION = 1
+_VERSION_1 = (
+    "the checkpoint is in the V1 format, from before TensorFlow 0.12; "
+    "read it with tf.train.load_checkpoint and save it again"
+)
 _DTYPES = {
     1: "float32",
     2: "float64",
@@ -61,8 +65,14 @@ _DTYPES = {
 _OPAQUE = (20, 21)
 
 
-def latest_prefix(state: File) -> str:
-    """The prefix that a `checkpoint` file names."""
+def refuse_version_1(file: File) -> None:
+    """Raise if a file that is no `.index` is a table, as whole checkpoints once were."""
+    if file.read(max(file.size - len(MAGIC), 0), file.size) == MAGIC:
+        raise file.error(_VERSION_1)
+
+
+def latest_checkpoint(client: Client, state: File) -> str:
+    """The index of the checkpoint that a `checkpoint` file names."""
     from google.protobuf import text_format
 
     from keelfs.tensors.protos import CheckpointState
@@ -83,7 +93,13 @@ def latest_prefix(state: File) -> str:
         # Where it was saved. The directory may have been copied since, and reads stay inside it.
         inside = path.removeprefix(urls.as_directory(urls.parent(state.url)))
         path = inside if inside != path else re.split(r"[/\\]", path)[-1]
-    return beside(state.url, path)
+    if "-?????-of-" in path:
+        raise state.error(_VERSION_1)
+    prefix = beside(state.url, re.sub("/+", "/", path).removeprefix("/"))
+    if not is_file(client, prefix + ".index") and is_file(client, prefix):
+        with File(client, prefix) as file:
+            refuse_version_1(file)
+    return prefix + ".index"
 
 
 class Bundle(Catalog):

@@ -23,7 +23,7 @@ from keelfs.tensors.records.framing import (
     length_in,
     trailer_for,
 )
-from keelfs.tensors.records.reader import INDEX_SUFFIXES, batches_of
+from keelfs.tensors.records.reader import batches_of, index_names
 
 if TYPE_CHECKING:
     from keelfs.client import Client
@@ -59,9 +59,7 @@ class RecordFile(Sequence[bytes]):
             raise
 
     def _find_index(self) -> str | None:
-        url = without_query(self._file.url)
-        stems = dict.fromkeys([url, re.sub(r"\.tfrec(ords?)?$", "", url)])
-        names = [stem + suffix for stem in stems for suffix in INDEX_SUFFIXES]
+        names = index_names(without_query(self._file.url))
         found = list(parallel_map(partial(is_file, self._client), names, len(names)))
         return names[found.index(True)] if any(found) else None
 
@@ -73,7 +71,7 @@ class RecordFile(Sequence[bytes]):
 
     def write_index(self, url: urls.URL | None = None) -> None:
         """Save the records' places, by default where a `RecordFile` looks for them first."""
-        url = url or self._file.url + INDEX_SUFFIXES[0]
+        url = url or index_names(self._file.url)[0]
         with self._client.open(url, "wb", follow_symlinks=False) as stream:
             for first in range(0, len(self), 65536):
                 bounds = self._bounds[first : first + 65536 + 1]

@@ -7,6 +7,7 @@ import io
 import itertools
 import operator
 import os
+import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
@@ -22,8 +23,8 @@ from keelfs.tensors.inflate import MAX_RATIO, inflate
 from keelfs.tensors.records.framing import check_compression, read_batches, window_bits
 
 MAX_COMPRESSED_RECORD_BYTES = 4 * 2**30
-INDEX_SUFFIXES = (".idx", ".index", ".tfindex")
 
+_INDEX_SUFFIXES = (".idx", ".index", ".tfindex")
 _BUFFER_BYTES = 256 * 1024
 _FILES_AHEAD = 16
 _HEAD_START_BYTES = 2 * 2**20
@@ -64,10 +65,26 @@ def _expand(client: Client, locations: urls.URL | Iterable[urls.URL]) -> list[st
         if not is_pattern(without_query(url)) or stat_or_none(client, url, fresh=True):
             found.append(url)
         elif matches := client.glob(url):
-            found += matches
+            found += _without_companions(matches)
         else:
             raise os_error(errno.ENOENT, url, "No file matches this pattern")
     return found
+
+
+def index_names(url: str) -> list[str]:
+    """Where the index of a record file may lie, the most likely first."""
+    stems = dict.fromkeys([url, re.sub(r"\.tfrec(ords?)?$", "", url)])
+    return [stem + suffix for stem in stems for suffix in _INDEX_SUFFIXES]
+
+
+def _without_companions(matches: list[str]) -> list[str]:
+    """Leave out the indexes of other matches, and what macOS and Hadoop keep beside them."""
+    companions = set()
+    for url in matches:
+        directory, slash, name = url.rpartition("/")
+        companions.update(index_names(url))
+        companions.update(directory + slash + other for other in (f"._{name}", f".{name}.crc"))
+    return [url for url in matches if url not in companions]
 
 
 def _shares(files: list[str], rank: int, world: int) -> list[_Share]:

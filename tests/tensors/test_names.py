@@ -1,0 +1,112 @@
+"""Models as they lie: under any name, in variants, and among other files."""
+
+import json
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from keelfs import tensors
+from keelfs.tensors import FormatError
+from tests.tensors.support import same
+
+
+def model(value):
+    return {"a": np.array([value]), "b": np.array([value])}
+
+
+def write_sharded(place, index, shard, value):
+    weight_map = {name: shard.format(f"-0000{n}-of-00002") for n, name in enumerate("ab", 1)}
+    files = {index: json.dumps({"weight_map": weight_map}).encode()}
+    for name, file in weight_map.items():
+        files[file] = safetensors.numpy.save({name: model(value)[name]})
+    place.client.write_many({place / name: data for name, data in files.items()})
+
+
+@pytest.mark.parametrize("stem", ["model", "net"])
+@pytest.mark.parametrize(
+    ("index", "shard"),
+    [
+        (".safetensors.index.bf16.json", ".bf16{}.safetensors"),
+        (".safetensors.bf16.index.json", "{}.bf16.safetensors"),
+        (".bf16.safetensors.index.json", ".bf16{}.safetensors"),
+    ],
+)
+def test_variants(memory_place, stem, index, shard):
+    place = memory_place
+    write_sharded(place, stem + index, stem + shard, 1)
+    for name in "", stem + index, f"{stem}.bf16.safetensors":
+        same(tensors.load(place / name), model(1))
+    tensors.save(place / f"{stem}.fp16.safetensors", model(2))
+    with pytest.raises(FormatError, match="several models"):
+        tensors.load(place.url)
+    tensors.save(place / f"{stem}.safetensors", model(3))
+    for url in place.url, place / f"{stem}.safetensors":
+        for variant, value in ("bf16", 1), ("fp16", 2), (None, 3):
+            same(tensors.load(url, variant=variant), model(value))
+        with pytest.raises(FileNotFoundError, match="fp8"):
+            tensors.open(url, variant="fp8")
+
+
+@pytest.mark.parametrize("name", ["weights", "m.dat"])
+@pytest.mark.parametrize("format", ["safetensors", "npz", "npy"])
+def test_the_content_tells_the_format(place, name, format):
+    content = {name.partition(".")[0]: np.arange(3)}
+    tensors.save(place / name, content, format=format, client=place.client)
+    assert place.client.listdir(place.url) == [name]
+    same(tensors.load(place / name, client=place.client), content)
+
+
+def test_a_name_that_misleads(tmp_path):
+    for name in "m.bin", "m.npz":
+        tensors.save(tmp_path / name, model(1), format="safetensors")
+    same(tensors.load(tmp_path / "m.bin"), model(1))
+    same(tensors.load(tmp_path / "m.npz", format="safetensors"), model(1))
+    with pytest.raises(FormatError, match="no ZIP"):
+        tensors.load(tmp_path / "m.npz")
+
+
+def test_the_format_chooses_in_a_directory(tmp_path):
+    tensors.save(tmp_path, model(1))
+    tensors.save(tmp_path / "m.npz", model(2))
+    same(tensors.load(tmp_path, format="npz"), model(2))
+    with pytest.raises(FileNotFoundError, match="the format 'npy'"):
+        tensors.load(tmp_path, format="npy")
+
+
+@pytest.mark.parametrize("options", [{"format": "h5"}, {"variant": "../x"}])
+def test_wrong_choices(tmp_path, options):
+    with pytest.raises(ValueError, match="must be"):
+        tensors.load(tmp_path, **options)
+
+
+@pytest.mark.parametrize("name", ["unet.safetensors", "arrays.npz"])
+def test_stray_files_change_nothing(tmp_path, name):
+    tensors.save(tmp_path / name, model(1))
+    for stray in f"._{name}", "training_args.bin", "optimizer.pt", "rng_state_0.pth", ".DS_Store":
+        (tmp_path / stray).write_bytes(b"other")
+    same(tensors.load(tmp_path), model(1))
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_object_member_is_listed_and_spoils_no_other(tmp_path, save):
+    save(path := tmp_path / "m.npz", w=np.arange(3), notes=np.array([{}, None]))
+    with tensors.open(path) as file:
+        listed = {name: (each.shape, each.dtype.kind) for name, each in file.items()}
+        assert listed == {"w": ((3,), "i"), "notes": ((2,), "O")}
+        same(file["w"][...], np.arange(3))
+        for read in file.load, lambda: file["notes"][:0], lambda: np.asarray(file["notes"]):
+            with pytest.raises(FormatError, match=r"notes\.npy.*pickled"):
+                read()
+
+
+def test_a_glob_leaves_out_indexes(place):
+    for number in "01":
+        url = place / f"train-{number}.tfrecord"
+        with tensors.RecordWriter(url, client=place.client) as writer:
+            writer.write(number.encode())
+        with tensors.RecordFile(url, client=place.client) as records:
+            records.write_index(place / "train-1.tfindex" if number == "1" else None)
+    place.client.write_bytes(place / ".train-0.tfrecord.crc", b"crc")
+    for pattern in "train-*", "*":
+        assert list(tensors.read_records(place / pattern, client=place.client)) == [b"0", b"1"]
