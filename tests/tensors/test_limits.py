@@ -124,10 +124,11 @@ TEXTS = b"}(" + b"".join(b"X\4\0\0\0%04dN" % n for n in range(5000)) + b"uq\1"
     [
         pickle.EMPTY_SET * 200_000,
         pickle.MARK * 400_000,
+        b"ctorch\ndevice\n" + pickle.EMPTY_SET * 200_000,
         NUMBERS + b"cbuiltins\nset\nq\2" + b"h\2h\1\x85R" * 1000,
         TEXTS + b"ccollections\nOrderedDict\nq\2" + b"h\2)Rh\1b" * 1000,
     ],
-    ids=["sets", "marks", "copies", "states"],
+    ids=["sets", "marks", "for torch", "copies", "states"],
 )
 def test_a_pickle_of_too_many_objects(tmp_path, monkeypatch, body):
     monkeypatch.setattr(pickles, "MAX_MEMORY_BYTES", 2**21)

@@ -206,18 +206,18 @@ def test_a_writer_publishes_only_when_it_ends_well(tmp_path, compression):
         writer.write(b"late")
     assert list(read_records(path, compression=compression)) == [b"old"]
     RecordWriter(path, compression).write(b"dropped")
-    assert list(read_records(path, compression=compression)) == [b"dropped"]
+    assert list(read_records(path, compression=compression)) == [b"old"]
 
 
-@pytest.mark.parametrize(("ending", "expected"), [("pass", b"new"), ("1 / 0", b"old")])
-def test_a_compressed_writer_left_open_at_exit(tmp_path, ending, expected):
+@pytest.mark.parametrize("ending", ["pass", "1 / 0"])
+def test_a_compressed_writer_left_open_at_exit(tmp_path, ending):
     path = write(tmp_path / "r", [b"old"], "GZIP")
     script = (
         "import sys; from keelfs import tensors;"
         f"writer = tensors.RecordWriter(sys.argv[1], 'GZIP'); writer.write(b'new'); {ending}"
     )
     subprocess.run([sys.executable, "-c", script, path], capture_output=True)
-    assert list(read_records(path, compression="GZIP")) == [expected]
+    assert list(read_records(path, compression="GZIP")) == [b"old"]
 
 
 @pytest.mark.parametrize("compression", [None, "GZIP"])
@@ -225,7 +225,7 @@ def test_closing_after_a_failed_write_raises(memory_place, monkeypatch, compress
     url = write(memory_place / "r", [b"old"], compression)
     writer = RecordWriter(url, compression)
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(keelfs.client.WriteFile, "_send", out_of_space)
+        patch.setattr("keelfs.client.drafts.Draft._send", out_of_space)
         writer.write(RECORDS[4])
     with pytest.raises(OSError, match=r"discarded.*No space"):
         writer.close()

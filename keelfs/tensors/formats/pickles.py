@@ -1,6 +1,8 @@
 """An unpickler that can reach nothing but what it is given."""
 
+import contextlib
 import pickle
+import pickletools
 import sys
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -12,6 +14,7 @@ MAX_MEMORY_BYTES = 512 * 2**20
 
 # What an instruction may add to the stack, the memo or a container, beside a new object.
 _SLOT_BYTES = 40
+_EMPTY_BYTES = {"EMPTY_SET": 216, "EMPTY_DICT": 64, "EMPTY_LIST": 56, "MARK": 56}
 # The instructions that make no object. `BUILD` counts the state that it copies.
 _NO_OBJECT = (
     *(pickle.PROTO, pickle.FRAME, pickle.STOP, pickle.POP, pickle.POP_MARK, pickle.DUP),
@@ -76,6 +79,15 @@ class _Unpickler(pickle._Unpickler):
     dispatch = {opcode: _metered(opcode, execute) for opcode, execute in dispatch.items()}
 
 
+def _meter_the_rest(stream: Any, room: int) -> None:
+    """Estimate the memory that the rest of a pickle needs, without running it."""
+    with contextlib.suppress(ValueError):  # whoever runs it will say what is wrong
+        for opcode, _, _ in pickletools.genops(stream):
+            room -= _SLOT_BYTES + _EMPTY_BYTES.get(opcode.name, 0)
+            if room < 0:
+                raise _TooLarge
+
+
 def unpickle(
     file: File,
     stream: Any,
@@ -92,7 +104,11 @@ def unpickle(
     if persistent_load is not None:
         unpickler.persistent_load = persistent_load  # type: ignore[method-assign, assignment]
     try:
-        return unpickler.load()
+        try:
+            return unpickler.load()
+        except NotAllowed:
+            _meter_the_rest(stream, unpickler.room)  # torch's loader, which has no limit, is next
+            raise
     except _TooLarge:
         raise file.error(f"its pickle is past the limit of {limit:,} bytes of objects") from None
     except (FormatError, OSError):
