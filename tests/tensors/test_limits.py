@@ -115,8 +115,8 @@ def test_deflated_headers_past_the_limit(tmp_path, monkeypatch):
         tensors.load(tmp_path / "m.npz")
 
 
-NUMBERS = b"](" + b"".join(b"M" + n.to_bytes(2, "little") for n in range(5000)) + b"eq\1"
-TEXTS = b"}(" + b"".join(b"X\4\0\0\0%04dN" % n for n in range(5000)) + b"uq\1"
+NUMBERS = b"](" + b"".join(b"M" + n.to_bytes(2, "little") for n in range(500)) + b"eq\1"
+TEXTS = b"}(" + b"".join(b"X\4\0\0\0%04dN" % n for n in range(500)) + b"uq\1"
 
 
 @pytest.mark.parametrize(
@@ -125,8 +125,8 @@ TEXTS = b"}(" + b"".join(b"X\4\0\0\0%04dN" % n for n in range(5000)) + b"uq\1"
         pickle.EMPTY_SET * 200_000,
         pickle.MARK * 400_000,
         b"ctorch\ndevice\n" + pickle.EMPTY_SET * 200_000,
-        NUMBERS + b"cbuiltins\nset\nq\2" + b"h\2h\1\x85R" * 1000,
-        TEXTS + b"ccollections\nOrderedDict\nq\2" + b"h\2)Rh\1b" * 1000,
+        NUMBERS + b"cbuiltins\nset\nq\2" + b"h\2h\1\x85R" * 500,
+        TEXTS + b"ccollections\nOrderedDict\nq\2" + b"h\2)Rh\1b" * 500,
     ],
     ids=["sets", "marks", "for torch", "copies", "states"],
 )

@@ -104,6 +104,7 @@ def race(url, settings, number, rounds, together, results):
         ("posix", 10),
         pytest.param("posix", 300, marks=pytest.mark.soak),
         pytest.param("minio", 4, marks=pytest.mark.heavy),
+        pytest.param("garage", 2, marks=pytest.mark.heavy),
         pytest.param("minio", 300, marks=[pytest.mark.soak, pytest.mark.heavy]),
     ],
 )

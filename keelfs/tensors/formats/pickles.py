@@ -1,6 +1,7 @@
 """An unpickler that can reach nothing but what it is given."""
 
 import contextlib
+import io
 import pickle
 import pickletools
 import sys
@@ -15,6 +16,7 @@ MAX_MEMORY_BYTES = 512 * 2**20
 # What an instruction may add to the stack, the memo or a container, beside a new object.
 _SLOT_BYTES = 40
 _EMPTY_BYTES = {"EMPTY_SET": 216, "EMPTY_DICT": 64, "EMPTY_LIST": 56, "MARK": 56}
+_COPYING = (pickle.REDUCE, pickle.NEWOBJ, pickle.NEWOBJ_EX, pickle.OBJ, pickle.INST, pickle.BUILD)
 # The instructions that make no object. `BUILD` counts the state that it copies.
 _NO_OBJECT = (
     *(pickle.PROTO, pickle.FRAME, pickle.STOP, pickle.POP, pickle.POP_MARK, pickle.DUP),
@@ -76,7 +78,11 @@ class _Unpickler(pickle._Unpickler):
     # The first allocates before it reads; the others find globals without `find_class`.
     for _opcode in pickle.BYTEARRAY8, pickle.EXT1, pickle.EXT2, pickle.EXT4:
         del dispatch[_opcode[0]]
-    dispatch = {opcode: _metered(opcode, execute) for opcode, execute in dispatch.items()}
+
+
+_ALL_METERED = {code: _metered(code, execute) for code, execute in _Unpickler.dispatch.items()}
+# Enough for a short pickle: only a call or a state can copy what it has made before.
+_COPIES_METERED = _Unpickler.dispatch | {code: _ALL_METERED[code] for code in b"".join(_COPYING)}
 
 
 def _meter_the_rest(stream: Any, room: int) -> None:
@@ -101,6 +107,10 @@ def unpickle(
     """
     unpickler = _Unpickler(file, stream, resolve)
     unpickler.room = limit = MAX_MEMORY_BYTES + extra_room
+    start = stream.tell()
+    most = (stream.seek(0, io.SEEK_END) - start) * (_SLOT_BYTES + max(_EMPTY_BYTES.values()))
+    stream.seek(start)
+    vars(unpickler)["dispatch"] = _COPIES_METERED if most < limit else _ALL_METERED
     if persistent_load is not None:
         unpickler.persistent_load = persistent_load  # type: ignore[method-assign, assignment]
     try:
