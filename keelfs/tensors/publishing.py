@@ -46,23 +46,19 @@ def create(client: Client, url: str, *, exclusive: bool = False, **options: Any)
     return client.open(url, mode, durable=True, follow_symlinks=False, **options)
 
 
-def write_new(client: Client, url: str, size: int, write: Callable[[WriteFile], object]) -> None:
-    """Write a file, or raise `FileExistsError` if another has its name."""
+def reserve(client: Client, url: str) -> None:
+    """Take a name with an empty file, or raise `FileExistsError`.
+
+    Writing the whole file on that condition would fail only after the upload, and some servers
+    decide none for an upload in parts.
+    """
     with _unless_unsupported():
-        with create(client, url, exclusive=True, size_hint=size) as stream:
-            write(stream)
+        client.write_bytes(url, b"", overwrite=False, durable=False)
         return
     with locked(client, urls.parent(url)):
         if is_file(client, url):
             raise os_error(errno.EEXIST, url)
-        create(client, url).close()  # an empty file reserves the name
-    try:
-        with create(client, url, size_hint=size) as stream:
-            write(stream)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            client.remove_many([url])
-        raise
+        client.write_bytes(url, b"", durable=False)
 
 
 def find(client: Client, url: str, read: Callable[[File], T]) -> Found[T] | None:

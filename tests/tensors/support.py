@@ -87,14 +87,17 @@ def few_descriptors():
 def refuse_conditions(patch, place):
     """As a server that claims conditional writes until one is tried."""
     backend = place.client.backend(place.url)
-    create = backend.create
 
-    def refusing(url, options):
-        if options.conditional:
-            raise OSError(errno.ENOTSUP, "this server ignores conditions")
-        return create(url, options)
+    def refusing(call):
+        def write(*arguments):
+            if arguments[-1].conditional:
+                raise OSError(errno.ENOTSUP, "this server ignores conditions")
+            return call(*arguments)
 
-    patch.setattr(backend, "create", refusing)
+        return write
+
+    for name in "create", "put":
+        patch.setattr(backend, name, refusing(getattr(backend, name)))
 
 
 @st.composite
@@ -132,7 +135,7 @@ class Faults:
 
     def __init__(self, patch, backend, step, kind):
         self.countdown, self.kind, self.struck = itertools.count(step, -1), kind, False
-        for name in "stat", "scandir", "remove", "open_direct":
+        for name in "stat", "scandir", "remove", "open_direct", "put":
             patch.setattr(backend, name, self._wrap(getattr(backend, name)))
         create = self._wrap(backend.create)
 

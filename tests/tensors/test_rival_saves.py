@@ -14,6 +14,7 @@ import pytest
 import keelfs
 from keelfs import tensors
 from keelfs.tensors import publishing
+from tests.support.places import bucket_place
 from tests.tensors.support import refuse_conditions, same
 
 INDEX = "model.safetensors.index.json"
@@ -82,6 +83,11 @@ def test_a_rival_that_starts_at_any_step(memory_place, monkeypatch, sizes, condi
             assert whole_value(url, client) in winners
             assert_nothing_is_left_over(url, client)
     assert step > 1
+
+
+@pytest.fixture
+def garage_place(garage_server):
+    return bucket_place("garage", garage_server)
 
 
 def race(url, settings, number, rounds, together, results):

@@ -10,7 +10,6 @@ import contextlib
 import os
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
 
 from keelfs import urls
 from keelfs.client import Client
@@ -95,8 +94,11 @@ def _save_shards(
     try:
         for name, shard in zip(names, contents, strict=True):
             shard_url = urls.join(directory, name)
-            publishing.write_new(client, shard_url, shard.size, partial(shard.write, meter=meter))
+            if save_id not in name:  # another save may have chosen the usual name too
+                publishing.reserve(client, shard_url)
             written.append(shard_url)
+            with publishing.create(client, shard_url, size_hint=shard.size) as stream:
+                shard.write(stream, meter)
         # Looked up now, not at the start, in case another save has finished meanwhile.
         earlier = _current_index(client, url)
         switching = True
