@@ -82,7 +82,7 @@ class Conditions:
                 try:
                     gate.finish(None)
                     tasks.follow(verdict).result()
-                except BaseException:
+                except (KeyboardInterrupt, tasks.Cancelled):
                     verdict.wait(cleanup_timeout())  # it has an object to delete
                     raise
             if isinstance(verdict.error, OSError):
