@@ -34,6 +34,10 @@ def is_probe(call):
     return SCRATCH in call.key
 
 
+def publishes(call):
+    return call.operation in ("PutObject", "CompleteMultipartUpload")
+
+
 def probes(wire):
     return [call.operation for call in wire.relay.calls if is_probe(call)]
 
@@ -107,7 +111,7 @@ def test_a_large_write_goes_in_the_request_that_is_decided(moto_wire, exclusive,
     client, url = moto_wire.client, moto_wire / "a"
     if not exclusive:
         moto_wire.put("a", b"old")
-    moto_wire.relay.inject(rival_first, where=lambda call: call.key == "a" and call.size)
+    moto_wire.relay.inject(rival_first, where=lambda call: call.key == "a" and publishes(call))
     moto_wire.relay.always(ignoring(*CONDITIONS), "CompleteMultipartUpload")
     with pytest.raises(FileExistsError if exclusive else keelfs.FileChangedError):
         write()
@@ -129,10 +133,7 @@ def test_a_large_append_loses_no_rivals_append(wire):
         wire.put("log", LARGE + b" rival")
         return call.forward()
 
-    def publishes(call):
-        return call.key == "log" and call.operation in ("PutObject", "CompleteMultipartUpload")
-
-    wire.relay.inject(rival_first, where=publishes)
+    wire.relay.inject(rival_first, where=lambda call: call.key == "log" and publishes(call))
     append(wire.client, wire.put("log", LARGE), b" mine")
     assert wire.get("log")[len(LARGE) :] == b" rival mine"
 

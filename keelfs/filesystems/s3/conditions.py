@@ -127,15 +127,14 @@ class _Probe:
 
     async def _find_out(self) -> bool | None:
         if not await self._delete("null"):  # unlike a plain delete, this leaves no delete marker
-            # A scratch object might stay. If-Match on a missing key needs none, and a server
-            # that decides it has If-None-Match too. The wrong digest stops a server that does not.
-            headers = self._headers | content_md5(_BODY[:0]) | {"if-match": _FALSE["if-match"]}
-            reply = await self._write(Request(PUT, "PUT", self._address, None, headers, _BODY))
-            if reply.status in (404, 412):
+            # A scratch object might stay. If-Match on a missing key makes none where it is
+            # honoured, and such a server has If-None-Match too. In case one is made and does
+            # stay, everyone uses the same name.
+            own, self._address = self._address, self._address._replace(key=self._stem)
+            if (await self._put({"if-match": _FALSE["if-match"]})).status in (404, 409, 412):
                 return self._operation == PUT or None
-            if not reply.ok and not await self._delete(None):
-                # It will stay, so everyone uses the same one.
-                self._address = self._address._replace(key=self._stem)
+            if await self._delete(None):
+                self._address, self._versions = own, []
         if not (reply := await self._put({})).ok:
             raise reply.error(self._address.url)
         attempt = {PUT: self._put, COMPLETE: self._complete, COPY: self._copy}[self._operation]
