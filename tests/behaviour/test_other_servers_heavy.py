@@ -44,3 +44,4 @@ class TestSeaweedFS(OnServer, BehaviourSuite):
 class TestRclone(OnServer, BehaviourSuite):
     server = "rclone"
     capabilities = S3._replace(conditional_writes=False, directories=False)
+    forbidden = "\t\n"  # now and then it lists such a name in its own escaped form
