@@ -1,10 +1,7 @@
-"""Makes allocating cheap: for large buffers, and for very many small objects."""
+"""Makes allocating cheap for large buffers."""
 
-import contextlib
 import ctypes
-import gc
 import mmap
-import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -16,7 +13,6 @@ WORTH_HUGE_PAGES = 256 * 1024
 _MADV_HUGEPAGE: int | None = getattr(mmap, "MADV_HUGEPAGE", None)
 _MADV_POPULATE_WRITE = 23 if sys.platform == "linux" else None  # older kernels just refuse it
 _POPULATED_AT_ONCE = 8 << 20
-_BELOW_MMAP_THRESHOLD = 120 << 10
 _SLOW_STEP_SECONDS = 0.006  # twice what small pages take
 _ADVICE = (ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 # Asking for huge pages is quicker than handing over the GIL would be; populating is not.
@@ -55,48 +51,3 @@ def populate(views: Sequence[memoryview]) -> Iterator[None]:
                 for each in views:
                     _advise_on(each, mmap.MADV_NOHUGEPAGE)
             yield
-
-
-def reserve_heap(nbytes: int) -> None:
-    """Grow this thread's heap ahead of need.
-
-    glibc does so a page at a time with `mprotect`, and each call waits for a lock that `populate`
-    holds. What it has once made writable stays so after `free`, and takes no memory until used.
-    """
-    if _MADV_POPULATE_WRITE is None:
-        return
-    libc = ctypes.CDLL(None)
-    libc.malloc.restype = ctypes.c_void_p
-    step = _BELOW_MMAP_THRESHOLD
-    for address in [libc.malloc(step) for _ in range(nbytes // step)]:
-        libc.free(ctypes.c_void_p(address))
-
-
-_pauses: list[None] = []
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """For a burst of allocations with no I/O in it.
-
-    Ten thousand tensors or XML elements would set off full collections, which with torch
-    imported take longer than the work itself.
-    """
-    if not gc.isenabled():
-        yield
-        return
-    try:
-        _pauses.append(None)
-        gc.disable()
-        yield
-    finally:
-        _resume()
-
-
-def _resume() -> None:
-    if _pauses:
-        gc.enable()
-        del _pauses[-1:]
-
-
-os.register_at_fork(after_in_child=_resume)  # the thread that paused does not come along

@@ -11,6 +11,9 @@ from keelfs.allocation import ask_for_huge_pages
 # Anything with the buffer protocol; `collections.abc.Buffer` needs Python 3.12.
 Buffer: TypeAlias = Any
 
+LEAD = 32 << 10
+"""A reply goes into its last buffer with no copy if at most this many bytes are for others."""
+
 _MAPPED_FROM = 256 << 10
 _HUGE_PAGES_FROM = 2 << 20
 

@@ -156,7 +156,13 @@ class Settings:
     addressing_style: str | None = _setting(None, _addressing)
     timeout: float = _setting(20.0, _timeout)
     connect_timeout: float = _setting(3.0, _timeout)
+    retry_timeout: float = _setting(180.0, _seconds)
     max_attempts: int | None = _setting(None, _count)
+
+    @property
+    def transfer_bytes(self) -> int:
+        """The memory that streams and copies may hold. Below a few parts, they would crawl."""
+        return max(self.cache_bytes, 64 << 20)
 
     @property
     def now(self) -> Callable[[], float]:

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import tempfile
 import uuid
 
 import pytest
@@ -37,6 +38,10 @@ def pytest_configure(config):
     isolated = without_cloud_settings(os.environ)
     os.environ.clear()
     os.environ.update(isolated | dummy_account(f"http://127.0.0.1:{dead_end.getsockname()[1]}"))
+    # What `sync` remembers stays out of the user's home.
+    cache = tempfile.TemporaryDirectory(prefix="keelfs-cache-")
+    config.add_cleanup(cache.cleanup)
+    os.environ["XDG_CACHE_HOME"] = cache.name
 
 
 def _is_heavy_file(path):

@@ -36,20 +36,25 @@ async def offload(
     slots.users += 1
     try:
         async with slots.free:
-            job = tasks.in_thread(function, *args)
-            try:
-                await _end_of(job)
-            except asyncio.CancelledError:
-                job.cancel()
-                await _outlast(job)
-                if undo is not None and job.error is None:
-                    await _outlast(tasks.in_thread(undo, job.result()))
-                raise
-            return job.result()
+            return await outcome_of(tasks.in_thread(function, *args), undo)
     finally:
         slots.users -= 1
         if not slots.users:
             del _slots[loop]
+
+
+async def outcome_of(job: tasks.Future[T], undo: Callable[[T], object] | None = None) -> T:
+    """Await one of keelfs's futures. Cancelling is as for `offload`."""
+    try:
+        if not job.done:
+            await _end_of(job)
+    except asyncio.CancelledError:
+        job.cancel()
+        await _outlast(job)
+        if undo is not None and job.error is None:
+            await _outlast(tasks.in_thread(undo, job.result()))
+        raise
+    return job.result()
 
 
 async def clean_up(function: Callable[[], object]) -> None:

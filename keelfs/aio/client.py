@@ -1,15 +1,18 @@
-"""`keelfs.aio.Client`: each call of the blocking client, on a worker thread."""
+"""`keelfs.aio.Client`: the blocking client's calls. Small remote ones need no worker thread."""
 
 import functools
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, overload
 
-from keelfs.aio.bridge import clean_up, offload, on_loop
+from keelfs.aio.bridge import clean_up, offload, on_loop, outcome_of
 from keelfs.aio.readers import BinaryReader, TextReader
 from keelfs.aio.writers import FileWriter
+from keelfs.buffers import Buffer
 from keelfs.client import Client as Blocking
 from keelfs.client import TextReadFile, TextWriteFile, WriteFile, shared_client
+from keelfs.client.starting import Starter
+from keelfs.errors import is_absence
 from keelfs.filesystems import FileInfo
 from keelfs.urls import URL, to_url
 
@@ -109,6 +112,10 @@ class Client:
             raise TypeError("Give either a client or settings, not both")
         self.blocking = client or shared_client(**settings)
         """The `keelfs.Client` that does the work."""
+        self._starter = Starter(self.blocking)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.blocking,)
 
     def __repr__(self) -> str:
         return f"keelfs.aio.Client({self.blocking!r})"
@@ -161,25 +168,53 @@ class Client:
         """As `keelfs.Client.configure`."""
         await offload(lambda: self.blocking.configure(prefix, **values))
 
+    async def _ready(self, url: URL) -> str:
+        if building := self._starter.building(url := to_url(url)):
+            await outcome_of(building)
+        return url
+
     async def stat(self, url: URL, *, fresh: bool = False) -> FileInfo:
-        """As `keelfs.Client.stat`. Here and in the next three, a cached answer needs no thread."""
-        cached = None if fresh else self.blocking.cached_stat(to_url(url))
-        return cached or await offload(lambda: self.blocking.stat(url, fresh=fresh))
+        """As `keelfs.Client.stat`."""
+        if not fresh and (cached := self.blocking.cached_stat(to_url(url))):
+            return cached
+        if started := self._starter.start_stat(await self._ready(url), fresh):
+            return await outcome_of(started)
+        return await offload(lambda: self.blocking.stat(url, fresh=fresh))
+
+    async def _found(self, url: URL) -> FileInfo | None:
+        try:
+            return await self.stat(url)
+        except OSError as error:
+            if is_absence(error):
+                return None
+            raise
 
     async def exists(self, url: URL) -> bool:
         """As `keelfs.Client.exists`."""
-        cached = self.blocking.cached_stat(to_url(url))
-        return True if cached else await offload(self.blocking.exists, url)
+        return await self._found(url) is not None
 
     async def isdir(self, url: URL) -> bool:
         """As `keelfs.Client.isdir`."""
-        cached = self.blocking.cached_stat(to_url(url))
-        return cached.is_dir if cached else await offload(self.blocking.isdir, url)
+        return (info := await self._found(url)) is not None and info.is_dir
 
     async def isfile(self, url: URL) -> bool:
         """As `keelfs.Client.isfile`."""
-        cached = self.blocking.cached_stat(to_url(url))
-        return not cached.is_dir if cached else await offload(self.blocking.isfile, url)
+        return (info := await self._found(url)) is not None and not info.is_dir
+
+    async def read_bytes(
+        self, url: URL, start: int = 0, end: int | None = None, *, if_version: str | None = None
+    ) -> bytes:
+        """As `keelfs.Client.read_bytes`."""
+        if started := self._starter.start_read(await self._ready(url), start, end, if_version):
+            return (await outcome_of(started))[0]
+        read = self.blocking.read_bytes
+        return await offload(lambda: read(url, start, end, if_version=if_version))
+
+    async def write_bytes(self, url: URL, data: Buffer, **options: Any) -> FileInfo:
+        """As `keelfs.Client.write_bytes`."""
+        if started := self._starter.start_write(await self._ready(url), data, **options):
+            return await outcome_of(started)
+        return await offload(lambda: self.blocking.write_bytes(url, data, **options))
 
     async def read_many(
         self,
@@ -211,7 +246,6 @@ class Client:
     makedirs = _awaitable(Blocking.makedirs)
     memory_map = _awaitable(Blocking.memory_map)
     mkdir = _awaitable(Blocking.mkdir)
-    read_bytes = _awaitable(Blocking.read_bytes)
     read_into = _awaitable(Blocking.read_into)
     read_ranges = _awaitable(Blocking.read_ranges)
     remove = _awaitable(Blocking.remove)
@@ -225,7 +259,6 @@ class Client:
     stats = _awaitable(Blocking.stats)
     sync = _awaitable(Blocking.sync)
     warm = _awaitable(Blocking.warm)
-    write_bytes = _awaitable(Blocking.write_bytes)
     write_many = _awaitable(Blocking.write_many)
 
 

@@ -57,7 +57,8 @@ class _Reader:
             return 0
         _reading_ahead.add(self)
         grown = _LEAST_AHEAD << min(2 * (self._hops_in_a_row - 2), 16)
-        return min(grown, _MOST_AHEAD, max(_AHEAD_IN_ALL // len(_reading_ahead), _LEAST_AHEAD))
+        share = max(_AHEAD_IN_ALL // len(_reading_ahead), io.DEFAULT_BUFFER_SIZE)
+        return min(grown, _MOST_AHEAD, share)
 
     def _forget(self) -> None:
         self._hops_in_a_row = 0

@@ -9,7 +9,7 @@ from keelfs.cache.ranges import Probe
 from keelfs.cache.stats import MAX_ENTRIES, StatCache, Ticket
 from keelfs.counters import Counters
 from keelfs.errors import redact
-from keelfs.filesystems import BuffersFor, FileInfo, FileSystem
+from keelfs.filesystems import BuffersFor, FileInfo, FileSystem, WriteOptions
 from keelfs.filesystems.rules import tree_order
 from keelfs.settings import Settings
 from keelfs.tasks import mutex
@@ -102,12 +102,25 @@ class CachedFileSystem:
     def stat(self, url: str, fresh: bool = False) -> FileInfo:
         if not self.enabled:
             return self._ask(url)
-        key, stats = self.backend.key(url), self.caches.stat_cache
+        try:
+            info = None if fresh else self.caches.stat_cache.get(self.backend.key(url))
+        except OSError as absence:
+            absence.filename = redact(url)
+            raise
+        if info is None:
+            return tasks.run(self.stat_async(url, fresh))
+        return info if info.url == url else info._replace(url=url)
+
+    async def stat_async(self, url: str, fresh: bool = False) -> FileInfo:
+        if not self.enabled:
+            return await self._ask_async(url)
+        key, stats, settings = self.backend.key(url), self.caches.stat_cache, self.settings
         try:
             if fresh:
-                info = stats.refresh(key, lambda: self._ask(url), self.settings, stats.ticket())
+                ticket = stats.ticket()
+                info = await stats.refresh(key, lambda: self._ask_async(url), settings, ticket)
             else:
-                info = stats.get(key) or stats.load(key, lambda: self._recall(url), self.settings)
+                info = await stats.load(key, lambda: self._recall(url), settings)
         except (FileNotFoundError, NotADirectoryError) as error:
             error.filename = redact(url)  # it may have been asked for under another spelling
             raise
@@ -117,12 +130,18 @@ class CachedFileSystem:
         info = self.caches.stat_cache.get(self.backend.key(url)) if self.enabled else None
         return info if info is None or info.url == url else info._replace(url=url)
 
-    def knows(self, url: str) -> bool:
-        """Tell whether `stat` would answer without asking."""
-        return self.enabled and self.caches.stat_cache.holds(self.backend.key(url))
+    async def _recall(self, url: str) -> FileInfo:
+        if (
+            self.disk
+            and self.settings.immutable
+            and (info := await tasks.in_thread(self.disk.trusted, url))
+        ):
+            return info
+        return await self._ask_async(url)
 
-    def _recall(self, url: str) -> FileInfo:
-        return (self.disk and self.disk.trusted(url)) or self._ask(url)
+    async def _ask_async(self, url: str) -> FileInfo:
+        self.count_request()
+        return await self.backend.stat_async(url)
 
     def _ask(self, url: str) -> FileInfo:
         self.count_request()
@@ -225,17 +244,38 @@ class CachedFileSystem:
             info = outcome = commit()
             return outcome
         finally:
-            key = self.backend.key(url) if self.enabled else ""
-            with mutex:
-                stats = self.caches.stat_cache
-                # With two writes at once, the order of the replies is not that of the writes.
-                alone = self.enabled and not stats.changed_since(key, ticket.serial)
-                self._forget(url, tree=False)
-                if info is not None and alone:
-                    after = ticket._replace(serial=stats.ticket().serial)
-                    stats.store(key, info, after, self.settings.stat_ttl)
+            self._written(url, ticket, info)
             if self.disk:
                 self.disk.forget(url)
+
+    def put(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
+        """Write a whole file."""
+        tasks.check_cancelled()
+        info = self.write(url, lambda: self.backend.put(url, data, options))
+        self.count_bytes(written=len(data))
+        return info
+
+    async def put_async(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
+        if not self.reads_describe:  # the backend or the disk cache may block
+            return await tasks.in_thread(self.put, url, data, options)
+        self.count_request()
+        ticket, info = self.caches.stat_cache.ticket(), None
+        try:
+            info = await self.backend.put_async(url, data, options)
+            return info
+        finally:
+            self._written(url, ticket, info)
+
+    def _written(self, url: str, ticket: Ticket, info: FileInfo | None) -> None:
+        key = self.backend.key(url) if self.enabled else ""
+        with mutex:
+            stats = self.caches.stat_cache
+            # With two writes at once, the order of the replies is not that of the writes.
+            alone = self.enabled and not stats.changed_since(key, ticket.serial)
+            self._forget(url, tree=False)
+            if info is not None and alone:
+                after = ticket._replace(serial=stats.ticket().serial)
+                stats.store(key, info, after, self.settings.stat_ttl)
 
     def changed(self, url: str, *, tree: bool = False) -> None:
         """Note a change of our own, whether or not it is known to have happened."""

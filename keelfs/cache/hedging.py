@@ -66,9 +66,7 @@ class Hedger:
 
     async def _watch(self) -> None:
         while True:
-            if (nap := tasks.sleep(_WATCH_SECONDS)).done:
-                return  # no thread could be started, and looping here would hold up the races
-            await nap
+            await tasks.sleep(_WATCH_SECONDS)
             with mutex:
                 self._races = {race for race in self._races if not race.first.orphaned}
                 if not self._races:

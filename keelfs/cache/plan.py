@@ -15,8 +15,6 @@ _MAX_KEPT_SPANS = 4096
 # Reads that wait for one another all end on one stack.
 _MAX_DEPTH = 16
 _WORTH_POPULATING = 128 << 10
-# Takes the bytes that are fetched only to save a request. Nobody reads it.
-_WASTE = buffers.scratch(ranges.LARGE_GAP)
 
 
 class Layout:
@@ -35,11 +33,15 @@ class Layout:
     def buffers(self, start: int, end: int) -> list[memoryview]:
         """Consecutive buffers for a request's bytes."""
         found = []
+        # For bytes that are fetched only to save a request. The disk cache checks what it has
+        # read, so no two requests may share this.
+        waste = None
         index = bisect.bisect_right(self._ends, start)
         while start < end:
             first, last = self.spans[index] if index < len(self.spans) else (end, end)
             if first > start:
-                found.append(_WASTE[: min(first, end) - start])
+                waste = waste or buffers.new_bytes(min(end - start, ranges.LARGE_GAP))[1]
+                found.append(waste[: min(first, end) - start])
             else:
                 view = self.views[index]
                 whole = first == start and last <= end
@@ -86,7 +88,7 @@ class Plan:
     def _lay_out(
         self, spans: Sequence[Span], into: Sequence[memoryview] | None, counters: Counters
     ) -> None:
-        reach_start, reach, reach_view = 0, 0, _WASTE
+        reach_start, reach, reach_view = 0, 0, memoryview(b"")
         for index in sorted(range(len(spans)), key=spans.__getitem__):
             start, end = spans[index]
             if start == end:

@@ -3,10 +3,10 @@
 import bisect
 import itertools
 import operator
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
+from keelfs.buffers import LEAD
 from keelfs.errors import redact
 from keelfs.filesystems.types import Span
 
@@ -19,7 +19,8 @@ Probe: TypeAlias = tuple[int, int | None]
 _PROBE_BYTES = 4 << 20
 _SMALLEST_PIECE = 2 << 20
 _LARGEST_PIECE = 64 << 20
-_LONG_READ = 256 << 20
+_LONG_PIECE = 16 << 20
+_WORTH_A_REQUEST = 1 << 20
 # Bytes between two spans are fetched and thrown away when that is cheaper than a request.
 _SMALL_GAP = 16 << 10
 LARGE_GAP = 1 << 20
@@ -80,25 +81,43 @@ def subtract(runs: Sequence[Span], covered: Sequence[Span]) -> list[Span]:
     return left
 
 
-def pieces_at_once(total: int) -> int:
-    """How many large pieces to fetch side by side.
+def pieces_at_once(total: int, streams: int) -> int:
+    """How many large pieces to fetch side by side, where `streams` keep the link or the cores busy.
 
-    In a long read, connections beyond what the cores can drain only queue their data, and cost
-    their handshakes: on two cores, 16 are as fast as 24 or 32, or faster.
+    A short read spends half of its time waiting for replies to begin, and so takes twice as many.
     """
-    return 32 if total < _LONG_READ else min(max(8 * (os.cpu_count() or 1), 16), 32)
+    return streams if total >= streams * _LONG_PIECE else 2 * streams
 
 
-def split(runs: Sequence[Span]) -> list[Span]:
-    """Cut long runs evenly, so that there are enough pieces to keep the connections busy."""
+def split(runs: Sequence[Span], targets: Sequence[Span], streams: int) -> list[Span]:
+    """Cut runs into enough pieces to keep the connections busy. `targets` are their buffers."""
     total = sum(end - start for start, end in runs)
-    largest = min(max(-(-total // pieces_at_once(total)), _SMALLEST_PIECE), _LARGEST_PIECE)
+    largest = min(max(-(-total // pieces_at_once(total, streams)), _SMALLEST_PIECE), _LARGEST_PIECE)
     pieces: list[Span] = []
-    for start, end in runs:
-        count = -(-(end - start) // largest)
+    for start, end, direct in _stretches(runs, targets):
+        count = -(-(end - start) // (largest if direct else _SMALLEST_PIECE))
         cuts = [start + (end - start) * index // count for index in range(count + 1)]
         pieces += itertools.pairwise(cuts)
     return pieces
+
+
+def _stretches(runs: Sequence[Span], targets: Sequence[Span]) -> Iterator[tuple[int, int, bool]]:
+    """Cut runs where large buffers end, and tell which stretches can be received with no copy.
+
+    A reply goes straight into one buffer only, after a few bytes for others.
+    """
+    large = [(start, end) for start, end in targets if end - start >= _WORTH_A_REQUEST]
+    ends = [end for _, end in large]
+    for start, end in runs:
+        index = bisect.bisect_right(ends, start)
+        while start < end:
+            first, last = large[index] if index < len(large) else (end, end)
+            if first - start > LEAD or first >= end:
+                last = first
+            else:
+                index += 1
+            yield start, min(last, end), last > first
+            start = last
 
 
 def probes(ranges: Sequence[Range], limit: int) -> list[Probe]:

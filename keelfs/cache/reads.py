@@ -261,10 +261,13 @@ class Read:
 
     async def _download(self, layout: Layout, runs: list[Span]) -> None:
         fs, url, info = self._fs, self._url, self.plan.file.info
-        pieces = ranges.split(runs) if self._split else runs
+        streams = fs.backend.streams
+        pieces = ranges.split(runs, layout.spans, streams) if self._split else runs
         total = sum(end - start for start, end in pieces)
         small = total < _SMALL_PIECE * len(pieces)
-        limit = min(fs.backend.parallelism, len(pieces) if small else ranges.pieces_at_once(total))
+        limit = min(
+            fs.backend.parallelism, len(pieces) if small else ranges.pieces_at_once(total, streams)
+        )
 
         async def download(piece: Span) -> None:
             def start() -> Coroutine[Any, Any, object]:

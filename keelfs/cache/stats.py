@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
 
 import cachetools
@@ -13,10 +13,12 @@ from keelfs.errors import is_absence
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.rules import same_content
 from keelfs.settings import Settings
-from keelfs.tasks.locks import mutex, note_interrupt
+from keelfs.tasks.locks import mutex
 
 MAX_ENTRIES = 32_768
 MAX_LISTED = 100_000
+
+Ask = Callable[[], Awaitable[FileInfo]]
 
 _serials = itertools.count(1)
 
@@ -94,11 +96,6 @@ class StatCache:
             raise copy.copy(outcome)
         return outcome
 
-    def holds(self, key: str) -> bool:
-        with mutex:
-            answer = self._answers.get(key)
-        return answer is not None and self._clock() < answer.expires
-
     def agrees(self, key: str, info: FileInfo) -> bool:
         """Whether the answer kept, fresh or not, shows this content. Call with the mutex held."""
         answer = self._answers.get(key)
@@ -106,15 +103,8 @@ class StatCache:
             return False
         return same_content(answer.outcome, info)
 
-    def load(self, key: str, ask: Callable[[], FileInfo], settings: Settings) -> FileInfo:
-        """Answer a miss. Threads that miss on the same key share one request."""
-        try:
-            return self._load(key, ask, settings)
-        except KeyboardInterrupt:
-            note_interrupt()
-            raise
-
-    def _load(self, key: str, ask: Callable[[], FileInfo], settings: Settings) -> FileInfo:
+    async def load(self, key: str, ask: Ask, settings: Settings) -> FileInfo:
+        """Answer a miss. Callers that miss on the same key share one request."""
         began = self.ticket()
         while True:
             with mutex:
@@ -129,7 +119,7 @@ class StatCache:
                 ):
                     ticket, flight = self._flights[key] = self.ticket(), tasks.Future()
                     break
-            tasks.follow(flight).result()
+            await tasks.follow(flight)
             error = flight.error
             if error is None or isinstance(error, OSError):
                 # A request that left before this call is as good as an answer cached since then.
@@ -141,29 +131,27 @@ class StatCache:
                         raise copy.copy(error)
                     return flight.result()
         try:
-            flight.finish(self._ask_and_land(key, ask, settings, ticket))
+            flight.finish(await self._ask_and_land(key, ask, settings, ticket))
         except BaseException as failure:
             flight.fail(failure)
             raise
         return flight.result()
 
-    def _ask_and_land(
-        self, key: str, ask: Callable[[], FileInfo], settings: Settings, ticket: Ticket
+    async def _ask_and_land(
+        self, key: str, ask: Ask, settings: Settings, ticket: Ticket
     ) -> FileInfo:
         try:
-            return self.refresh(key, ask, settings, ticket)
+            return await self.refresh(key, ask, settings, ticket)
         finally:
             with mutex:
                 if self._flights.get(key, (None,))[0] is ticket:
                     del self._flights[key]
 
-    def refresh(
-        self, key: str, ask: Callable[[], FileInfo], settings: Settings, ticket: Ticket
-    ) -> FileInfo:
+    async def refresh(self, key: str, ask: Ask, settings: Settings, ticket: Ticket) -> FileInfo:
         """Ask the backend, and keep its answer."""
         self._counters.stat_misses += 1
         try:
-            info = ask()
+            info = await ask()
         except OSError as error:
             if is_absence(error):
                 self.store(key, copy.copy(error), ticket, settings.missing_ttl)

@@ -17,7 +17,8 @@ from types import FrameType
 _CLEANERS = frozenset({"fsspec", "pandas", "pyarrow"})
 _LIBRARIES = _CLEANERS | sys.stdlib_module_names | {"keelfs"}
 _OURS = frozenset(
-    f"keelfs.{name}" for name in ("aio", "client", "fsspec", "gfile", "path", "tensors.records")
+    f"keelfs.{name}"
+    for name in ("aio", "client", "fsspec", "gfile", "path", "tasks", "tensors.records")
 )
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 

@@ -107,20 +107,15 @@ def _freeze(value: Any) -> Any:
     return value if value.__hash__ else id(value)
 
 
-def _kept(configuration: Configuration) -> Client:
+def _configured(configuration: Configuration) -> Client:
+    """A new client. Those with equal settings, such as a worker's tasks, share their caches."""
     key = _freeze(configuration)
     with mutex:
         client = _shared.get(key)
         if client is None or client._routes.configuration != configuration:
             client = _shared[key] = Client.__new__(Client)
             client._adopt(configuration)
-        return client
-
-
-def _configured(configuration: Configuration) -> Client:
-    """A new client. Those with equal settings, such as a worker's tasks, share their caches."""
-    with mutex:
-        return _kept(configuration)._twin()
+        return client._twin()
 
 
 def joint_client(first: Client, url: str, second: Client, other: str) -> Client:
@@ -134,7 +129,7 @@ def joint_client(first: Client, url: str, second: Client, other: str) -> Client:
 
 
 def shared_client(**values: Any) -> Client:
-    """Return the process's one client with these settings; with none, the default client."""
+    """Return a client that shares caches with others of these settings; with none, the default."""
     if not values:
         return default_client()
-    return _kept({"": settings.from_environment() | settings.parse(values)})
+    return _configured({"": settings.from_environment() | settings.parse(values)})

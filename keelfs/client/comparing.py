@@ -10,7 +10,7 @@ from typing import NamedTuple
 from keelfs import tasks
 from keelfs.cache import CachedFileSystem
 from keelfs.client.spool import Spool
-from keelfs.client.transfers import CHUNK, CHUNKS_AHEAD, MEMORY, chunks
+from keelfs.client.transfers import CHUNK, chunks
 from keelfs.errors import FileChangedError
 from keelfs.filesystems import FileInfo
 
@@ -32,9 +32,9 @@ class Comparison(NamedTuple):
     link: str
 
 
-def _ahead_when_comparing(at_once: int) -> int:
+def _ahead_when_comparing(mount: CachedFileSystem, at_once: int) -> int:
     """Each comparison has two sides, and each side a copy of the chunk in hand."""
-    return min(MEMORY // (2 * at_once * CHUNK) - 1, CHUNKS_AHEAD)
+    return max(mount.settings.transfer_bytes // (2 * at_once * CHUNK) - 1, 1)
 
 
 def judged(
@@ -45,7 +45,7 @@ def judged(
     small: Spool[Comparison] = Spool()
     large: Spool[Comparison] = Spool()
     for pair in pairs:
-        fits = pair.source.size <= _ahead_when_comparing(_COMPARED_AT_ONCE) * CHUNK
+        fits = pair.source.size <= _ahead_when_comparing(origin, _COMPARED_AT_ONCE) * CHUNK
         (small if fits else large).append(pair)
 
     def judge(ahead: int, pair: Comparison) -> tuple[Comparison, bool]:
@@ -56,7 +56,7 @@ def judged(
 
     for group in (small, large):
         if at_once := min(group.count, _COMPARED_AT_ONCE):
-            compare = functools.partial(judge, _ahead_when_comparing(at_once))
+            compare = functools.partial(judge, _ahead_when_comparing(origin, at_once))
             yield from tasks.parallel_map(compare, group, at_once)
 
 

@@ -13,8 +13,7 @@ if TYPE_CHECKING:
     from keelfs.cache.disk import DiskCache
 
 _SMALL_FILE = 2 << 20
-_LARGE_FILES_AT_ONCE = 2
-_SMALL_FILES_AT_ONCE = 32
+_LARGE_FILES_AT_ONCE = 2  # each is fetched ahead by three eighths of the memory
 
 
 class Disk(Routing):
@@ -52,7 +51,7 @@ class Disk(Routing):
 
         def warm_all() -> None:
             small = (info for info in files if info.size <= _SMALL_FILE)
-            tasks.for_each(warm, small, _SMALL_FILES_AT_ONCE)
+            tasks.for_each(warm, small, 2 * mount.backend.streams)
             large = (info for info in files if info.size > _SMALL_FILE)
             tasks.for_each(warm, large, _LARGE_FILES_AT_ONCE)
 

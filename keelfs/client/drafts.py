@@ -5,7 +5,6 @@ import errno
 import io
 import os
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -35,13 +34,13 @@ class Guard:
     """Lets one call in at a time. Other threads wait; a signal handler cannot, and is refused."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = locks.RLock()
         self.busy = False
         self.generation = locks.generation
 
     def run(self, action: Callable[..., T], *args: Any) -> T:
         if self.generation != locks.generation:  # the lock's holder may have stayed in the parent
-            self.lock, self.busy, self.generation = threading.RLock(), False, locks.generation
+            self.lock, self.busy, self.generation = locks.RLock(), False, locks.generation
         with self.lock:
             if self.busy:
                 raise ReentrantCallError

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, overload
 
 from keelfs import tasks, urls
+from keelfs.cache import CachedFileSystem
 from keelfs.client import globbing
-from keelfs.client.routing import Routing
+from keelfs.client.routing import Routing, batch_width
 from keelfs.errors import is_absence
 from keelfs.filesystems import FileInfo
 from keelfs.urls import URL, to_url, to_urls
@@ -44,23 +45,30 @@ class Listing(Routing):
         names = to_urls(urls)
         answers: dict[str, FileInfo | OSError] = {}
 
-        def stat(url: str) -> None:
-            try:
-                answers[url] = self.stat(url, fresh=fresh)
-            except OSError as error:
-                if not return_exceptions:
-                    raise
-                answers[url] = error
+        def failed(url: str, error: OSError) -> None:
+            if not return_exceptions:
+                raise error
+            answers[url] = error
 
-        limit, slow = 1, []
+        async def ask(job: tuple[CachedFileSystem, str]) -> None:
+            mount, url = job
+            try:
+                answers[url] = await mount.stat_async(url, fresh)
+            except OSError as error:
+                failed(url, error)
+
+        remote = []
         for url in dict.fromkeys(names):
-            mount = self._mount(url)
-            if not fresh and mount.knows(url):
-                stat(url)
-            else:
-                slow.append(url)
-                limit = max(limit, mount.backend.parallelism)
-        tasks.for_each(stat, slow, limit)
+            if (mount := self._mount(url)).backend.parallelism > 1:
+                remote.append((mount, url))
+                continue
+            tasks.check_cancelled()
+            try:
+                answers[url] = mount.stat(url, fresh)
+            except OSError as error:
+                failed(url, error)
+        limit = batch_width(mount for mount, _ in remote)
+        tasks.run(tasks.each(ask, remote, limit))
         return [answers[url] for url in names]
 
     def exists(self, url: URL) -> bool:

@@ -103,7 +103,7 @@ class ReadFile(io.BufferedIOBase):
         # The run of consecutive reads: where it began, and how often it has left the window.
         self._run_start = 0
         self._run_length = 1
-        self._lock = threading.RLock()
+        self._lock = locks.RLock()
         self._generation = locks.generation
         snapshot.hold(len(head), self._evict_window)
 
@@ -111,6 +111,11 @@ class ReadFile(io.BufferedIOBase):
     def name(self) -> str:
         """The URL."""
         return self.info.url
+
+    @property
+    def window_size(self) -> int:
+        """How much a buffer on top of this file may hold: less, the more files are open."""
+        return self._snapshot.window_size
 
     def readable(self) -> bool:
         self._check_open()
@@ -124,7 +129,7 @@ class ReadFile(io.BufferedIOBase):
 
     def _locked(self) -> "threading.RLock":
         if self._generation != locks.generation:  # its holder stayed behind in the parent
-            self._lock, self._generation = threading.RLock(), locks.generation
+            self._lock, self._generation = locks.RLock(), locks.generation
         return self._lock
 
     def _position(self) -> int:

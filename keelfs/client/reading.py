@@ -13,7 +13,7 @@ from keelfs.cache.ranges import Range
 from keelfs.cache.reads import Read
 from keelfs.cache.snapshot import window_size
 from keelfs.client.read_files import DirectReadFile, ReadFile, Reopen, read_direct, views_of
-from keelfs.client.routing import Routing
+from keelfs.client.routing import Routing, batch_width
 from keelfs.errors import file_changed, is_absence, os_error
 from keelfs.filesystems import DirectFile, Progress
 from keelfs.urls import URL, to_url, to_urls
@@ -42,13 +42,22 @@ def _open_uncached(mount: CachedFileSystem, url: str, version: str | None) -> Di
 def _read_newest(
     mount: CachedFileSystem, url: str, read: Read, version: str | None, progress: Progress | None
 ) -> list[bytes]:
+    return read.wait(newest(mount, url, read, version), progress)
+
+
+async def newest(mount: CachedFileSystem, url: str, read: Read, version: str | None) -> list[bytes]:
+    """As `read.newest`, but a directory is not reported as missing."""
     try:
-        return read.wait(read.newest(version), progress)
+        return await read.newest(version)
     except FileNotFoundError as error:
         if mount.backend.capabilities.flat and is_absence(error):
-            with contextlib.suppress(PermissionError):
-                if mount.backend.find_entry(urls.as_directory(url)):
-                    raise os_error(errno.EISDIR, url) from None
+            try:
+                await mount.backend.stat_async(urls.as_directory(url))
+            except OSError as other:
+                if not is_absence(other) and not isinstance(other, PermissionError):
+                    raise
+            else:
+                raise os_error(errno.EISDIR, url) from None
         raise
 
 
@@ -189,7 +198,7 @@ class Reading(Routing):
                     deliver(url, _read_and_close(mount, file, None if whole else spans))
             except OSError as error:
                 deliver(url, error)
-        limit = max((mount.backend.parallelism for mount, _ in remote), default=1)
+        limit = batch_width(mount for mount, _ in remote)
         tasks.run(tasks.each(read, remote, limit))
         return results
 

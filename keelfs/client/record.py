@@ -7,19 +7,18 @@ rival run or a lost file can only take a hash away, and then the contents are co
 
 import contextlib
 import hashlib
-import logging
 import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable
 from stat import S_ISDIR
 
-from keelfs import urls
+from keelfs import tasks, urls
 from keelfs.client.trees import Tree
 from keelfs.filesystems import FileInfo
 from keelfs.tasks.futures import pause
 
-log = logging.getLogger("keelfs")
+log = tasks.logger("keelfs")
 
 _HEADER = b"keelfs sync 1\n"
 _HASH = 16

@@ -1,10 +1,12 @@
 """A client's settings, and which backend serves a URL under them."""
 
+import collections
 import contextlib
 import errno
 import functools
 import os
 import weakref
+from collections.abc import Iterable
 from typing import Any, Literal, Self, overload
 
 from keelfs import registry, settings, urls
@@ -44,6 +46,12 @@ def _longest(prefixes: list[str], url: str) -> str:
 
 def _falls_under(prefixes: list[str], prefix: str, url: str) -> bool:
     return _longest(prefixes, url) == prefix
+
+
+def batch_width(mounts: Iterable[CachedFileSystem]) -> int:
+    """How many of a batch's calls to make at once, given the mount of each."""
+    counts = collections.Counter(mounts).items()
+    return max((mount.backend.width(count) for mount, count in counts), default=1)
 
 
 class _Routes:

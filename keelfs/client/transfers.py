@@ -20,8 +20,6 @@ from keelfs.filesystems.types import HasAttributes
 from keelfs.settings import Settings
 
 CHUNK = 4 << 20
-CHUNKS_AHEAD = 24
-MEMORY = 256 << 20
 _LOCAL_COPIES_AT_ONCE = 4
 _ATTEMPTS = 3
 # These say how a store is used. The other settings may say which store it is, or who asks.
@@ -33,6 +31,7 @@ _POLICY = {
     "timeout",
     "connect_timeout",
     "max_attempts",
+    "retry_timeout",
 }
 _IDENTITY = [
     field.name
@@ -51,8 +50,13 @@ class Copy(NamedTuple):
     options: WriteOptions
 
 
+def chunks_ahead(mount: CachedFileSystem) -> int:
+    """How far one file is fetched ahead: by readahead's share of the memory, if that helps."""
+    return max(min(mount.settings.transfer_bytes * 3 // 8 // CHUNK, 2 * mount.backend.streams), 1)
+
+
 def chunks(
-    mount: CachedFileSystem, info: FileInfo, *, direct: bool = True, ahead: int = CHUNKS_AHEAD
+    mount: CachedFileSystem, info: FileInfo, *, direct: bool = True, ahead: int | None = None
 ) -> Generator[memoryview, None, None]:
     """Yield one version of a file, past the memory cache. Each chunk lasts until the next."""
     spans = ((start, min(start + CHUNK, info.size)) for start in range(0, info.size, CHUNK))
@@ -67,6 +71,7 @@ def chunks(
                 file.check_unchanged()
                 yield room[: end - start]
         return
+    ahead = ahead or chunks_ahead(mount)
     version, hedger = FileBlocks(info), Hedger(mount.counters)
     window: deque[tuple[tasks.Future[list[bytes]], memoryview]] = deque()
     try:
@@ -94,7 +99,9 @@ def check_regular(mount: CachedFileSystem, info: FileInfo) -> None:
         raise os_error(errno.EINVAL, info.url, "Not a regular file, or a link that leads nowhere")
 
 
-def copy_file(job: Copy, advance: Callable[[int], object]) -> tuple[Copy, FileInfo]:
+def copy_file(
+    job: Copy, advance: Callable[[int], object], memory: tasks.Budget | None = None
+) -> tuple[Copy, FileInfo]:
     """Copy one version of a file. If it has changed since it was listed, copy the new one.
 
     Returns the job with the version that was copied as its source, and the new file.
@@ -111,7 +118,7 @@ def copy_file(job: Copy, advance: Callable[[int], object]) -> tuple[Copy, FileIn
             count(-reported)
             job = job._replace(source=job.origin.backend.stat(job.source.url))
         try:
-            written = _copy_version(job, count)
+            written = _copy_version(job, count, memory)
         except FileChangedError:
             if attempt == _ATTEMPTS - 1:
                 raise
@@ -126,7 +133,9 @@ def copy_file(job: Copy, advance: Callable[[int], object]) -> tuple[Copy, FileIn
     raise file_changed(job.source.url)
 
 
-def _copy_version(job: Copy, advance: Callable[[int], object]) -> FileInfo:
+def _copy_version(
+    job: Copy, advance: Callable[[int], object], memory: tasks.Budget | None
+) -> FileInfo:
     origin, source, target, url, options = job
     backend = target.backend
     if source.is_dir:
@@ -150,7 +159,12 @@ def _copy_version(job: Copy, advance: Callable[[int], object]) -> FileInfo:
             yield piece
             advance(len(piece))
 
-    with contextlib.closing(chunks(origin, source)) as pieces:
+    # Only now: a copy that the backend makes takes none of our memory.
+    share = min(source.size, target.settings.transfer_bytes // 2)
+    with (
+        memory.hold(share) if memory else contextlib.nullcontext(),
+        contextlib.closing(chunks(origin, source)) as pieces,
+    ):
         if source.size <= CHUNK:
             data = next(pieces, memoryview(b""))
             info = target.write(url, lambda: backend.put(url, data, options))
@@ -188,7 +202,8 @@ def copy_all(
     """
     running: dict[tasks.Future[tuple[Copy, FileInfo]], Copy] = {}
     ended: queue.SimpleQueue[tasks.Future[tuple[Copy, FileInfo]]] = queue.SimpleQueue()
-    done = memory = 0
+    memory: tasks.Budget | None = None
+    done = 0
     shown = -1
 
     def advance(count: int) -> None:
@@ -197,11 +212,11 @@ def copy_all(
             done += count
 
     def collect() -> None:
-        nonlocal memory, shown
+        nonlocal shown
         with contextlib.suppress(queue.Empty):
             future = ended.get(timeout=0.1)
             job, written = future.result()
-            memory -= _memory_for(running.pop(future))
+            del running[future]
             if finished:
                 finished(job, written)
         tasks.check_cancelled()
@@ -209,7 +224,7 @@ def copy_all(
             progress(shown := min(done, total), total)
 
     def start(job: Copy) -> None:
-        running[future := tasks.in_thread(copy_file, job, advance)] = job
+        running[future := tasks.in_thread(copy_file, job, advance, memory)] = job
         future.when_done(lambda: ended.put(future))
 
     try:
@@ -219,9 +234,9 @@ def copy_all(
                 job.origin.backend.capabilities.remote or job.target.backend.capabilities.remote
             ):
                 limit = _LOCAL_COPIES_AT_ONCE
-            while len(running) >= limit or memory + _memory_for(job) > MEMORY or not ended.empty():
+            while len(running) >= limit or not ended.empty():
                 collect()
-            memory += _memory_for(job)
+            memory = memory or tasks.Budget(job.target.settings.transfer_bytes)
             start(job)
         while running:
             collect()
@@ -230,7 +245,3 @@ def copy_all(
         raise
     if progress and shown < total:
         progress(total, total)
-
-
-def _memory_for(job: Copy) -> int:
-    return min(job.source.size, MEMORY // 2)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from keelfs import tasks
 from keelfs.client import callers
 from keelfs.errors import redact
 from keelfs.tasks import locks
+from keelfs.tasks.exiting import at_exit
 from keelfs.tasks.futures import this_thread
 
 if TYPE_CHECKING:
@@ -47,17 +46,6 @@ def report(url: str, outcome: str, remedy: str) -> None:
         sys.stderr.flush()
     except Exception:  # it is closed or None, or this finaliser has interrupted a write to it
         os.write(2, line.encode(errors="backslashreplace"))
-
-
-class WhenFreed:
-    """Calls a function when the last reference to this object goes."""
-
-    def __init__(self, function: Callable[..., object], *args: object) -> None:
-        self._call = (function, args)
-
-    def __del__(self) -> None:
-        for function, args in vars(self).values():  # none, if Ctrl-C cut `__init__` short
-            function(*args)
 
 
 def end_dropped(draft: Draft) -> None:
@@ -150,6 +138,4 @@ def _end_worker() -> None:
         _end_all()
 
 
-# `atexit` frees its arguments once all handlers have run, while threads and modules still work.
-# So any other handler can still write and close, whenever it was registered.
-atexit.register(id, WhenFreed(_end_all))
+at_exit.insert(0, _end_all)

@@ -16,6 +16,7 @@ from keelfs.client.callers import Cause
 from keelfs.client.drafts import Draft
 from keelfs.errors import redact
 from keelfs.filesystems import FileInfo
+from keelfs.tasks.exiting import WhenFreed
 
 _NOT_PICKLED = "A file that is open for writing cannot be pickled"
 
@@ -158,7 +159,7 @@ class WriteFile(io.BufferedIOBase):
     def __del__(self) -> None:
         if (draft := vars(self).get("draft")) and not draft.closed:
             # In a cycle, the finalisers of the wrappers that hold its last bytes may be yet to run.
-            self._end = unclosed.WhenFreed(unclosed.end_dropped, draft)
+            self._end = WhenFreed(unclosed.end_dropped, draft)
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise TypeError(_NOT_PICKLED)

@@ -9,7 +9,7 @@ from typing import Any
 from keelfs import buffers, tasks
 from keelfs.buffers import Buffer
 from keelfs.cache import CachedFileSystem
-from keelfs.client.routing import Routing
+from keelfs.client.routing import Routing, batch_width
 from keelfs.client.spool import Spool
 from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo, FileSystem, Progress, WriteOptions
@@ -50,9 +50,7 @@ class Writing(Routing):
         target, view = to_url(url), buffers.byte_view(data)
         options = WriteOptions(overwrite, if_version, write_args=write_args)
         mount, options = self._prepare_write(target, options, durable)
-        info = mount.write(target, lambda: mount.backend.put(target, view, options))
-        mount.count_bytes(written=len(view))
-        return info
+        return mount.put(target, view, options)
 
     def write_many(
         self,
@@ -65,17 +63,20 @@ class Writing(Routing):
 
         Each file is whole or absent. After a failure, some may have been written.
         """
-        jobs = list(
-            enumerate(zip(to_urls(files), map(buffers.byte_view, files.values()), strict=True))
-        )
+        options = WriteOptions(overwrite, write_args=write_args)
+        contents = zip(to_urls(files), map(buffers.byte_view, files.values()), strict=True)
+        jobs = [(url, view, *self._prepare_write(url, options)) for url, view in contents]
         infos: dict[int, FileInfo] = {}
 
-        def write(job: tuple[int, tuple[str, memoryview]]) -> None:
-            infos[job[0]] = self.write_bytes(*job[1], overwrite=overwrite, write_args=write_args)
+        async def write(index: int) -> None:
+            url, view, mount, options = jobs[index]
+            infos[index] = await mount.put_async(url, view, options)
 
-        limit = max((self._writable(url).backend.parallelism for _, (url, _) in jobs), default=1)
-        tasks.for_each(write, jobs, limit)
-        return [infos[index] for index in range(len(jobs))]
+        limit = batch_width(mount for _, _, mount, _ in jobs)
+        if limit > 1:
+            tasks.run(tasks.each(write, range(len(jobs)), limit))
+            return [infos[index] for index in range(len(jobs))]
+        return [mount.put(url, view, options) for url, view, mount, options in jobs]
 
     def mkdir(self, url: URL) -> None:
         """As `os.mkdir`. On S3 it writes a `name/` marker."""

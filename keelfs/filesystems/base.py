@@ -2,6 +2,7 @@
 
 import abc
 import errno
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -112,6 +113,16 @@ class FileSystem(abc.ABC):
         step = self.capabilities.mtime_resolution_ns
         return max(tick_of(info.mtime_ns), 0 if info.mtime_ns % step else step / 10**9)
 
+    # For many calls at once. A backend with an engine of its own need not spend a thread on each.
+
+    async def stat_async(self, url: str) -> FileInfo:
+        """As `stat`, without blocking."""
+        return await tasks.in_thread(self.stat, url)
+
+    async def put_async(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
+        """As `put`, without blocking."""
+        return await tasks.in_thread(self.put, url, data, options)
+
     # Reading.
 
     def open_direct(self, url: str) -> DirectFile | None:
@@ -201,6 +212,10 @@ class FileSystem(abc.ABC):
         return iter(sorted(self.scandir(url), key=tree_order))
 
     # Writing.
+
+    def decides_conditions(self, url: str) -> bool:
+        """Tell whether `overwrite=False` and `if_version` work at `url`. This may ask a server."""
+        return self.capabilities.conditional_writes
 
     def put(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
         """Write a whole file."""
@@ -330,3 +345,12 @@ class FileSystem(abc.ABC):
     def parallelism(self) -> int:
         """How many calls are worth making at once."""
         return self.settings.concurrency if self.capabilities.remote else 1
+
+    def width(self, count: int) -> int:
+        """How many of a batch of small calls are worth making at once."""
+        return self.parallelism
+
+    @property
+    def streams(self) -> int:
+        """How many large transfers are worth running at once."""
+        return min(self.parallelism, 8 * (os.cpu_count() or 1))

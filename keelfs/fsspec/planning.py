@@ -82,7 +82,10 @@ def plan(
     keeps_name = len(found) == 1 if patterns else is_directory and sources.urls[0][-1] != "/"
     # Each is empty, or a slash and a path inside the destination.
     tails = other_paths([info.url for info in found], "", keeps_name, flatten=sources.several)
-    return _checked(client, _placed(client, found, tails, targets.urls[0]))
+    pairs = _placed(client, found, tails, targets.urls[0])
+    if recursive:
+        _refuse_links(client, pairs, targets.urls[0])
+    return _checked(client, pairs)
 
 
 def _placed(client: Client, found: list[FileInfo], tails: list[str], root: str) -> list[Pair]:
@@ -93,6 +96,18 @@ def _placed(client: Client, found: list[FileInfo], tails: list[str], root: str) 
             check_storable(root, filter(None, tail.split("/")), info)
         pairs.append((info, urls.join(root, tail[1:]) if tail else urls.without_slash(root)))
     return pairs
+
+
+def _refuse_links(client: Client, pairs: list[Pair], root: str) -> None:
+    """A tree that is written through a link below `root` would overwrite some other tree."""
+    backend, checked = client.backend(root), set()
+    for _, url in [] if backend.capabilities.flat else pairs:
+        while len(url) > len(urls.as_directory(root)) and url not in checked:
+            if backend.is_link(url):
+                reason = "A link is in the way, and is not written through"
+                raise os_error(errno.EEXIST, url, reason)
+            checked.add(url)
+            url = urls.parent(url)
 
 
 def _contents(client: Client, pairs: list[Pair], maxdepth: int | None) -> list[Pair]:
@@ -108,7 +123,9 @@ def _contents(client: Client, pairs: list[Pair], maxdepth: int | None) -> list[P
             apart = tuple(info.url + "/" for info in found if info.is_dir and info.url in listed)
             found = [i for i in found if i.url not in listed and not i.url.startswith(apart)]
             slash = len(urls.as_directory(top.url)) - 1
-            inner += _placed(client, found, [info.url[slash:] for info in found], root)
+            placed = _placed(client, found, [info.url[slash:] for info in found], root)
+            _refuse_links(client, placed, root)
+            inner += placed
     return inner
 
 

@@ -33,7 +33,7 @@ class _Seeks:
     """The seeks on one file that no read has followed yet."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = locks.RLock()
         self.generation = locks.generation
         self.main_thread = threading.main_thread().ident
         # By thread: the position, and the function that sought, if it may be a pool's job.

@@ -125,7 +125,8 @@ class GFile:
         try:
             reader = self._reader or self._open_reader()
             if not isinstance(reader, io.BufferedReader):  # it splits lines faster
-                reader = self._reader = io.BufferedReader(reader, _LINE_BUFFER)
+                size = min(reader.window_size, _LINE_BUFFER)
+                reader = self._reader = io.BufferedReader(reader, size)
             if self._binary:
                 # Chained, or a `break` in the caller's loop would close the reader.
                 yield from itertools.chain(reader)

@@ -45,7 +45,11 @@ def url_of(name: Name) -> str:
     url = name if type(name) is str else text_of(name)
     if not url:
         raise failure(errno.ENOENT, url, "No such file or directory")
-    return os.path.normpath(url) if (url[-1] == "/" or "/." in url) and ":/" not in url else url
+    if (url[-1] == "/" or "/." in url) and ":/" not in url:
+        tidy = os.path.normpath(url)
+        # A name `~` below the working directory must not become the home directory.
+        return "./" + tidy if tidy[0] == "~" != url[0] else tidy
+    return url
 
 
 def is_local(url: str) -> bool:

@@ -81,9 +81,8 @@ class Output:
 
     def _may_show_early(self) -> bool:
         """Whether the file is new, on a filesystem where it can be appended to."""
-        if not default_client().backend(self._url).capabilities.conditional_writes:
-            return False
-        return self._version_now() is _ABSENT
+        backend = default_client().backend(self._url)
+        return self._version_now() is _ABSENT and backend.decides_conditions(self._url)
 
     def _version_now(self) -> object:
         info = stat_or_none(default_client(), self._url, fresh=True)

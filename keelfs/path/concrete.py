@@ -232,7 +232,7 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
         try:
             if stat_or_none(client, url, fresh=True):
                 raise os_error(errno.EEXIST, url)
-            atomic = client.backend(url).capabilities.conditional_writes
+            atomic = client.backend(url).decides_conditions(url)
             client.write_bytes(url, b"", overwrite=not atomic)
         except FileExistsError:
             if not exist_ok:

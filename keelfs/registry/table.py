@@ -4,11 +4,10 @@ import dataclasses
 import errno
 import functools
 import importlib
-import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from keelfs import urls
+from keelfs import tasks, urls
 from keelfs.errors import PluginError, SettingError, invalid_url, is_absence, os_error
 from keelfs.filesystems import INTERFACE_VERSION, FileSystem
 from keelfs.registry import workers
@@ -23,7 +22,7 @@ Factory: TypeAlias = Callable[[Settings], FileSystem]
 ENTRY_POINT_GROUP = "keelfs.filesystems"
 BUILT_IN = "built in"
 
-log = logging.getLogger("keelfs")
+log = tasks.logger("keelfs")
 
 
 class Registration(NamedTuple):
@@ -203,7 +202,10 @@ def _load(entry: "EntryPoint", url: str) -> Registration:
     return Registration(entry.name.lower(), factory, origin, version)
 
 
-def _from_fsspec(scheme: str) -> Registration | None:
+def _fallback(scheme: str) -> Registration | None:
+    """The backend for a scheme that nobody has claimed."""
+    if scheme in ("http", "https"):
+        return Registration(scheme, _BuiltIn("web", "WebFileSystem"), BUILT_IN)
     from keelfs.filesystems import fsspec_backend
 
     if not fsspec_backend.serves(scheme):
@@ -220,7 +222,7 @@ def lookup(scheme: str, url: str) -> Registration:
         claim = registered.get(scheme)
         if claim is None or not claim.replaces:
             entry = _entry_point_for(scheme, claim, url)
-            claim = _load(entry, url) if entry else claim or _from_fsspec(scheme)
+            claim = _load(entry, url) if entry else claim or _fallback(scheme)
         if claim is None:
             known = ", ".join(schemes())
             raise invalid_url(url, f"Unknown scheme {scheme!r}; known: {known}, and fsspec's")

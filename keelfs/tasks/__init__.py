@@ -6,20 +6,29 @@ cache hit never changes threads, and a thousand reads in flight need no thousand
 A coroutine must not block: it hands blocking work to `in_thread`.
 """
 
+from keelfs.tasks.budget import Budget
 from keelfs.tasks.futures import Cancelled, Future, check_cancelled, follow, gather, settle, stop
 from keelfs.tasks.locks import mutex, setup_lock
+from keelfs.tasks.logs import is_logging, logger, logs_deferred, logs_written
 from keelfs.tasks.runner import each, run, spawn
-from keelfs.tasks.threads import for_each, in_thread, parallel_map, sleep
+from keelfs.tasks.threads import call_in_thread, for_each, in_thread, parallel_map, start_thread
+from keelfs.tasks.timers import sleep
 
 __all__ = [
+    "Budget",
     "Cancelled",
     "Future",
+    "call_in_thread",
     "check_cancelled",
     "each",
     "follow",
     "for_each",
     "gather",
     "in_thread",
+    "is_logging",
+    "logger",
+    "logs_deferred",
+    "logs_written",
     "mutex",
     "parallel_map",
     "run",
@@ -27,5 +36,6 @@ __all__ = [
     "setup_lock",
     "sleep",
     "spawn",
+    "start_thread",
     "stop",
 ]

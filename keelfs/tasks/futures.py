@@ -24,6 +24,9 @@ class Cancelled(BaseException):
 
 class _ThisThread(threading.local):
     job: "Future[Any] | None" = None  # what a worker thread is running
+    is_ours = False
+    logs = False  # it passes keelfs's records to the handlers
+    defers_logs = False
     drives_io = False  # such a thread must never wait for a future
 
 

@@ -1,17 +1,39 @@
 """The process's locks. `fork` takes them all, so that a child finds nothing half done."""
 
+import _thread
 import logging  # noqa: F401 - its fork hook must be older than ours, so that ours runs first
 import os
+import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
-setup_lock = threading.RLock()
-"""Held to import a plugin, start a backend or ask botocore, which is not thread-safe."""
+if sys.version_info >= (3, 14):
 
-io_lock = threading.RLock()
+    class RLock(_thread.RLock):  # type: ignore[misc]
+        """A lock that Ctrl-C cannot leave held.
+
+        Since 3.14, signals are handled after the call that takes a lock and before the `with`
+        block begins. They are not after a step of an iterator, nor after a Python function returns.
+        """
+
+        def __init__(self) -> None:
+            self._acquisitions = iter(self.acquire, None)
+
+        def __enter__(self) -> None:
+            for _ in self._acquisitions:
+                return
+
+else:
+    RLock = threading.RLock
+
+setup_lock = RLock()
+"""Held to import a plugin or to start a backend."""
+
+io_lock = RLock()
 """Held by the I/O thread unless it sleeps: libcurl and OpenSSL have locks of their own."""
 
-mutex = threading.RLock()
+mutex = RLock()
 """Guards every in-memory table. Never held during I/O."""
 
 epoch = 0
@@ -22,6 +44,9 @@ Either can leave shared work unfinished for good.
 
 generation = 0
 """The epoch in which this process was forked."""
+
+before_fork: list[Callable[[], object]] = []
+"""Called with `io_lock` held, to wait for native work that a child must not inherit half done."""
 
 # A thread that holds one of these may take a later one, never an earlier one.
 _IN_ORDER = (setup_lock, io_lock, mutex)
@@ -45,8 +70,11 @@ def note_interrupt() -> None:
 
 
 def _acquire_all() -> None:
-    for lock in _IN_ORDER:
-        lock.acquire()
+    setup_lock.acquire()
+    io_lock.acquire()
+    for wait in before_fork:
+        wait()
+    mutex.acquire()
 
 
 def _release_all() -> None:

@@ -1,10 +1,9 @@
 """Runs coroutines that await our futures, with no event loop."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from threading import current_thread, main_thread
 from typing import Any, TypeVar
 
-from keelfs.tasks.futures import Cancelled, Future, gather
+from keelfs.tasks.futures import Cancelled, Future, gather, this_thread
 from keelfs.tasks.locks import mutex, note_interrupt
 
 T = TypeVar("T")
@@ -28,10 +27,7 @@ class _Task(Future[T]):
                 return self.finish(returned.value)
             except BaseException as error:
                 self.fail(error)
-                if (
-                    isinstance(error, Exception | Cancelled)
-                    or current_thread() is not main_thread()
-                ):
+                if isinstance(error, Exception | Cancelled) or this_thread.is_ours:
                     return None
                 raise  # Ctrl-C belongs to the thread that it hit
             with mutex:

@@ -4,14 +4,16 @@ They are daemons and their jobs can be cancelled, so that neither Ctrl-C nor the
 exit waits for a transfer, as both would with `ThreadPoolExecutor`.
 """
 
+import _thread
 import os
 import queue
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, TypeVar
 
-from keelfs.tasks.futures import Future, check_cancelled, gather, pause, stop, this_thread
+from keelfs.tasks.futures import Future, check_cancelled, gather, stop, this_thread
 from keelfs.tasks.locks import mutex
 
 T = TypeVar("T")
@@ -44,15 +46,32 @@ class _Job(Future[T]):
         self._interrupt_awaited()
 
 
+def start_thread(function: Callable[..., object], *args: Any) -> None:
+    """Start one of keelfs's own threads.
+
+    `threading.Thread.start` would wait for it to run: 10 ms beside a thread that runs Python.
+    """
+
+    def run() -> None:
+        this_thread.is_ours = True
+        sys.settrace(threading.gettrace())  # debuggers and profilers ask for these
+        sys.setprofile(threading.getprofile())
+        function(*args)
+
+    _thread.start_new_thread(run, ())
+
+
+_Inbox = queue.SimpleQueue[Callable[[], object]]
+
 # The inbox of each idle thread. The newest is used first, so that spare threads expire.
-_idle: list[queue.SimpleQueue[_Job[Any]]] = []
+_idle: list[_Inbox] = []
 os.register_at_fork(after_in_child=_idle.clear)
 
 
-def _serve(inbox: queue.SimpleQueue[_Job[Any]]) -> None:
+def _serve(inbox: _Inbox) -> None:
     while True:
         try:
-            inbox.get(timeout=_IDLE_SECONDS).execute()
+            inbox.get(timeout=_IDLE_SECONDS)()
         except queue.Empty:
             with mutex:
                 if inbox in _idle:
@@ -62,25 +81,24 @@ def _serve(inbox: queue.SimpleQueue[_Job[Any]]) -> None:
                 _idle.append(inbox)
 
 
+def call_in_thread(function: Callable[[], object]) -> None:
+    """Have a worker thread call a function that cannot fail, or raise `RuntimeError`."""
+    with mutex:
+        if _idle:
+            return _idle.pop().put(function)
+    inbox = _Inbox()
+    inbox.put(function)
+    start_thread(_serve, inbox)
+
+
 def in_thread(function: Callable[..., T], *args: Any) -> Future[T]:
     """Call `function(*args)` on a worker thread."""
     job = _Job(lambda: function(*args))
-    with mutex:
-        if _idle:
-            _idle.pop().put(job)
-            return job
-    inbox: queue.SimpleQueue[_Job[Any]] = queue.SimpleQueue()
-    inbox.put(job)
     try:
-        threading.Thread(target=_serve, args=(inbox,), name="keelfs-worker", daemon=True).start()
+        call_in_thread(job.execute)
     except RuntimeError:  # no new threads while the interpreter exits
         job.execute()
     return job
-
-
-def sleep(seconds: float) -> Future[None]:
-    """Return a future that is done after a while."""
-    return in_thread(pause, seconds)
 
 
 def parallel_map(

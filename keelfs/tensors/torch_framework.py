@@ -16,7 +16,9 @@ from keelfs.tensors.selection import Selection
 from keelfs.tensors.torch_load import Loaded
 from keelfs.tensors.torch_memory import array_over, torch, torch_dtype
 
-_CPU = torch.device("cpu")
+# `torch.empty` gives up the GIL: 5 ms for each tensor beside a busy thread. This is what torch's
+# compiled code allocates with, and it does not.
+_empty_on_cpu: Any = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 
 class TorchFramework(Framework):
@@ -41,11 +43,7 @@ class TorchFramework(Framework):
     def allocate(self, dtype: DType, shape: Shape, axes: Shape | None = None) -> tuple[Any, Array]:
         if dtype.hasobject:
             return super().allocate(dtype, shape, axes)
-        if axes:
-            strides = dense_strides(shape, 1, axes)
-            tensor = torch.empty_strided(shape, strides, dtype=torch_dtype(dtype), device=_CPU)
-        else:
-            tensor = torch.empty(shape, dtype=torch_dtype(dtype), device=_CPU)
+        tensor = _empty_on_cpu(tuple(shape), dense_strides(shape, 1, axes), torch_dtype(dtype))
         array = array_over(tensor, dtype)
         if array.nbytes >= WORTH_HUGE_PAGES:
             ask_for_huge_pages(tensor.data_ptr(), array.nbytes)

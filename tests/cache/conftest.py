@@ -3,6 +3,7 @@ import threading
 import pytest
 
 import keelfs
+from keelfs import tasks
 
 
 class Clock:
@@ -20,8 +21,14 @@ class Gate:
         self.calls = []
         self.opened = threading.Event()
         self._arrivals = threading.Semaphore(0)
-        self._real = getattr(backend, method)
-        setattr(backend, method, self._call)
+        real = getattr(backend, method)
+        if method == "stat" and backend.reads_describe:  # there, it only runs `stat_async`
+            ask = backend.stat_async
+            backend.stat_async = lambda url: tasks.in_thread(self._call, url)
+            real = lambda url: tasks.run(ask(url))  # noqa: E731
+        else:
+            setattr(backend, method, self._call)
+        self._real = real
 
     def _call(self, url, *args):
         self.calls.append(url)

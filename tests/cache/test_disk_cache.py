@@ -1,6 +1,7 @@
 import errno
 import hashlib
 import json
+import logging
 import os
 import random
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 
 import keelfs
 from keelfs.cache.disk import DiskCache
+from keelfs.cache.plan import Layout
 
 MIB = 1 << 20
 DATA = random.Random(0).randbytes(9 * MIB + 123)
@@ -283,3 +285,19 @@ def test_blocks_on_disk_cannot_vouch_for_blocks_in_memory(new_client, url, moto_
     client.read_bytes(url, 0, 100)
     moto_place.client.write_bytes(url, DATA[::-1])
     assert client.read_bytes(url, 0, 5 * MIB) == DATA[::-1][: 5 * MIB]
+
+
+def test_scattered_ranges_damage_no_block(new_client, url, caplog):
+    """The bytes between near ranges are read and checked too, by several threads at once."""
+    new_client().warm(url)
+    spans = [(at, at + 1024) for at in range(0, len(DATA) - 1024, len(DATA) // 3)]
+    layout = Layout()
+    for start, _ in spans:
+        layout.add(start, memoryview(bytearray(1024)))
+    one, other = (layout.buffers(0, spans[1][1])[1] for _ in range(2))
+    one[:1], other[:1] = b"1", b"2"
+    assert one[:1] == b"1"
+    client = new_client()
+    with caplog.at_level(logging.INFO, "keelfs"):
+        assert client.read_ranges(url, spans) == [DATA[start:end] for start, end in spans]
+    assert (client.stats()["disk_misses"], caplog.messages) == (0, [])

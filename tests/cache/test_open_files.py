@@ -37,6 +37,15 @@ def test_many_open_files_stay_within_the_budget(memory_place, mode):
     assert client.stats()["cached_bytes"] == 0
 
 
+def test_a_gfile_among_many_takes_a_small_buffer_for_its_lines(memory_place, monkeypatch):
+    client = keelfs.Client(cache=True, cache_bytes=2 * MIB)
+    monkeypatch.setattr(keelfs, "open", client.open)
+    client.write_bytes(url := memory_place / "a", DATA)
+    files = [keelfs.gfile.GFile(url, "rb") for _ in range(100)]
+    assert {next(iter(file)) for file in files} == {DATA[: DATA.index(b"\n") + 1]}
+    assert files[-1]._reader.raw.tell() == 8 << 10
+
+
 def test_a_window_that_is_evicted_is_fetched_again(memory_place, cost):
     client = keelfs.Client(cache=True, cache_bytes=2 * MIB)
     client.write_many({memory_place / name: DATA for name in "abcd"})

@@ -63,6 +63,7 @@ def test_warm_reads_do_not_keep_an_old_modification_time_alive(place, cached, cl
     # As on S3, where writing the same content again changes the time and not the version.
     touched = backend.stat(url)._replace(mtime_ns=7)
     backend.stat = lambda _: touched
+    backend.stat_async = lambda _: tasks.in_thread(lambda: touched)
     for end in (10, 20):  # cached wholly, then in part
         clock.time += 60
         assert client.read_bytes(url, 0, end) == DATA[:end]

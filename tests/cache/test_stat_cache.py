@@ -98,7 +98,7 @@ def test_a_lookup_that_began_before_our_change_cannot_undo_it(place, cached, gat
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(client.stat, url)
         slow.wait_for(1)
-        del backend.stat
+        del vars(backend)["stat_async" if backend.reads_describe else "stat"]
         client.remove(url)
         for number in range(other_changes):  # enough to push the change out of its table
             client._caches.stat_cache.changed(str(number))

@@ -39,7 +39,7 @@ def test_comparing_contents_keeps_to_the_memory_of_copies(memory_place, monkeypa
     chunk, windows = 1024, []
     monkeypatch.setattr(comparing, "CHUNK", chunk)
     monkeypatch.setattr(transfers, "CHUNK", chunk)
-    monkeypatch.setattr(comparing, "MEMORY", 64 * chunk)
+    monkeypatch.setattr(keelfs.Settings, "transfer_bytes", 64 * chunk)
     client = keelfs.Client()
     for side in "ab":
         client.write_many({memory_place / f"{side}/{n}": bytes(40 * chunk) for n in range(count)})

@@ -164,9 +164,12 @@ def test_the_modules_functions_are_the_default_clients():
             assert getattr(keelfs, name) == getattr(default_client(), name)
 
 
-def test_equal_settings_share_a_client():
+def test_equal_settings_share_their_backends_until_one_is_configured():
     assert shared_client() is default_client()
-    assert shared_client(stat_ttl=7) is shared_client(stat_ttl="7") is not shared_client(stat_ttl=8)
+    one, same, other = (shared_client(stat_ttl=ttl) for ttl in (7, "7", 8))
+    assert one.backend("/") is same.backend("/") is not other.backend("/")
+    one.configure(durable=True)
+    assert not same.backend("/").settings.durable
 
 
 def test_a_pickle_takes_settings_and_handles_to_another_process(tmp_path, monkeypatch):

@@ -116,6 +116,7 @@ def test_a_leading_tilde_is_the_home_directory(tmp_path, monkeypatch):
     (Path(".") / "~" / "runs/a").write_bytes(b"stray")
     assert keelfs.read_bytes("~/runs/a") == b"stray"
     keelfs.rmtree("~")
+    assert not keelfs.gfile.exists("./~/runs/")
     for bare in ("~", "~/", "~/.", "~/runs/.."):
         with pytest.raises(keelfs.InvalidURLError, match="bare '~'"):
             keelfs.rmtree(bare)

@@ -103,6 +103,13 @@ def test_another_tools_upload_is_recognised(moto_place, tmp_path, reads, part):
     assert moto_place.client.sync(moto_place.url, tmp_path).copied == 1
 
 
+def test_two_uploads_of_the_same_parts_are_not_downloaded(moto_place, reads):
+    for side in "ab":
+        fill(moto_place / side, {"file": content(8 * MIB + 1)}, moto_place.client)
+    assert moto_place.client.sync(moto_place / "a", moto_place / "b").copied == 0
+    assert reads == []
+
+
 def test_a_source_that_changes_before_it_is_copied_is_recorded_as_copied(place, tmp_path):
     client = place.client
     fill(source := place / "source", {"file": b"1"}, client)

@@ -37,6 +37,8 @@ class Gated(MemoryFileSystem):
 
     capabilities = MemoryFileSystem.capabilities._replace(remote=True)
 
+    tree = keelfs.FileSystem.tree  # which goes through `scandir`
+
     def __init__(self, settings):
         super().__init__(settings)
         self.threads, self.hold, self.held = set(), None, threading.Event()
@@ -89,7 +91,10 @@ def test_every_call_is_there():
     assert calls & set(keelfs.__all__) == set(aio.__all__) - {"Client"}
     assert all(getattr(aio, name).__doc__ for name in aio.__all__)
     assert aio.stat.__self__.blocking is keelfs.stat.__self__
-    assert aio.Client(stat_ttl=1).blocking is aio.Client(stat_ttl=1).blocking
+    one, other = (aio.Client(stat_ttl=1).blocking for _ in range(2))
+    assert one.backend("/") is other.backend("/")
+    one.configure(durable=True)
+    assert not other.settings().durable
 
 
 @in_loop

@@ -43,21 +43,21 @@ perform = {
 def die_at(step):
     steps = itertools.count()
 
-    def fatal(function, applies=lambda *arguments: True):
+    def fatal(function):
         def wrapper(*arguments, **options):
-            if applies(*arguments) and next(steps) == step:
+            if next(steps) == step:
                 os.kill(os.getpid(), signal.SIGKILL)
             return function(*arguments, **options)
 
         return wrapper
 
-    for name in SYSTEM_CALLS:  # the lone "!" only wakes the I/O thread
-        setattr(os, name, fatal(getattr(os, name), lambda *arguments: arguments[-1] != b"!"))
+    for name in SYSTEM_CALLS:
+        setattr(os, name, fatal(getattr(os, name)))
     if "s3://" in source_root + target_root:
-        from keelfs.filesystems.s3 import exchange, transport
+        from keelfs.http import Session, Transfer
 
-        transport.send = fatal(transport.send)
-        exchange.Exchange.conclude = fatal(exchange.Exchange.conclude)
+        Session.send = fatal(Session.send)
+        Transfer.conclude = fatal(Transfer.conclude)
 
 
 def survives(step, source, target):

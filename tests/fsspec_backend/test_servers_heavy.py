@@ -1,4 +1,4 @@
-"""Real filesystems of others: s3fs on MinIO, as `s3a://`, and SFTP on paramiko's server."""
+"""Real filesystems of others: s3fs on MinIO, as `s3fs://`, and SFTP on paramiko's server."""
 
 import contextlib
 import multiprocessing
@@ -7,6 +7,7 @@ import random
 import socket
 import threading
 
+import fsspec
 import paramiko
 import pytest
 
@@ -83,13 +84,19 @@ def sftp(sftp_port, tmp_path):
 
 
 @pytest.fixture
-def s3a(minio_server):
+def s3fs(minio_server):
+    from s3fs import S3FileSystem
+
+    class Renamed(S3FileSystem):  # keelfs serves both of its own schemes itself
+        protocol = ("s3fs", "s3")
+
+    fsspec.register_implementation("s3fs", Renamed, clobber=True)
     endpoint = {"endpoint_url": minio_server.endpoint, "verify": minio_server.ca_bundle}
     options = {"key": ACCESS_KEY, "secret": SECRET_KEY, "client_kwargs": endpoint}
-    return keelfs.Client(backend_options=options), f"s3a://{minio_server.new_bucket()}"
+    return keelfs.Client(backend_options=options), f"s3fs://{minio_server.new_bucket()}"
 
 
-@pytest.fixture(params=["sftp", "s3a"])
+@pytest.fixture(params=["sftp", "s3fs"])
 def where(request):
     return request.getfixturevalue(request.param)
 

@@ -221,8 +221,7 @@ def test_a_missing_package_is_named_and_keelfs_is_not_its_own_backend():
     for imported in (False, True):
         if imported:
             fsspec.get_filesystem_class("keel+memory")
-        with pytest.raises(keelfs.InvalidURLError, match="Unknown scheme"):
-            keelfs.Client().stat("keel+memory://a")
+        assert type(keelfs.Client().backend("keel+memory://a")).__name__ == "MemoryFileSystem"
 
 
 @pytest.mark.parametrize(

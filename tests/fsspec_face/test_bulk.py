@@ -48,7 +48,7 @@ def test_bulk_calls_make_only_the_requests_that_they_need(s3, tmp_path):
     assert requests(lambda: fs.copy(s3 / "d", s3 / "copy", recursive=True)) == 2 + count
     assert requests(lambda: fs.makedirs(s3 / "a/b", exist_ok=True)) == 0
     assert requests(lambda: fs.rm(paths)) == 1
-    assert requests(lambda: fs.rm(s3 / "up", recursive=True)) <= 5
+    assert requests(lambda: fs.rm(s3 / "up", recursive=True)) <= 6  # one looks for what is left
     assert s3.files() == sorted([*(name.replace("d", "copy") for name in NAMES), "other"])
 
 

@@ -21,6 +21,15 @@ def signed_region(request):
     [
         ("us-east-1", "bucket", ""),
         ("eu-west-1", "bucket", ""),
+        ("us-east-1", "bucket", "s3 =\n  us_east_1_regional_endpoint = regional"),
+        ("us-east-1", "bucket", "defaults_mode = standard"),
+        ("eu-west-1", "bucket", "s3 =\n  use_accelerate_endpoint = false"),
+        (
+            "eu-west-1",
+            "bucket",
+            "endpoint_url = http://s.invalid\nignore_configured_endpoint_urls = true",
+        ),
+        ("mx-central-1", "bucket", ""),
         ("cn-north-1", "bucket", ""),
         ("us-gov-west-1", "bucket", ""),
         ("eusc-de-east-1", "bucket", ""),
@@ -62,6 +71,10 @@ def test_same_url_and_region_as_boto3(stage, aws_files, region, bucket, config):
     scene.client().stat(f"s3://{bucket}/{KEY}")
     theirs, ours = scene.requests
     assert ours.url == theirs.url
+    # The disk cache names its entries by this.
+    assert (
+        scene.client().backend("s3://").store_id("") == scene.session.client("s3").meta.endpoint_url
+    )
     assert ours.headers["Host"] == urlsplit(theirs.url).netloc
     assert signed_region(ours) == signed_region(theirs)
 

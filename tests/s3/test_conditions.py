@@ -267,9 +267,10 @@ def test_a_copy_in_parts_is_of_one_version(moto_wire, monkeypatch, undone):
         return reply
 
     monkeypatch.setattr(writing, "COPY_PART", 5 * MIB)
-    monkeypatch.setattr(writing, "_PARTS_AT_ONCE", 1)
     moto_wire.relay.inject(replace_first, "UploadPartCopy", after=1)
-    moto_wire.client.copy(moto_wire.put("a", first), moto_wire / "b", overwrite=True)
+    moto_wire.new_client(concurrency=1).copy(
+        moto_wire.put("a", first), moto_wire / "b", overwrite=True
+    )
     whole = moto_wire.get("b") == (first if undone else second)
     assert whole and moto_wire.uploads() == []
 

@@ -2,7 +2,7 @@
 
 import threading
 
-from keelfs.filesystems.s3 import part_buffers
+import keelfs
 from tests.support.fault_fixtures import MIB, content, run_python
 from tests.support.fault_kinds import answer
 
@@ -31,7 +31,7 @@ def test_a_writers_memory_follows_what_it_holds(moto_place):
 
 
 def test_streams_share_a_bound_on_parts_in_flight(moto_wire, monkeypatch):
-    monkeypatch.setattr(part_buffers, "BOUND", 3 * MIB)
+    monkeypatch.setattr(keelfs.Settings, "transfer_bytes", 3 * MIB)
     monkeypatch.setattr("keelfs.filesystems.s3.writing.part_size", lambda total: MIB)
     lock, waiting, most, parts = threading.Lock(), set(), [], {}
 

@@ -105,9 +105,9 @@ def minio_wire(minio_server):
 
 @pytest.fixture
 def no_backoff(monkeypatch):
-    """For tests that count attempts, and need not wait between them."""
-    monkeypatch.setattr("keelfs.filesystems.s3.requests.backoff", lambda failures: 0)
-    monkeypatch.setattr("keelfs.filesystems.s3.deleting.backoff", lambda failures: 0)
+    """For tests that count attempts, and need neither wait between them nor sit out an outage."""
+    monkeypatch.setattr("keelfs.http.retries.backoff", lambda failures: 0)
+    monkeypatch.setenv("KEELFS_RETRY_TIMEOUT", "0")
 
 
 @pytest.fixture

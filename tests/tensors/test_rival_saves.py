@@ -184,6 +184,15 @@ def test_a_link_to_a_shared_blob_is_replaced(tmp_path, name, old, new, dangling)
     assert {blob: blob.read_bytes() for blob in blobs.iterdir()} == before
 
 
+def test_a_linked_record_file_is_replaced(tmp_path):
+    (tmp_path / "blob").write_bytes(b"shared")
+    (tmp_path / "link").symlink_to("blob")
+    with tensors.RecordWriter(tmp_path / "link") as writer:
+        writer.write(b"x")
+    assert (tmp_path / "blob").read_bytes() == b"shared"
+    assert list(tensors.read_records(tmp_path / "link")) == [b"x"]
+
+
 def test_a_linked_record_index_is_replaced(tmp_path):
     with tensors.RecordWriter(tmp_path / "r") as writer:
         writer.write(b"x")

@@ -14,6 +14,7 @@ import pytest
 
 import keelfs
 from keelfs import aio
+from tests.support.servers import find_tool
 from tests.writers.faces import STREAMS, open_in_fsspec
 
 SUFFIXES = {"gzip": ".gz", "zstd": ".zst", "bz2": ".bz2", "xz": ".xz"}
@@ -22,7 +23,7 @@ DATA = random.Random(0).randbytes(100_000) + b"line\n" * 250_000
 
 
 def tool(name, data, *arguments):
-    command = ["bzip2" if name == "bz2" else name, "-c", *arguments]
+    command = [find_tool("bzip2" if name == "bz2" else name), "-c", *arguments]
     return subprocess.run(command, input=data, capture_output=True, check=True).stdout
 
 

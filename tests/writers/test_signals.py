@@ -8,7 +8,7 @@ import pytest
 
 import keelfs
 from keelfs import tensors
-from keelfs.filesystems.s3.upload import Upload
+from keelfs.http import Parts
 from tests.support.fault_fixtures import MIB, content, run_python
 from tests.writers.faces import FACES, as_mode
 from tests.writers.interrupted import BLOCKS
@@ -42,7 +42,7 @@ def test_twenty_thousand_interrupts(request, kind, face):
 
 
 def test_a_handler_that_flushes_during_an_upload(moto_place, monkeypatch):
-    data, drain, refused = content(9 * MIB), Upload.drain, []
+    data, drain, refused = content(9 * MIB), Parts.drain, []
 
     def handler(*_):
         try:
@@ -55,7 +55,7 @@ def test_a_handler_that_flushes_during_an_upload(moto_place, monkeypatch):
         signal.raise_signal(signal.SIGUSR1)
         drain(*arguments)
 
-    monkeypatch.setattr(Upload, "drain", slow_drain)
+    monkeypatch.setattr(Parts, "drain", slow_drain)
     earlier = signal.signal(signal.SIGUSR1, handler)
     try:
         with moto_place.client.open(moto_place / "a", "wb") as file:

@@ -7,7 +7,6 @@ the data. `ledger` holds the bytes in use, in decimal, and its bytes serve as lo
 
 import contextlib
 import errno
-import logging
 import os
 import re
 import stat
@@ -18,11 +17,12 @@ from typing import NamedTuple
 
 from fastcrc import crc32
 
+from keelfs import tasks
 from keelfs.buffers import new_bytes
 from keelfs.cache.disk import locks
 from keelfs.errors import os_error
 
-log = logging.getLogger("keelfs.cache")
+log = tasks.logger("keelfs.cache")
 
 FORMAT = 1
 

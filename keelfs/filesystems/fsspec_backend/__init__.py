@@ -38,10 +38,6 @@ def create(scheme: str, settings: Settings) -> FileSystem:
             kind = pkgutil.resolve_name(kind)
         except ImportError as error:
             raise ImportError(known_implementations[scheme].get("err") or str(error)) from error
-    if kind.__module__ == "fsspec.implementations.http":
-        from keelfs.filesystems.fsspec_backend.http import HttpBackend
-
-        return HttpBackend(kind, settings)
     from keelfs.filesystems.fsspec_backend.filesystem import FsspecBackend
 
     return FsspecBackend(kind, settings)

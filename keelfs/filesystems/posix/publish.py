@@ -4,17 +4,17 @@ import contextlib
 import ctypes
 import errno
 import fcntl
-import logging
 import os
 import time
 from collections.abc import Iterator
 
+from keelfs import tasks
 from keelfs.errors import os_error
 from keelfs.filesystems.posix import claims
 from keelfs.filesystems.posix.names import absolute
 from keelfs.tasks.futures import pause
 
-log = logging.getLogger("keelfs")
+log = tasks.logger("keelfs")
 
 UNSUPPORTED = frozenset({errno.ENOSYS, errno.ENOTSUP, errno.EINVAL, errno.EPERM})
 

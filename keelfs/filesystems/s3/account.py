@@ -1,16 +1,14 @@
-"""Credentials, regions, endpoints, certificates and proxies, as boto3 is set up to find them."""
+"""Regions, endpoints, certificates and proxies, as boto3 is set up to find them."""
 
-import errno
 import functools
 import ipaddress
 import os
-import random
 import re
-import time
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 import botocore.config
+import botocore.configprovider
 import botocore.credentials
 import botocore.exceptions
 import botocore.httpsession
@@ -18,27 +16,31 @@ import botocore.loaders
 import botocore.session
 import botocore.utils
 
-from keelfs.errors import SettingError, os_error, redact
+from keelfs import tasks
+from keelfs.errors import SettingError, redact
 from keelfs.filesystems.s3.address import Address
-from keelfs.filesystems.s3.exchange import Link
+from keelfs.filesystems.s3.credentials import BOTO_ERRORS, Credentials
 from keelfs.filesystems.s3.signing import Keys
+from keelfs.http import Route
 from keelfs.settings import Settings
 from keelfs.tasks import setup_lock
 
-_BOTO_ERRORS = (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError)
 _FITS_IN_HOST_NAME = re.compile(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]").fullmatch
-_CREDENTIAL_ATTEMPTS = 4
+_is_commercial = re.compile(r"(us|eu|ap|sa|ca|me|af|il|mx)-\w+-\d+").fullmatch
 _LONGEST_SIGNATURE = 7 * 86400
+
+# botocore reports to these while it works for keelfs.
+for _name in ("configprovider", "credentials", "hooks", "loaders", "session", "tokens", "utils"):
+    tasks.logger(f"botocore.{_name}")
 
 
 class Endpoint(NamedTuple):
     """Where a bucket's requests go."""
 
-    origin: str
+    route: Route
     host: str
     path: str
     region: str
-    link: Link
 
 
 # Parsing the service's description is most of what a session costs, in time and in memory.
@@ -60,27 +62,21 @@ class Account:
         if bool(settings.access_key) != bool(settings.secret_key):
             raise SettingError("The settings access_key and secret_key go together")
         self._settings = settings
-        self._clients: dict[str, Any] = {}
         self._endpoints: dict[str, Endpoint] = {}
-        self._presigner: tuple[tuple[str, Keys], Any] | None = None
-        self._credentials: Any = None
-        self._keys: Keys | None = None
-        self._keys_good_until = 0.0
-        with setup_lock:
+        self._presigner: tuple[tuple[str, Keys | None], Any] | None = None
+        with setup_lock, tasks.logs_deferred():
             try:
                 self.session = self._open_session()
                 self.region = self._default_region()
-                client = self._client(self.region)
-            except (*_BOTO_ERRORS, ValueError) as error:
+                self._config = self.session.get_default_client_config()
+                self.options = self._s3_options()
+                self.endpoint_url = self._endpoint_url(self.region)
+                self.max_attempts = settings.max_attempts or self._max_attempts()
+                self.checksums = self._option("request_checksum_calculation") != "when_required"
+            except (*BOTO_ERRORS, ValueError) as error:
                 reason = redact(f"The AWS configuration cannot be used: {error}")
                 raise SettingError(reason) from None
-        self.endpoint_url: str = client.meta.endpoint_url
-        if "@" in urlsplit(self.endpoint_url).netloc:
-            raise SettingError("An S3 endpoint's URL cannot hold a user name or a password")
-        self.config = client.meta.config
-        self.max_attempts: int = (
-            settings.max_attempts or (self.config.retries or {}).get("total_max_attempts") or 12
-        )
+        self.credentials = Credentials(settings, self.session, self._open_session)
 
     def _open_session(self) -> Any:
         if self._settings.session is not None:
@@ -94,20 +90,74 @@ class Account:
         given = self._settings.region or (self._settings.session and configured)
         return str(given or os.environ.get("AWS_REGION") or configured or "us-east-1")
 
-    def _client(self, region: str) -> Any:
-        """A client that is only asked what it resolved. Unsigned, so it needs no credentials."""
-        if region not in self._clients:
-            self._clients[region] = self._new_client(region, botocore.UNSIGNED)
-        return self._clients[region]
+    def _option(self, name: str) -> Any:
+        """What a boto3 client would be set to: by the session's `Config`, else by its profile."""
+        given = getattr(self._config, name, None)
+        return self.session.get_config_variable(name) if given is None else given
 
-    def _new_client(self, region: str, signature: Any, **keys: str | None) -> Any:
+    def _s3_options(self) -> dict[str, Any]:
+        options = dict(self.session.get_config_variable("s3") or {})
+        options |= getattr(self._config, "s3", None) or {}
+        if style := self._settings.addressing_style:
+            options["addressing_style"] = style
+        for name in (
+            "use_accelerate_endpoint",
+            "use_dualstack_endpoint",
+            "payload_signing_enabled",
+        ):
+            options[name] = botocore.utils.ensure_boolean(options.get(name))
+        return options
+
+    def _max_attempts(self) -> int | None:
+        retries = getattr(self._config, "retries", None) or {}
+        if "max_attempts" in retries:  # there, it counts the retries
+            retries = {"total_max_attempts": retries["max_attempts"] + 1} | retries
+        count: int | None = retries.get("total_max_attempts") or self._option("max_attempts")
+        return count
+
+    def _endpoint_url(self, region: str) -> str:
+        """Making a client takes longer than importing boto3, so only rare cases ask one."""
+        botocore.utils.validate_region_name(region)
+        url = self._settings.endpoint_url
+        if url is None and not self._option("ignore_configured_endpoint_urls"):
+            url = botocore.configprovider.ConfiguredEndpointProvider(
+                self.session.full_config, self.session.get_scoped_config(), "s3"
+            ).provide()
+        if url is None:
+            return self._aws_url(region) or self._new_client(region).meta.endpoint_url
+        if "@" in (parts := urlsplit(url)).netloc:
+            raise ValueError("an endpoint's URL cannot hold a user name or a password")
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError(f"Invalid endpoint: {url}")
+        return str(url)
+
+    def _aws_url(self, region: str) -> str | None:
+        variants = [self._option("use_fips_endpoint"), self._option("use_dualstack_endpoint")]
+        variants += [
+            self.options["use_dualstack_endpoint"],
+            self._option("defaults_mode") != "legacy",
+        ]
+        if any(variants) or not _is_commercial(region):
+            return None
+        if region == "us-east-1" and self.options.get("us_east_1_regional_endpoint") != "regional":
+            return "https://s3.amazonaws.com"
+        return f"https://s3.{region}.amazonaws.com"
+
+    def _new_client(self, region: str, keys: Keys | None = None) -> Any:
         style = self._settings.addressing_style
         config = botocore.config.Config(
-            signature_version=signature, s3={"addressing_style": style} if style else None
+            signature_version="s3v4" if keys else botocore.UNSIGNED,
+            s3={"addressing_style": style} if style else None,
+        )
+        names = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+        given = (
+            dict(zip(names, (keys.access_key, keys.secret_key, keys.token), strict=True))
+            if keys
+            else {}
         )
         with setup_lock:
             return self.session.create_client(
-                "s3", region, endpoint_url=self._settings.endpoint_url, config=config, **keys
+                "s3", region, endpoint_url=self._settings.endpoint_url, config=config, **given
             )
 
     def endpoint(self, bucket: str) -> Endpoint:
@@ -115,9 +165,8 @@ class Account:
 
     def move(self, bucket: str, region: str) -> Endpoint:
         """Send the bucket's requests to a region from now on."""
-        client = self._clients.get(region) or self._client(region)
-        options = client.meta.config.s3 or {}
-        parts = urlsplit(client.meta.endpoint_url)
+        options = self.options
+        parts = urlsplit(self.endpoint_url if region == self.region else self._endpoint_url(region))
         host = parts.netloc.removesuffix(":443" if parts.scheme == "https" else ":80")
         on_aws = re.fullmatch(r"s3[^/]*\.amazonaws\.(com|com\.cn|eu)", host) is not None
         style = "path" if _is_ip_address(parts.hostname) else options.get("addressing_style")
@@ -129,11 +178,11 @@ class Account:
         elif bucket:
             path = f"{path}/{quote(bucket)}"
         origin = f"{parts.scheme}://{host}"
-        endpoint = Endpoint(origin, host, path, region, self._link(origin, client.meta.config))
+        endpoint = Endpoint(self._route(origin), host, path, region)
         self._endpoints[bucket] = endpoint
         return endpoint
 
-    def _link(self, origin: str, config: Any) -> Link:
+    def _route(self, origin: str) -> Route:
         settings = self._settings
         bundle = (
             settings.ca_bundle
@@ -141,11 +190,15 @@ class Account:
             or os.environ.get("REQUESTS_CA_BUNDLE")
             or botocore.httpsession.get_cert_path(True)
         )
-        proxies = config.proxies or botocore.utils.get_environ_proxies(origin)
+        proxies = getattr(self._config, "proxies", None) or botocore.utils.get_environ_proxies(
+            origin
+        )
         proxy = settings.proxy or proxies.get(origin.partition(":")[0], "")
-        cert = config.client_cert or ()
+        cert = getattr(self._config, "client_cert", None) or ()
         certs = (cert,) if isinstance(cert, str) else tuple(cert)
-        return Link(bundle if settings.verify else None, proxy, settings.connect_timeout, certs)
+        return Route(
+            origin, bundle if settings.verify else None, proxy, settings.connect_timeout, certs
+        )
 
     def presign(self, address: Address, seconds: int, method: str) -> str:
         if method not in ("GET", "HEAD", "PUT", "DELETE"):
@@ -153,73 +206,9 @@ class Account:
         if not 0 < seconds <= _LONGEST_SIGNATURE:
             raise ValueError(f"A signed URL lasts from 1 to {_LONGEST_SIGNATURE} seconds (7 days)")
         region = self.endpoint(address.bucket).region
-        if self._settings.anonymous:
-            client = self._client(region)
-        else:
-            keys = self.current_keys() or self.fetch_keys(address.url)
-            if self._presigner is None or self._presigner[0] != (region, keys):
-                self._presigner = (
-                    (region, keys),
-                    self._new_client(
-                        region,
-                        "s3v4",
-                        aws_access_key_id=keys.access_key,
-                        aws_secret_access_key=keys.secret_key,
-                        aws_session_token=keys.token,
-                    ),
-                )
-            client = self._presigner[1]
+        keys = None if self._settings.anonymous else self.credentials.keys(address.url)
+        if self._presigner is None or self._presigner[0] != (region, keys):
+            self._presigner = ((region, keys), self._new_client(region, keys))
+        client = self._presigner[1]
         target = {"Bucket": address.bucket, "Key": address.key}
         return str(client.generate_presigned_url(f"{method.lower()}_object", target, seconds))
-
-    def current_keys(self) -> Keys | None:
-        """The keys to sign with, or None if `fetch_keys` has to be asked."""
-        return self._keys if time.time() < self._keys_good_until else None
-
-    def fetch_keys(self, url: str, rejected: Keys | None = None) -> Keys:
-        """Find or refresh the credentials, which may block. `rejected` ones have expired."""
-        attempt = 1
-        while True:
-            try:
-                with setup_lock:
-                    return self._fetch_keys(rejected)
-            # A missing token file or credential program must not pass for a missing object.
-            except (*_BOTO_ERRORS, OSError, RuntimeError, ValueError) as error:
-                # A metadata service that many workers ask at once turns some of them away.
-                if attempt == _CREDENTIAL_ATTEMPTS:
-                    reason = redact(f"No usable AWS credentials ({error}); a public bucket needs ")
-                    raise os_error(errno.EACCES, url, reason + "anonymous=True") from None
-            time.sleep(random.uniform(0.05, 0.2) * attempt)
-            attempt += 1
-
-    def _fetch_keys(self, rejected: Keys | None) -> Keys:
-        if rejected is not None and rejected == self._keys:
-            if isinstance(self._credentials, botocore.credentials.RefreshableCredentials):
-                self._credentials._protected_refresh(is_mandatory=True)
-            else:  # the file or the variables may hold new ones by now
-                self.session = self._open_session()
-                self._credentials = None
-        if self._credentials is None:
-            self._credentials = self._find_credentials()
-        keys: Keys = self._credentials.get_frozen_credentials()
-        if not f"{keys.access_key}{keys.token or ''}".isprintable():
-            raise RuntimeError("the access key or the token holds a line break")
-        self._keys = keys
-        self._keys_good_until = time.time() + self._lifetime()
-        return keys
-
-    def _find_credentials(self) -> Any:
-        settings = self._settings
-        if settings.access_key:
-            return botocore.credentials.Credentials(
-                settings.access_key, settings.secret_key, settings.session_token
-            )
-        if (credentials := self.session.get_credentials()) is None:
-            raise botocore.exceptions.NoCredentialsError
-        return credentials
-
-    def _lifetime(self) -> float:
-        """How long the keys can be used without asking botocore again."""
-        if not isinstance(self._credentials, botocore.credentials.RefreshableCredentials):
-            return float("inf")
-        return 1 if self._credentials.refresh_needed() else 60

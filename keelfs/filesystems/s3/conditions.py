@@ -67,6 +67,18 @@ class Conditions:
         self, objects: Objects, address: Address, operation: str, header: str
     ) -> bool | None:
         """Whether the server decides this header there. None if the credentials cannot show it."""
+        try:
+            return tasks.run(self.verdict(objects, address, operation, header))
+        except BaseException:
+            if known := self._probes.get((address.bucket, operation, header)):
+                known[0].finish(None)
+                known[1].wait(cleanup_timeout())  # it has an object to delete
+            raise
+
+    async def verdict(
+        self, objects: Objects, address: Address, operation: str, header: str
+    ) -> bool | None:
+        """As `honours`, in a coroutine."""
         directory = address.key[: address.key.rfind("/") + 1]
         kind = (address.bucket, operation, header)
         while True:
@@ -79,12 +91,8 @@ class Conditions:
                     known = self._probes[kind] = gate, tasks.spawn(probe.run(gate))
             gate, verdict = known
             if not verdict.done:
-                try:
-                    gate.finish(None)
-                    tasks.follow(verdict).result()
-                except (KeyboardInterrupt, tasks.Cancelled):
-                    verdict.wait(cleanup_timeout())  # it has an object to delete
-                    raise
+                gate.finish(None)
+                await tasks.follow(verdict)
             if isinstance(verdict.error, OSError):
                 error = copy.copy(verdict.error)
                 error.filename = address.url

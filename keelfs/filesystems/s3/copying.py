@@ -8,12 +8,13 @@ from urllib.parse import quote, urlencode
 from keelfs import tasks
 from keelfs.errors import file_changed
 from keelfs.filesystems.rules import same_content
-from keelfs.filesystems.s3 import replies, write_args, writing
+from keelfs.filesystems.s3 import write_args, writing
 from keelfs.filesystems.s3.address import parse
 from keelfs.filesystems.s3.objects import Objects
 from keelfs.filesystems.s3.requests import XmlRequest
 from keelfs.filesystems.s3.upload import WRITE_ID, Upload
 from keelfs.filesystems.types import FileInfo
+from keelfs.http import http_time
 from keelfs.tasks.futures import pause
 
 NO_PART_COPY = (errno.ENOTSUP, errno.EINVAL)
@@ -75,7 +76,7 @@ class Source:
     ) -> None:
         """Add this version to an upload. Some servers ignore the condition that asks for it."""
         written, now = (self.headers.get(name, "") for name in ("last-modified", "date"))
-        if self.info.size > size and replies.http_time(written) >= replies.http_time(now) > 0:
+        if self.info.size > size and http_time(written) >= http_time(now) > 0:
             pause(1)  # from then on the time shows a rewrite, even one that is undone
         writing.add_copied_parts(upload, self.info, size, progress)
         after = self._look()

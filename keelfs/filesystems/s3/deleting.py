@@ -8,14 +8,13 @@ from typing import NamedTuple
 from urllib.parse import unquote_plus
 from xml.sax.saxutils import escape
 
-from keelfs import tasks
+from keelfs import http, tasks
 from keelfs.errors import os_error
 from keelfs.filesystems.s3 import replies
 from keelfs.filesystems.s3.address import Address
 from keelfs.filesystems.s3.listing import iso_time_ns
 from keelfs.filesystems.s3.objects import content_md5
-from keelfs.filesystems.s3.requests import Request, Requester, XmlRequest, backoff
-from keelfs.tasks.futures import pause
+from keelfs.filesystems.s3.requests import Request, Requester, XmlRequest
 
 # A quarter of the protocol's limit: servers work through a batch key by key.
 _BATCH = 250
@@ -44,16 +43,17 @@ def _batches(addresses: Iterable[Address]) -> Iterator[list[Address]]:
 def _delete(requester: Requester, batch: list[Address]) -> None:
     if len(batch) == 1:
         return delete_one(requester, batch[0])
-    attempt = 1
+    retry = http.Retry(requester.session, "DeleteObjects", batch[0].url)
     while failures := _delete_batch(requester, batch):
-        final = {key: why for key, why in failures.items() if why[0] not in replies.RETRY_CODES}
-        if final or attempt >= requester.account.max_attempts:
-            raise _failure(batch, final or failures)
-        error = _failure(batch, failures)
-        requester.note_retry("DeleteObjects", error.filename, attempt, str(error.strerror))
-        pause(backoff(attempt))
+        troubles = {key: replies.TROUBLE_BY_CODE.get(code) for key, (code, _) in failures.items()}
+        final = {key: why for key, why in failures.items() if troubles[key] is None}
+        error = _failure(batch, final or failures)
+        trouble = None if final else next(iter(troubles.values()))
+        if len(failures) < len(batch):
+            retry.progressed()
+        if not tasks.run(retry.again(trouble, None, str(error.strerror))):
+            raise error
         batch = [address for address in batch if address.key in failures] or batch
-        attempt += 1
 
 
 def _delete_batch(requester: Requester, batch: list[Address]) -> dict[str, tuple[str, str]]:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from xml.sax.saxutils import escape
 
 from keelfs import tasks, urls
-from keelfs.counters import Counters
 from keelfs.errors import NoSuchBucketError, file_changed, invalid_url, os_error
-from keelfs.filesystems.base import BuffersFor, FileSystem
+from keelfs.filesystems.base import BuffersFor
+from keelfs.filesystems.downloads import HttpFileSystem
 from keelfs.filesystems.rules import check_condition, same_content, tree_order
-from keelfs.filesystems.s3 import deleting, transport, write_args, writing
+from keelfs.filesystems.s3 import deleting, write_args, writing
 from keelfs.filesystems.s3.address import Address, parse
 from keelfs.filesystems.s3.conditions import (
     COMPLETE,
@@ -32,15 +32,13 @@ from keelfs.filesystems.types import Capabilities, FileInfo, WriteOptions, Write
 from keelfs.settings import Settings
 
 
-class S3FileSystem(FileSystem):
+class S3FileSystem(HttpFileSystem):
     """Objects in buckets. A directory is a prefix that some key has, or a `name/` marker."""
-
-    counts_requests = True
-    reads_describe = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._requester = Requester(settings, self.counters)
+        self.session = self._requester.session
         self._objects = Objects(self._requester)
         self._conditions = Conditions()
         self._orders: Orders = {}
@@ -54,9 +52,6 @@ class S3FileSystem(FileSystem):
             mtime_resolution_ns=10**9,
         )
 
-    def count_in(self, counters: Counters) -> None:
-        self.counters = self._requester.counters = counters
-
     def key(self, url: str) -> str:
         return url if url.startswith("s3://") else "s3://" + self.path(url)
 
@@ -65,12 +60,12 @@ class S3FileSystem(FileSystem):
 
     # Looking.
 
-    def stat(self, url: str) -> FileInfo:
+    async def stat_async(self, url: str) -> FileInfo:
         address = parse(url)
-        if not address.names_directory and (found := tasks.run(self._objects.head(address))):
+        if not address.names_directory and (found := await self._objects.head(address)):
             return found[0]
         try:
-            if not address.bucket or self._listing(address).first(1) or not address.key:
+            if not address.bucket or await self._listing(address).first_async(1) or not address.key:
                 return FileInfo(url, 0, 0, True, None)
         except PermissionError:
             if address.names_directory:
@@ -175,16 +170,6 @@ class S3FileSystem(FileSystem):
         buffers_for(info)
         return info
 
-    def read_into(self, url: str, offset: int, buffer: memoryview, version: str | None) -> int:
-        def buffers_for(info: FileInfo) -> list[memoryview]:
-            if version is not None and info.version != version:
-                raise file_changed(url)
-            return [buffer[: max(info.size - offset, 0)]]
-
-        info = tasks.run(self.fetch(url, offset, offset + len(buffer), buffers_for))
-        assert info is not None
-        return min(max(info.size - offset, 0), len(buffer))
-
     # Writing.
 
     def _upload(self, url: str, options: WriteOptions) -> Callable[[], Upload]:
@@ -220,16 +205,20 @@ class S3FileSystem(FileSystem):
 
     def _prepare_for_exit(self, url: str) -> None:
         """A writer may be closed while the interpreter exits, too late to start anything."""
-        transport.start()
-        account = self._requester.account
-        if not self.settings.anonymous and account.current_keys() is None:
-            account.fetch_keys(url)
+        self.session.start()
+        if not self.settings.anonymous:
+            self._requester.account.credentials.keys(url)
 
     def put(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
         if len(data) > writing.PART:
             self._check_early(url, options)
             self._upload(url, options)().require(PUT)
         return writing.put(self._upload(url, options), data)
+
+    async def put_async(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
+        if len(data) > writing.PART:
+            return await super().put_async(url, data, options)
+        return await self._upload(url, options)().put_async(data)
 
     def attributes(self, info: FileInfo, *, moving: bool) -> dict[str, str]:
         """Return the headers that a copy under other settings should be written with."""
@@ -369,7 +358,7 @@ class S3FileSystem(FileSystem):
         return deleting.abort_uploads(self._requester, self._in_bucket(url), before)
 
     def content_hash(self, info: FileInfo) -> str | None:
-        return info.version if len(info.version or "") == 32 else None
+        return info.version if len((info.version or "").partition("-")[0]) == 32 else None
 
     def sign(self, url: str, seconds: int, method: str) -> str:
         address = self._in_bucket(url)

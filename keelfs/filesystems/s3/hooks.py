@@ -6,7 +6,7 @@ from typing import Any
 import botocore.awsrequest
 import botocore.handlers
 
-from keelfs.filesystems.s3.exchange import Exchange
+from keelfs.http import Transfer
 
 
 class BeforeSend:
@@ -25,15 +25,15 @@ class BeforeSend:
             self._builtins_seen = len(builtins)
         return bool(self._events._emitter._handlers.prefix_search(f"before-send.s3.{operation}"))
 
-    def answer(self, operation: str, exchange: Exchange, headers: dict[str, str]) -> bool:
+    def answer(self, operation: str, transfer: Transfer, headers: dict[str, str]) -> bool:
         """Let the handlers see the request, and tell whether one has answered it."""
-        body = exchange.body
+        body = transfer.body
         sent = {name.title() if name[:2] != "x-" else name: text for name, text in headers.items()}
         if body is not None:
             sent["Content-Length"] = str(len(body))
         request = botocore.awsrequest.AWSPreparedRequest(
-            exchange.method,
-            exchange.url,
+            transfer.method,
+            transfer.url,
             botocore.awsrequest.HeadersDict(sent),
             None if body is None else io.BytesIO(body),
             False,
@@ -41,10 +41,10 @@ class BeforeSend:
         _, reply = self._events.emit_until_response(f"before-send.s3.{operation}", request=request)
         if reply is None:
             return False
-        exchange.status = reply.status_code
-        exchange.headers = {name.lower(): str(value) for name, value in reply.headers.items()}
-        if exchange.method != "HEAD":
-            exchange.headers.setdefault("content-length", str(len(reply.content)))
-            exchange.take(memoryview(reply.content))
-        exchange.conclude()
+        transfer.status = reply.status_code
+        transfer.headers = {name.lower(): str(value) for name, value in reply.headers.items()}
+        if transfer.method != "HEAD":
+            transfer.headers.setdefault("content-length", str(len(reply.content)))
+            transfer.take(reply.content)
+        transfer.conclude()
         return True

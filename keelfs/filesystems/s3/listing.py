@@ -13,16 +13,15 @@ from urllib.parse import unquote_plus
 from xml.etree.ElementTree import Element
 
 from keelfs import tasks
-from keelfs.allocation import collector_paused
 from keelfs.errors import os_error
 from keelfs.filesystems.s3.address import Address
-from keelfs.filesystems.s3.exchange import Exchange
 from keelfs.filesystems.s3.key_ranges import KeySpace
 from keelfs.filesystems.s3.listing_pace import Pace
 from keelfs.filesystems.s3.replies import Reply, version_of
 from keelfs.filesystems.s3.requests import Requester, XmlRequest
 from keelfs.filesystems.s3.sorting import sorted_once
 from keelfs.filesystems.types import FileInfo
+from keelfs.http import Transfer
 
 _MOST_AHEAD = 12
 _FULL_PAGE = 500
@@ -57,18 +56,17 @@ class _ListRequest(XmlRequest):
     root: str
     page: Page
 
-    def judge(self, exchange: Exchange) -> Reply:
-        with collector_paused():
-            reply = super().judge(exchange)
-            truncated = reply.xml.findtext("IsTruncated") == "true"
-            token = reply.xml.findtext("NextContinuationToken") if truncated else None
-            if reply.ok and not reply.xml.tag.startswith("ListBucket"):
-                reply.spoil("the reply is not a listing")
-            elif truncated and not token:
-                reply.spoil("the listing is cut short and does not say where it goes on")
-            elif reply.ok:
-                self.page = _read_page(reply.xml, self.root, token)
-                reply.xml.clear()
+    def judge(self, transfer: Transfer) -> Reply:
+        reply = super().judge(transfer)
+        truncated = reply.xml.findtext("IsTruncated") == "true"
+        token = reply.xml.findtext("NextContinuationToken") if truncated else None
+        if reply.ok and not reply.xml.tag.startswith("ListBucket"):
+            reply.spoil("the reply is not a listing")
+        elif truncated and not token:
+            reply.spoil("the listing is cut short and does not say where it goes on")
+        elif reply.ok:
+            self.page = _read_page(reply.xml, self.root, token)
+            reply.xml.clear()
         return reply
 
 
@@ -122,11 +120,14 @@ class Listing:
         return Page(page.entries + more.entries, more.token, in_order)
 
     def first(self, count: int) -> list[FileInfo]:
+        return tasks.run(self.first_async(count))
+
+    async def first_async(self, count: int) -> list[FileInfo]:
         """At least `count` entries, or all that there are. A page may be empty and not the last."""
         query = {"max-keys": str(count)}
-        page = tasks.run(self._page(query))
+        page = await self._page(query)
         while page.token and len(page.entries) < count:
-            page = tasks.run(self._continued(page, query))
+            page = await self._continued(page, query)
         return page.entries
 
     async def filled_page(self, query: dict[str, str]) -> Page:

@@ -4,19 +4,19 @@ import base64
 import copy
 import errno
 import hashlib
-import logging
 from collections.abc import Mapping
 from typing import Any
 
+from keelfs import tasks
 from keelfs.errors import os_error
 from keelfs.filesystems.s3 import replies, write_args
 from keelfs.filesystems.s3.address import Address
-from keelfs.filesystems.s3.exchange import Exchange, Sink
 from keelfs.filesystems.s3.replies import Reply
 from keelfs.filesystems.s3.requests import Request, Requester, XmlRequest
 from keelfs.filesystems.types import FileInfo
+from keelfs.http import Sink, Transfer
 
-log = logging.getLogger("keelfs.s3")
+log = tasks.logger("keelfs.s3")
 
 _NEEDS_REASON = (400, 403, 409)
 
@@ -71,18 +71,19 @@ class Objects:
             await self.requester.send(request, (404,))
         except OSError as error:
             log.warning("An unfinished upload stays until keelfs.clean removes it: %s", error)
+            await tasks.logs_written()
 
 
 class _FirstByte(Request):
     """Takes the head of the reply only, in case the server ignores the range."""
 
-    def choose_sink(self, exchange: Exchange) -> Sink | None:
-        return (lambda data: 0) if exchange.status == 200 else None
+    def choose_sink(self, transfer: Transfer) -> Sink | None:
+        return Sink() if transfer.status == 200 else None
 
-    def judge(self, exchange: Exchange) -> Reply:
-        if exchange.status == 200:
-            exchange.curl_code = 0
-        return super().judge(exchange)
+    def judge(self, transfer: Transfer) -> Reply:
+        if transfer.status == 200:
+            transfer.failure = None
+        return super().judge(transfer)
 
 
 def _describe(address: Address, reply: Reply) -> FileInfo:

@@ -1,17 +1,12 @@
 """What a reply means: its XML, its file description, or the error that it stands for."""
 
-import calendar
-import email.utils
 import errno
-import functools
 import re
 from xml.etree import ElementTree
 
-import pycurl
-
-from keelfs.errors import NoSuchBucketError, file_changed, os_error, redact
-from keelfs.filesystems.s3.exchange import Exchange
+from keelfs.errors import NoSuchBucketError, file_changed, os_error
 from keelfs.filesystems.types import FileInfo
+from keelfs.http import Transfer, Trouble, http_time, trouble_of
 
 _ERRNO_BY_STATUS = {
     400: errno.EINVAL,
@@ -39,12 +34,6 @@ _ERRNO_BY_CODE = {
     "NoSuchUpload": errno.EIO,
     "RequestTimeout": errno.ETIMEDOUT,
 }
-_ERRNO_BY_CURL_CODE = {
-    pycurl.E_COULDNT_CONNECT: errno.ECONNREFUSED,
-    pycurl.E_OPERATION_TIMEDOUT: errno.ETIMEDOUT,
-    pycurl.E_COULDNT_RESOLVE_HOST: errno.EHOSTUNREACH,
-    pycurl.E_COULDNT_RESOLVE_PROXY: errno.EHOSTUNREACH,
-}
 # A long operation fails after its 200 was sent. Other errors there count as the server's own.
 _STATUS_BY_LATE_CODE = {
     "AccessDenied": 403,
@@ -53,46 +42,41 @@ _STATUS_BY_LATE_CODE = {
     "NoSuchUpload": 404,
     "PreconditionFailed": 412,
 }
-_RETRY_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
-RETRY_CODES = frozenset(
-    {
-        "BadDigest",
-        "IncompleteBody",
-        "InternalError",
-        "OperationAborted",
-        "RequestTimeout",
-        "ServiceUnavailable",
-        "SlowDown",
-        "XAmzContentChecksumMismatch",
-    }
-)
-_NEVER_CONNECTED = frozenset(_ERRNO_BY_CURL_CODE) - {pycurl.E_OPERATION_TIMEDOUT}
-_HOPELESS_CURL_CODES = frozenset(
-    {
-        pycurl.E_FAILED_INIT,
-        pycurl.E_PEER_FAILED_VERIFICATION,
-        pycurl.E_SSL_CACERT_BADFILE,
-        pycurl.E_SSL_CERTPROBLEM,
-        pycurl.E_UNSUPPORTED_PROTOCOL,
-        pycurl.E_URL_MALFORMAT,
-    }
-)
+TROUBLE_BY_CODE = {
+    **dict.fromkeys(("InternalError", "ServiceUnavailable"), Trouble.UNAVAILABLE),
+    **dict.fromkeys(
+        (
+            *("BandwidthLimitExceeded", "LimitExceededException", "RequestLimitExceeded"),
+            *("RequestThrottled", "RequestThrottledException", "SlowDown", "SlowDownRead"),
+            *("SlowDownWrite", "ThrottledException", "Throttling", "ThrottlingException"),
+            *("TooManyRequests", "TooManyRequestsException"),
+        ),
+        Trouble.THROTTLED,
+    ),
+    **dict.fromkeys(
+        (
+            *("BadDigest", "IncompleteBody", "InvalidReply", "OperationAborted"),
+            *("PriorRequestNotComplete", "RequestTimeout", "RequestTimeoutException"),
+            "XAmzContentChecksumMismatch",
+        ),
+        Trouble.GLITCH,
+    ),
+}
 
 
 class Reply:
     """The outcome of one attempt. `status` is 0 if the network failed."""
 
-    __slots__ = ("code", "curl_code", "headers", "message", "status", "xml")
+    __slots__ = ("code", "headers", "message", "status", "transfer", "xml")
 
-    def __init__(self, exchange: Exchange, *, expects_xml: bool) -> None:
-        self.curl_code = exchange.curl_code
-        self.status = 0 if exchange.curl_code else exchange.status
-        self.headers = exchange.headers
-        self.code = ""
-        self.message = exchange.curl_message
+    def __init__(self, transfer: Transfer, *, expects_xml: bool) -> None:
+        self.transfer = transfer
+        self.status = 0 if transfer.failure else transfer.status
+        self.headers = transfer.headers
+        self.code = self.message = ""
         self.xml = _NO_XML
-        if (self.status >= 300 and exchange.content) or (expects_xml and self.ok):
-            self._read_xml(exchange.content)
+        if (self.status >= 300 and transfer.content) or (expects_xml and self.ok):
+            self._read_xml(transfer.content)
 
     def _read_xml(self, content: bytearray) -> None:
         try:
@@ -120,33 +104,30 @@ class Reply:
         return 200 <= self.status < 300
 
     @property
-    def transient(self) -> bool:
-        if self.curl_code:
-            return self.curl_code not in _HOPELESS_CURL_CODES
-        return self.status in _RETRY_STATUSES or self.code in RETRY_CODES
+    def trouble(self) -> Trouble | None:
+        """What kind of passing failure this is, if it is one."""
+        if self.status == 503 and self.code not in TROUBLE_BY_CODE:
+            return Trouble.THROTTLED  # the reply to a HEAD has no body to say SlowDown in
+        return TROUBLE_BY_CODE.get(self.code) or trouble_of(self.transfer.failure, self.status)
 
     @property
     def may_have_acted(self) -> bool:
         """Whether the server may have carried out the request, though it failed."""
-        if self.curl_code:
-            return self.transient and self.curl_code not in _NEVER_CONNECTED
-        return self.status >= 500 and self.code != "SlowDown"
+        if self.transfer.failure:
+            return self.transfer.may_have_arrived
+        return self.status >= 500 and TROUBLE_BY_CODE.get(self.code) is not Trouble.THROTTLED
 
     @property
     def reason(self) -> str:
-        if self.curl_code == pycurl.E_PEER_FAILED_VERIFICATION:
-            return f"{self.message} (the setting ca_bundle names the authorities to trust)"
-        if self.curl_code:
-            return _PASSWORD.sub("***@", redact(self.message))  # libcurl quotes a proxy's URL
+        if self.transfer.failure:
+            return self.transfer.reason
         said = ": ".join(filter(None, (self.code, self.message)))
         return f"{said} (HTTP {self.status})" if said else f"HTTP {self.status}"
 
-    def error(self, url: str, host: str = "") -> OSError:
+    def error(self, url: str) -> OSError:
         """The built-in error that a failed reply stands for."""
-        if self.curl_code:
-            code = _ERRNO_BY_CURL_CODE.get(self.curl_code, errno.ECONNABORTED)
-            kind = ConnectionError if code == errno.EHOSTUNREACH else OSError
-            return os_error(code, url, f"The connection to {host} failed: {self.reason}", kind)
+        if self.transfer.failure:
+            return self.transfer.network_error(url)
         if self.code == "NoSuchBucket":
             return os_error(errno.ENOENT, url, self.reason, NoSuchBucketError)
         if self.status == 412:
@@ -156,7 +137,6 @@ class Reply:
 
 _NO_XML = ElementTree.Element("nothing")
 _PLAIN_SENTENCE = re.compile(rb"[ -;=?-~]{1,200}").fullmatch
-_PASSWORD = re.compile(r"(?<=')[^'/]*@")
 _NAMESPACE = re.compile(rb' xmlns="[^"]*"')
 
 
@@ -169,13 +149,6 @@ def not_a_bucket(url: str, host: str) -> OSError:
     """For a bare 404 about a bucket, which must not pass for a missing file."""
     reason = f"{host} has no such bucket, or is not an S3 server (HTTP 404)"
     return os_error(errno.ENOENT, url, reason, NoSuchBucketError)
-
-
-@functools.lru_cache(256)
-def http_time(text: str) -> int:
-    """An HTTP date as a Unix time; 0 if there is none."""
-    parsed = email.utils.parsedate(text)
-    return calendar.timegm(parsed) if parsed else 0
 
 
 def version_of(etag: str | None) -> str | None:

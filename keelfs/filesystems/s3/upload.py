@@ -4,20 +4,19 @@ import base64
 import contextlib
 import errno
 import os
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 from urllib.parse import quote
 from xml.sax.saxutils import escape
 
 from fastcrc import crc32
 
-from keelfs import tasks
+from keelfs import http, tasks
 from keelfs.errors import file_changed, os_error
 from keelfs.filesystems.rules import check_condition, same_content
 from keelfs.filesystems.s3 import replies, write_args
 from keelfs.filesystems.s3.address import Address, parse
 from keelfs.filesystems.s3.conditions import COMPLETE, COPY, PUT, Conditions, header_for
-from keelfs.filesystems.s3.exchange import Exchange
 from keelfs.filesystems.s3.objects import Objects, content_md5
 from keelfs.filesystems.s3.replies import Reply
 from keelfs.filesystems.s3.requests import Request, XmlRequest
@@ -39,10 +38,10 @@ _SERVER_WORK_FACTOR = 15
 
 
 class _CopyRequest(XmlRequest):
-    def judge(self, exchange: Exchange) -> Reply:
-        reply = super().judge(exchange)
-        as_upload = exchange.status == 200 and not exchange.content and "etag" in exchange.headers
-        if as_upload and self.operation == "UploadPartCopy" and not exchange.curl_code:
+    def judge(self, transfer: http.Transfer) -> Reply:
+        reply = super().judge(transfer)
+        as_upload = transfer.status == 200 and not transfer.content and "etag" in transfer.headers
+        if as_upload and self.operation == "UploadPartCopy" and not transfer.failure:
             reply.status, reply.code = 501, "NotImplemented"
             reply.message = "the server takes a copied part for an empty one"
         return reply
@@ -66,8 +65,8 @@ class Upload:
         self._headers = write_args.laid_over(options.inherited or {}, objects.write_headers)
         self._headers.pop(WRITE_ID, None)
         self._created: tasks.Future[str] | None = None
-        self._in_flight: deque[tuple[tasks.Future[None], int]] = deque()
-        self._parts: list[str] = []
+        self.parts = http.Parts(self._requester.session)
+        self._listed: list[str] = []
         self._size = 0
         self._checksums = self._requester.checksums and not self._requester.is_google
 
@@ -77,7 +76,7 @@ class Upload:
 
     @property
     def part_count(self) -> int:
-        return len(self._parts)
+        return len(self._listed)
 
     # Conditions.
 
@@ -89,7 +88,12 @@ class Upload:
     def require(self, operation: str) -> None:
         """Refuse a condition that the server would not decide."""
         options = self._options
-        if options.conditional and not options.may_look and self.honoured(operation) is False:
+        if options.conditional and not options.may_look:
+            self._require(operation, self.honoured(operation))
+
+    def _require(self, operation: str, honoured: bool | None) -> None:
+        options = self._options
+        if honoured is False and not options.may_look:
             reason = (
                 "This server cannot decide a conditional write: it ignores or refuses "
                 f"{header_for(options).title()} on {operation}"
@@ -101,49 +105,64 @@ class Upload:
         options = self._options
         return not options.conditional or options.may_look or self.honoured(COMPLETE) is not False
 
-    def _condition(self, operation: str) -> dict[str, str]:
+    def _run(
+        self, operation: str, publishing: Callable[[], Coroutine[Any, Any, FileInfo]]
+    ) -> FileInfo:
+        if self._options.conditional:
+            self.honoured(operation)  # on this thread, where Ctrl-C waits for the probe's clean-up
+        return tasks.run(publishing())
+
+    async def _condition(self, operation: str) -> dict[str, str]:
         options = self._options
         if not options.conditional:
             return {}
-        self.require(operation)
-        honoured = self.honoured(operation)
+        honoured = await self._conditions.verdict(
+            self._objects, self._address, operation, header_for(options)
+        )
+        self._require(operation, honoured)
         if options.if_version is not None:
             # Some servers ignore If-Match when the key is missing. This also proves that the
             # version is the server's own text, and so fit for a header. A small append has just
             # read that version.
             if not (options.once and self._size < MIN_PART):
-                self._check_condition()
+                await self._check_condition()
             bare = self._address.bucket in self._conditions.bare_etags
             return {"if-match": options.if_version if bare else f'"{options.if_version}"'}
         if honoured is False:
-            self._check_condition()
+            await self._check_condition()
             return {}
         if honoured is None:
             with contextlib.suppress(PermissionError):  # a bucket may say this of a missing key
-                self._check_condition()
+                await self._check_condition()
         return {"if-none-match": "*"}
 
     # In one request.
 
     def put(self, data: memoryview) -> FileInfo:
+        return self._run(PUT, lambda: self.put_async(data))
+
+    async def put_async(self, data: memoryview) -> FileInfo:
         if self._options.conditional:
             self._headers[WRITE_ID] = os.urandom(12).hex()
         self._size = len(data)
-        headers = self._headers | self._checksum(data) | self._condition(PUT)
+        headers = self._headers | self._checksum(data) | await self._condition(PUT)
         request = Request(PUT, "PUT", self._address, None, headers, data)
         request.timeout_factor = _DATA_FACTOR if len(data) > 1 << 20 else 1
         try:
-            info = self._publish(request)
+            info = await self._publish(request)
         except OSError as error:
             if self._drops_class(error):
-                return self.put(data)
+                return await self.put_async(data)
             raise
         self._requester.counters.bytes_written += len(data)
         return info
 
     def copy(self, source: FileInfo, *, keep_metadata: bool) -> FileInfo:
         """An exclusive copy needs its own metadata, by which a retry can recognise it."""
-        headers = self._headers | self._condition(COPY)
+        return self._run(COPY, lambda: self._copy(source, keep_metadata))
+
+    async def _copy(self, source: FileInfo, keep_metadata: bool) -> FileInfo:
+        headers = self._headers | await self._condition(COPY)
         if "if-none-match" in headers:
             headers[WRITE_ID] = self._headers[WRITE_ID] = os.urandom(12).hex()
         if not keep_metadata:
@@ -153,10 +172,10 @@ class Upload:
         self._size = source.size
         request = _CopyRequest(COPY, "PUT", self._address, None, headers)
         request.timeout_factor = _SERVER_WORK_FACTOR if source.size > MIN_PART else 1
-        info = self._publish(request, lambda: tasks.run(self._send_copy(request, source)))
+        info = await self._publish(request, source)
         if info.version != source.version:
             # Many an ETag changes in a copy, but a server may also have copied a newer version.
-            found = tasks.run(self._objects.head(self._address))
+            found = await self._objects.head(self._address)
             return found[0] if found and found[0].version == info.version else info
         return info
 
@@ -181,8 +200,7 @@ class Upload:
 
     def add_part(self, data: memoryview) -> tasks.Future[None]:
         """Start sending the next part. `data` must stay as it is until that is done."""
-        self._add(len(data), self._checksum(data), data, None)
-        return self._in_flight[-1][0]
+        return self._add(len(data), self._checksum(data), data, None)
 
     def add_copied_part(self, source: FileInfo, start: int, end: int) -> None:
         # A server that does not checksum copied parts would refuse to complete such an upload.
@@ -194,15 +212,14 @@ class Upload:
 
     def _add(
         self, size: int, headers: dict[str, str], data: memoryview | None, source: FileInfo | None
-    ) -> None:
-        if len(self._parts) == MAX_PARTS:
+    ) -> tasks.Future[None]:
+        if len(self._listed) == MAX_PARTS:
             reason = f"The file needs more than {MAX_PARTS} parts; pass its size as size_hint"
             raise os_error(errno.EFBIG, self._address.url, reason)
         self.begin()
-        self._parts.append("")
+        self._listed.append("")
         self._size += size
-        part = self._send_part(len(self._parts), headers, data, source)
-        self._in_flight.append((tasks.spawn(part), size))
+        return self.parts.add(self._send_part(len(self._listed), headers, data, source), size)
 
     async def _send_part(
         self, number: int, headers: dict[str, str], data: memoryview | None, source: FileInfo | None
@@ -226,30 +243,25 @@ class Upload:
         fields = f"<PartNumber>{number}</PartNumber><ETag>{escape(etag)}</ETag>"
         if checksum and self._checksums:
             fields += f"<ChecksumCRC32>{escape(checksum)}</ChecksumCRC32>"
-        self._parts[number - 1] = f"<Part>{fields}</Part>"
-
-    def drain(self, in_flight: int, progress: Callable[[int], object] | None = None) -> None:
-        """Wait for the oldest parts, until at most `in_flight` are left."""
-        while len(self._in_flight) > in_flight:
-            self._in_flight[0][0].result()
-            _, size = self._in_flight.popleft()
-            if progress:
-                progress(size)
+        self._listed[number - 1] = f"<Part>{fields}</Part>"
 
     def complete(self) -> FileInfo:
+        self.parts.drain(0)
+        return self._run(COMPLETE, self._complete)
+
+    async def _complete(self) -> FileInfo:
         assert self._created is not None
-        self.drain(0)
-        body = f"<CompleteMultipartUpload>{''.join(self._parts)}</CompleteMultipartUpload>"
+        body = f"<CompleteMultipartUpload>{''.join(self._listed)}</CompleteMultipartUpload>"
         request = XmlRequest(
             COMPLETE,
             "POST",
             self._address,
-            {"uploadId": self._created.result()},
-            self._objects.access_headers | self._condition(COMPLETE),
+            {"uploadId": await self._created},
+            self._objects.access_headers | await self._condition(COMPLETE),
             memoryview(body.encode()),
         )
         request.timeout_factor = _SERVER_WORK_FACTOR if self._size > 1 << 30 else _DATA_FACTOR
-        info = self._publish(request)
+        info = await self._publish(request)
         self._created = None
         return info
 
@@ -257,7 +269,7 @@ class Upload:
         """Stop the parts and have the server drop them: until then they are billed."""
         created, self._created = self._created, None
         if created is not None:
-            tasks.stop(part for part, _ in self._in_flight)
+            self.parts.stop()
             tasks.spawn(self._abort(created)).wait(cleanup_timeout())
 
     async def _abort(self, created: tasks.Future[str]) -> None:
@@ -302,29 +314,30 @@ class Upload:
                 unable.add(self._address.bucket)
         return reply
 
-    def _send(self, request: Request) -> Reply:
-        reply = self._requester.call(request, _CONDITION_FAILED)
+    async def _send(self, request: Request) -> Reply:
+        reply = await self._requester.send(request, _CONDITION_FAILED)
         version, sent = self._options.if_version, request.headers.get("if-match")
         if reply.status == 412 and version is not None and sent != version and not request.unsure:
-            found = tasks.run(self._objects.head(self._address))
+            found = await self._objects.head(self._address)
             if found is None or found[0].version != version:
                 return reply
             # The version is right, so this is a server that takes the quotes for a part of it.
             request.headers = {**request.headers, "if-match": version}
-            if (reply := self._requester.call(request, _CONDITION_FAILED)).ok:
+            if (reply := await self._requester.send(request, _CONDITION_FAILED)).ok:
                 self._conditions.bare_etags.add(self._address.bucket)
         return reply
 
-    def _publish(self, request: Request, send: Callable[[], Reply] | None = None) -> FileInfo:
+    async def _publish(self, request: Request, source: FileInfo | None = None) -> FileInfo:
         url, options = self._address.url, self._options
         try:
-            reply = send() if send else self._send(request)
+            reply = await (self._send_copy(request, source) if source else self._send(request))
             if reply.ok:
                 return self._describe(reply)
             # An earlier attempt may be what this one ran into. When a reused connection dies,
             # libcurl repeats a request that has no body without telling anyone.
-            if (request.unsure or not request.body) and (info := self._own_result()):
-                self.abort()  # some servers keep the upload of a write that they refused
+            if (request.unsure or not request.body) and (info := await self._own_result()):
+                if self._created is not None:  # some servers keep an upload that they refused
+                    await self._abort(self._created)
                 return info
         except OSError as error:
             if request.unsure:
@@ -334,31 +347,29 @@ class Upload:
             reason = f"A reply was lost, and the next was {reply.reason}; {_UNSURE}"
             raise os_error(errno.EIO, url, reason)
         if reply.status == 409 and options.conditional:  # the rival's write may have settled it
-            self._check_condition()
+            await self._check_condition()
         if reply.status == 412 and not options.overwrite:
             raise os_error(errno.EEXIST, url)
         if reply.status == 404 and reply.code != "NoSuchUpload" and options.if_version is not None:
             raise file_changed(url, "The file has been deleted")
         raise reply.error(url)
 
-    def _own_result(self) -> FileInfo | None:
+    async def _own_result(self) -> FileInfo | None:
         """Describe the object, if this very write made it."""
         try:
-            found = tasks.run(self._objects.head(self._address))
+            found = await self._objects.head(self._address)
         except PermissionError:  # a bucket may allow Put alone
             return None
         ours = found and found[1].get(WRITE_ID, "") == self._headers.get(WRITE_ID)
         return found[0] if found and ours else None
 
-    def _check_condition(self) -> None:
-        found = tasks.run(self._objects.head(self._address))
+    async def _check_condition(self) -> None:
+        found = await self._objects.head(self._address)
         check_condition(self._address.url, found and found[0], self._options)
 
     def _describe(self, reply: Reply) -> FileInfo:
         etag = reply.xml.findtext("ETag") or reply.headers.get("etag")
-        mtime = replies.http_time(
-            reply.headers.get("last-modified") or reply.headers.get("date", "")
-        )
+        mtime = http.http_time(reply.headers.get("last-modified") or reply.headers.get("date", ""))
         return FileInfo(
             self._address.url, self._size, mtime * 10**9, False, replies.version_of(etag)
         )

@@ -6,18 +6,15 @@ import tempfile
 from collections.abc import Callable
 from typing import IO
 
+from keelfs import http, tasks
 from keelfs.errors import os_error
 from keelfs.filesystems.s3.conditions import COMPLETE
-from keelfs.filesystems.s3.part_buffers import BOUND, PartBuffers
 from keelfs.filesystems.s3.upload import MAX_PART, Upload
 from keelfs.filesystems.types import FileInfo, Writer
 
 PART = 8 << 20
 COPY_PART = 128 << 20
 
-_SMALL_FILE = 1 << 20
-_STREAM_MEMORY = 160 << 20
-_PARTS_AT_ONCE = 32
 # Some servers insist on equal parts, so a stream's parts grow only when they have to.
 _EQUAL_PARTS = 6000
 _PARTS_PER_DOUBLING = 500
@@ -63,7 +60,7 @@ def put(start: Callable[[], Upload], data: memoryview) -> FileInfo:
 
     def add_parts(upload: Upload) -> None:
         for offset in range(0, len(data), size):
-            upload.drain(_PARTS_AT_ONCE - 1)
+            upload.parts.make_room(copied=False)
             upload.add_part(data[offset : offset + size])
 
     return in_parts(start, add_parts)
@@ -73,9 +70,9 @@ def add_copied_parts(
     upload: Upload, source: FileInfo, size: int, progress: Callable[[int], object] | None
 ) -> None:
     for offset in range(0, source.size, size):
-        upload.drain(_PARTS_AT_ONCE - 1, progress)
+        upload.parts.make_room(progress, copied=True)
         upload.add_copied_part(source, offset, min(offset + size, source.size))
-    upload.drain(0, progress)
+    upload.parts.drain(0, progress)
 
 
 class StreamWriter(Writer):
@@ -86,47 +83,23 @@ class StreamWriter(Writer):
 
     def __init__(self, upload: Upload, size_hint: int | None) -> None:
         self._upload = upload
-        self._first_size = part_size(size_hint or 0)
-        # Most files are small, and need no part's worth of memory.
-        self._small = bytearray()
-        self._buffers: PartBuffers | None = None
-        self._part: memoryview | None = None
-        self._filled = 0
+        first = part_size(size_hint or 0)
         self._held_back: IO[bytes] | None = None
-        if size_hint and size_hint > self._first_size and not _in_one_request(upload, size_hint):
+        self._cutter: http.PartCutter | None = http.PartCutter(
+            upload.parts, lambda: stream_part_size(first, upload.part_count), self._send
+        )
+        if size_hint and size_hint > first and not _in_one_request(upload, size_hint):
             upload.begin()
 
     def write(self, data: memoryview) -> None:
-        if self._part is None:
-            if len(self._small) + len(data) <= min(_SMALL_FILE, self._first_size):
-                self._small += data
-                return
-            self._buffers = PartBuffers.shared()
-            self._part = self._buffers.take(self._first_size)
-            small, self._small = self._small, bytearray()
-            self.write(memoryview(small))
-        while data:
-            if self._filled == len(self._part):
-                self._part, self._filled = self._send(self._part), 0
-            piece = data[: len(self._part) - self._filled]
-            self._part[self._filled : self._filled + len(piece)] = piece
-            self._filled += len(piece)
-            data = data[len(piece) :]
+        assert self._cutter is not None
+        self._cutter.write(data)
 
-    def _send(self, part: memoryview) -> memoryview:
-        """Send a full part, and return a buffer for the next."""
-        upload, buffers = self._upload, self._buffers
-        assert buffers is not None
-        if not upload.may_use_parts():
-            self._hold_back(part)
-            return part
-        buffers.lend(part, upload.add_part(part))
-        size = stream_part_size(self._first_size, upload.part_count)
-        upload.drain(in_flight := max(_STREAM_MEMORY // size - 1, 1))
-        # One part that is larger than the bound must not stop its own stream.
-        while in_flight > (size > BOUND // 2) and buffers.crowded:
-            upload.drain(in_flight := in_flight - 1)
-        return buffers.take(size)
+    def _send(self, part: memoryview) -> tasks.Future[None] | None:
+        if self._upload.may_use_parts():
+            return self._upload.add_part(part)
+        self._hold_back(part)
+        return None
 
     def _hold_back(self, data: memoryview) -> None:
         if self._held_back and self._held_back.tell() + len(data) > MAX_PART:
@@ -141,7 +114,8 @@ class StreamWriter(Writer):
             raise os_error(error.errno or errno.EIO, self._upload.url, reason) from None
 
     def commit(self) -> FileInfo:
-        rest = memoryview(self._small) if self._part is None else self._part[: self._filled]
+        assert self._cutter is not None
+        rest = self._cutter.rest()
         if self._held_back:
             self._hold_back(rest)
             rest = memoryview(mmap.mmap(self._held_back.fileno(), 0))
@@ -160,6 +134,6 @@ class StreamWriter(Writer):
         self._release()
 
     def _release(self) -> None:
-        self._small, self._part, self._buffers = bytearray(), None, None
+        self._cutter = None  # with its buffers
         if self._held_back:
             self._held_back.close()

@@ -15,6 +15,7 @@ from keelfs import urls
 from keelfs.client import Client
 from keelfs.errors import FileChangedError
 from keelfs.settings import parse_size
+from keelfs.tasks import for_each
 from keelfs.tensors import publishing
 from keelfs.tensors.batch import Meter
 from keelfs.tensors.files import Progress, is_file, stem_of
@@ -24,6 +25,8 @@ from keelfs.tensors.formats.shards import Index
 from keelfs.tensors.outgoing import Outgoing
 
 _ATTEMPTS = 20
+
+_SHARD_MEMORY = 64 << 20  # a few parts in flight, and a tensor's piece on its way from a device
 
 
 def save(
@@ -91,14 +94,18 @@ def _save_shards(
     index = Index({name: shard_of[name] for name in order}, save_id).encode(total)
     written: list[str] = []
     switching = False
+
+    def write(number: int) -> None:
+        with publishing.create(client, written[number], size_hint=contents[number].size) as stream:
+            contents[number].write(stream, meter)
+
     try:
-        for name, shard in zip(names, contents, strict=True):
-            shard_url = urls.join(directory, name)
+        for name in names:
             if save_id not in name:  # another save may have chosen the usual name too
-                publishing.reserve(client, shard_url)
-            written.append(shard_url)
-            with publishing.create(client, shard_url, size_hint=shard.size) as stream:
-                shard.write(stream, meter)
+                publishing.reserve(client, urls.join(directory, name))
+            written.append(urls.join(directory, name))
+        fit = client.settings(url).transfer_bytes // _SHARD_MEMORY
+        for_each(write, range(len(names)), min(fit, len(names), client.backend(url).parallelism))
         # Looked up now, not at the start, in case another save has finished meanwhile.
         earlier = _current_index(client, url)
         switching = True

@@ -8,6 +8,7 @@ import zlib
 from keelfs import urls
 from keelfs.client import Client, WriteFile
 from keelfs.client.opening import new_draft
+from keelfs.filesystems import WriteOptions
 from keelfs.tensors.files import chosen_client
 from keelfs.tensors.records.framing import header_for, trailer_for, window_bits
 
@@ -23,7 +24,9 @@ class RecordWriter:
     ) -> None:
         bits = window_bits(compression)
         deflater = None if bits is None else functools.partial(zlib.compressobj, wbits=bits)
-        self._stream = WriteFile(new_draft(chosen_client(client), urls.to_url(url), "w", deflater))
+        options = WriteOptions(follow_symlinks=False)  # a link may lead to a shared blob
+        draft = new_draft(chosen_client(client), urls.to_url(url), "w", deflater, options)
+        self._stream = WriteFile(draft)
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         """Add one record."""

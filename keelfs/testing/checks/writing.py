@@ -99,10 +99,10 @@ class Writing:
         assert trial.content("file") == b"old"
 
     @needs(writable=True)
-    def test_a_dropped_writer_is_closed(self, trial: Trial) -> None:
-        json.dump({"step": 1}, trial.fs.open(trial / "state.json", "w"))
+    def test_a_dropped_writer_is_discarded(self, trial: Trial) -> None:
+        json.dump({"step": 1}, trial.fs.open(trial.put("state.json", b"old"), "w"))
         gc.collect(0)
-        assert trial.content("state.json") == b'{"step": 1}'
+        assert trial.content("state.json") == b"old"
 
     @needs(writable=True)
     def test_of_two_writers_the_last_to_close_wins(self, trial: Trial) -> None:

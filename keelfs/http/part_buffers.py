@@ -7,31 +7,30 @@ import weakref
 
 from keelfs import buffers, tasks
 
-BOUND = 256 << 20
-
-_shared: "weakref.WeakValueDictionary[int, PartBuffers]" = weakref.WeakValueDictionary()
+_shared: "weakref.WeakValueDictionary[tuple[int, int], PartBuffers]" = weakref.WeakValueDictionary()
 
 
 class PartBuffers:
     """Lasts as long as a stream uses it."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
         self._reusable: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
         self._spare: list[memoryview] = []
         self._in_flight: dict[tasks.Future[None], int] = {}
 
     @classmethod
-    def shared(cls) -> "PartBuffers":
+    def shared(cls, budget: int) -> "PartBuffers":
         with tasks.mutex:  # by process: a forked child would wait for its parent's parts
-            return _shared.setdefault(os.getpid(), cls())
+            return _shared.setdefault((os.getpid(), budget), cls(budget))
 
     def take(self, size: int) -> memoryview:
-        """Return a buffer to fill. Past the bound, it takes memory only as it is filled."""
+        """Return a buffer to fill. Past the budget, it takes memory only as it is filled."""
         with tasks.mutex:
             while self._spare:
                 if len(spare := self._spare.pop()) == size:
                     return spare
-            if sum(map(len, self._reusable)) < BOUND:
+            if sum(map(len, self._reusable)) < self.budget:
                 buffer = buffers.scratch(size)
                 if isinstance(buffer.obj, mmap.mmap):
                     self._reusable.add(buffer.obj)
@@ -60,4 +59,4 @@ class PartBuffers:
     def crowded(self) -> bool:
         """Whether a stream should wait for its own parts before it sends more."""
         with tasks.mutex:
-            return sum(self._in_flight.values()) >= BOUND
+            return sum(self._in_flight.values()) >= self.budget

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.fsspec_backend.web_server import web_server
+from tests.web.web_server import web_server
 
 
 @pytest.fixture

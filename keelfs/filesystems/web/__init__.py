@@ -1,0 +1,5 @@
+"""`http://` and `https://`."""
+
+from keelfs.filesystems.web.filesystem import WebFileSystem
+
+__all__ = ["WebFileSystem"]

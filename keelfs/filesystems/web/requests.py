@@ -1,0 +1,97 @@
+"""A GET with its redirects and its retries."""
+
+import errno
+import re
+from collections.abc import Callable
+from http import HTTPStatus
+from urllib.parse import quote, unquote, urljoin, urlsplit
+
+from keelfs import http
+from keelfs.errors import invalid_url, os_error, redact
+from keelfs.filesystems.web.options import Options, basic_auth
+from keelfs.http import Sink, Transfer
+
+_MAX_REDIRECTS = 10
+_REDIRECTS = (301, 302, 303, 307, 308)
+_URL_CHARACTERS = "%/:=&?~#+!$,;'@()*[]"
+_ERRNO = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+
+ChooseSink = Callable[[Transfer], Sink | None]
+
+
+class Get:
+    """The attempts of one read of a URL."""
+
+    def __init__(self, session: http.Session, options: Options, url: str) -> None:
+        self.url = url
+        self.retry = http.Retry(session, "GET", redact(url))
+        self._session = session
+        self._options = options
+
+    async def attempt(
+        self, headers: dict[str, str], choose_sink: ChooseSink, length: int | None
+    ) -> Transfer:
+        """Follow redirects, and return the last transfer. Only a success is offered a sink."""
+
+        def sink_for(transfer: Transfer) -> Sink | None:
+            return choose_sink(transfer) if transfer.status in (200, 203, 206) else None
+
+        location, session = self.url, self._session
+        private = self._options.headers | _credentials_in(self.url)
+        if self._options.query:
+            location += ("&" if "?" in location else "?") + self._options.query
+        for _ in range(_MAX_REDIRECTS + 1):
+            transfer = self._prepare(location, private | headers, sink_for)
+            transfer.length = length
+            session.counters.requests += 1
+            session.send(transfer, self.retry.failures)
+            await transfer
+            if 0 < transfer.status < 500:
+                session.answered(transfer.route.origin, well=transfer.status < 400)
+            if transfer.status not in _REDIRECTS or "location" not in transfer.headers:
+                return transfer
+            sent = transfer.headers["location"].encode("latin-1")
+            location = urljoin(transfer.url, quote(sent, safe=_URL_CHARACTERS))
+            if not location.startswith(transfer.route.origin + "/"):
+                private = {}  # a header may be a secret, and is meant for the host that was asked
+        raise os_error(errno.ELOOP, self.url, "The server keeps redirecting")
+
+    def _prepare(self, location: str, headers: dict[str, str], choose_sink: ChooseSink) -> Transfer:
+        try:
+            parts = urlsplit(location)
+            name = (parts.hostname or "").encode("idna").decode()
+            host = (f"[{name}]" if ":" in name else name) + (f":{parts.port}" if parts.port else "")
+        except ValueError:
+            name = ""
+        if not name or parts.scheme not in ("http", "https"):
+            reason = "Malformed URL: it needs a host, and a port must be a number"
+            raise invalid_url(self.url, reason)
+        # Not from `parts`, which drops control characters. A signature covers the escapes.
+        rest = location.partition("//")[2][len(parts.netloc) :].partition("#")[0]
+        target = quote(rest if rest.startswith("/") else "/" + rest, safe=_URL_CHARACTERS)
+        defaults = {"accept-encoding": "identity", "user-agent": "keelfs"}
+        headers = defaults | headers | _credentials_in(location)
+        lines = [f"{name}: {text}" if text else f"{name};" for name, text in headers.items()]
+        route = self._options.route(parts.scheme, host)
+        return Transfer(route, "GET", target, lines, None, choose_sink)
+
+    async def again(self, transfer: Transfer, problem: str = "") -> None:
+        """After a failure, or a reply with a `problem`: wait to try again, or raise the error."""
+        status = transfer.status
+        if status >= 300:
+            reason = f"HTTP {status} {_PHRASES.get(status, '')}".strip()
+            trouble = http.trouble_of(None, status)
+            error = os_error(_ERRNO.get(status, errno.EIO), self.url, reason)
+        elif transfer.failure:
+            trouble, error = http.trouble_of(transfer.failure, 0), transfer.network_error(self.url)
+        else:
+            trouble, error = http.Trouble.GLITCH, os_error(errno.EIO, self.url, problem)
+        if not await self.retry.again(trouble, transfer, str(error.strerror)):
+            raise error
+
+
+def _credentials_in(url: str) -> dict[str, str]:
+    authority = re.split("[/?#]", url.partition("//")[2])[0]
+    user, colon, password = authority.rpartition("@")[0].partition(":")
+    return {"authorization": basic_auth(unquote(user), unquote(password))} if user or colon else {}

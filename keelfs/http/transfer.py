@@ -1,0 +1,156 @@
+"""One HTTP request and its reply."""
+
+import calendar
+import email.utils
+import enum
+import errno
+import functools
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from keelfs.errors import os_error, redact
+from keelfs.http.sinks import MemorySink, Sink
+from keelfs.tasks import Cancelled, Future
+
+_PROXY_PASSWORD = re.compile(r"(?<=')[^'/]*@")
+
+
+class Route(NamedTuple):
+    """Where and how to connect. Requests with equal routes share connections."""
+
+    origin: str
+    ca_bundle: str | None
+    """A file or a directory of the authorities to trust. None turns verification off."""
+    proxy: str
+    connect_timeout: float
+    client_cert: tuple[str, ...] = ()
+    decodes: bool = False
+    """Whether to undo a body's `Content-Encoding`."""
+
+
+class Failure(enum.Enum):
+    """Why a transfer brought no whole reply."""
+
+    UNKNOWN_HOST = enum.auto()
+    REFUSED = enum.auto()
+    CONNECT_TIMEOUT = enum.auto()
+    STALLED = enum.auto()
+    BROKEN = enum.auto()
+    UNTRUSTED = enum.auto()
+    MISCONFIGURED = enum.auto()
+
+
+_ERRNO = {
+    Failure.UNKNOWN_HOST: errno.EHOSTUNREACH,
+    Failure.REFUSED: errno.ECONNREFUSED,
+    Failure.CONNECT_TIMEOUT: errno.ETIMEDOUT,
+    Failure.STALLED: errno.ETIMEDOUT,
+}
+
+
+class Transfer(Future[None]):
+    """One request and its reply. A network failure is part of the outcome, not an exception.
+
+    `choose_sink` sees the reply's head before any of its body is stored. If it returns None, the
+    body is kept in `content`. Once the transfer is done, no buffer is read or written any more.
+    """
+
+    status = 0
+    failure: Failure | None = None
+    message = ""
+    sent = 0
+    """The bytes of the body that were handed to a connection."""
+    length: int | None = 0
+    """The most bytes that the reply should hold; None if that is not known."""
+    stall_seconds = 60.0
+    """It fails if next to nothing moves for this long."""
+    keeps_alive = False
+    """Whether the server may send a byte now and then while it works."""
+    sink: Sink | None = None
+    on_cancel: "Callable[[Transfer], None] | None" = None
+    _raised: BaseException | None = None
+
+    def __init__(
+        self,
+        route: Route,
+        method: str,
+        target: str,
+        header_lines: list[str],
+        body: memoryview | None,
+        choose_sink: "Callable[[Transfer], Sink | None]",
+    ) -> None:
+        super().__init__()
+        self.route = route
+        self.method = method
+        self.url = route.origin + target
+        self.header_lines = header_lines
+        self.body = body
+        self.headers: dict[str, str] = {}
+        self.content = bytearray()
+        self._choose_sink = choose_sink
+
+    def _interrupt(self) -> None:
+        self.cancelling = True
+        if self.on_cancel is not None:
+            self.on_cancel(self)
+
+    def read_head(self, raw: bytes) -> None:
+        # The last head counts, if it is whole: a 100 Continue may come before it.
+        head = raw.decode("latin-1").rstrip().rpartition("\r\n\r\n")[2]
+        status_line, *lines = head.split("\n")
+        if status_line.startswith("HTTP/") and raw.endswith((b"\n\r\n", b"\n\n")):
+            self.status = int(status_line.split()[1])
+            headers = self.headers
+            for line in lines:
+                name, _, value = line.partition(":")
+                headers[name.lower()] = value.strip()
+
+    def take(self, data: bytes) -> bool:
+        """Store a piece of the reply's body, and tell whether the transfer should go on."""
+        try:
+            if self.sink is None:
+                self.sink = self._choose_sink(self) or MemorySink(self.content)
+            return self.sink.write(data)
+        except BaseException as error:
+            self._raised = error
+            return False
+
+    def conclude(self, failure: Failure | None = None, message: str = "") -> None:
+        self.failure, self.message = failure, message
+        if self.sink is None and self.status and not self.cancelling and not self._raised:
+            self.take(b"")
+        self.body = self.sink = self.on_cancel = None
+        del self._choose_sink
+        if self.cancelling:
+            self.fail(Cancelled())
+        elif self._raised is not None:
+            error, self._raised = self._raised, None
+            self.fail(error)
+        else:
+            self.finish(None)
+
+    @property
+    def may_have_arrived(self) -> bool:
+        """Whether the server may have got a request whose transfer failed."""
+        return bool(self.sent) or self.failure in (Failure.STALLED, Failure.BROKEN)
+
+    @property
+    def reason(self) -> str:
+        """What went wrong with the network."""
+        if self.failure is Failure.UNTRUSTED:
+            return f"{self.message} (the setting ca_bundle names the authorities to trust)"
+        return _PROXY_PASSWORD.sub("***@", redact(self.message))  # libcurl quotes a proxy's URL
+
+    def network_error(self, url: str) -> OSError:
+        assert self.failure is not None
+        kind = ConnectionError if self.failure is Failure.UNKNOWN_HOST else OSError
+        reason = f"The connection to {self.route.origin.partition('://')[2]} failed: {self.reason}"
+        return os_error(_ERRNO.get(self.failure, errno.ECONNABORTED), url, reason, kind)
+
+
+@functools.lru_cache(256)
+def http_time(text: str) -> int:
+    """An HTTP date as a Unix time; 0 if there is none."""
+    parsed = email.utils.parsedate(text)
+    return calendar.timegm(parsed) if parsed else 0

@@ -1,0 +1,78 @@
+"""Logging that cannot deadlock with a handler that writes through keelfs.
+
+Such a handler holds its lock while it waits for keelfs's threads. So those threads never call a
+handler: they leave their records to a thread that nobody waits for.
+"""
+
+import contextlib
+import logging
+import os
+import queue
+from collections.abc import Iterator
+
+from keelfs.tasks.futures import Future, this_thread
+from keelfs.tasks.locks import mutex
+from keelfs.tasks.threads import start_thread
+from keelfs.tasks.timers import finish_after
+
+_MAX_WAITING = 10_000
+_PATIENCE_SECONDS = 0.2
+
+_Inbox = queue.SimpleQueue[logging.LogRecord | Future[None]]
+
+_inboxes: list[_Inbox] = []
+os.register_at_fork(after_in_child=_inboxes.clear)
+
+
+def _serve(inbox: _Inbox) -> None:
+    this_thread.is_ours, this_thread.logs = False, True
+    while True:
+        if isinstance(item := inbox.get(), Future):
+            # Not here: what the waiter goes on to do is no work of a handler's.
+            finish_after(0, item)
+        else:
+            logging.getLogger(item.name).callHandlers(item)
+
+
+def _defer(record: logging.LogRecord) -> bool:
+    if not this_thread.is_ours and not this_thread.defers_logs:
+        return True
+    with mutex:
+        if not _inboxes:
+            start_thread(_serve, inbox := _Inbox())
+            _inboxes.append(inbox)
+    if _inboxes[0].qsize() < _MAX_WAITING:
+        _inboxes[0].put(record)
+    return False
+
+
+def logger(name: str) -> logging.Logger:
+    """Return a logger that keelfs's threads may use."""
+    log = logging.getLogger(name)
+    log.addFilter(_defer)
+    return log
+
+
+@contextlib.contextmanager
+def logs_deferred() -> Iterator[None]:
+    """For work that a handler must not enter again, such as starting the backend that it uses."""
+    before, this_thread.defers_logs = this_thread.defers_logs, True
+    try:
+        yield
+    finally:
+        this_thread.defers_logs = before
+
+
+def logs_written() -> Future[None]:
+    """Be done once the records so far have reached their handlers, or those have been too slow."""
+    written: Future[None] = Future()
+    if not _inboxes:
+        written.finish(None)
+        return written
+    _inboxes[0].put(written)
+    return finish_after(_PATIENCE_SECONDS, written)
+
+
+def is_logging() -> bool:
+    """Tell whether this thread is passing one of keelfs's records to the handlers."""
+    return this_thread.logs
