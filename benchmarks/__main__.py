@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import compileall
 import fnmatch
 import json
 import resource
@@ -20,7 +21,7 @@ from benchmarks.data import GiB
 from benchmarks.profiling import PROFILERS
 from benchmarks.relay import LINKS
 from benchmarks.rows import ROWS
-from benchmarks.runner import Plan, contenders_of, group_of, run_rows
+from benchmarks.runner import ROOT, Plan, contenders_of, group_of, run_rows
 from benchmarks.stage import Stage
 
 SIZES = {"tiny": 0.01, "small": 0.1, "normal": 1, "large": 10}
@@ -83,6 +84,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that servers are stopped.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    compileall.compile_dir(ROOT / "keelfs", quiet=1)  # As pip has done for the peers.
     plan = Plan(
         scale=SIZES[arguments.size],
         rounds=arguments.rounds,

@@ -43,10 +43,11 @@ def summary(results: Results) -> str:
         runs, metric = row["runs"], row["metric"]
         peers = [name for name in runs if name not in (KEELFS, TENTH, CEILING, *FACES)]
         ratios = {name: ratio(runs, name, metric) for name in peers}
+        calls = typical(runs, KEELFS, "calls")
         lines.append(
             [
                 row["title"],
-                _seconds(typical(runs, KEELFS, metric)),
+                f"{calls:,.0f}" if calls else _seconds(typical(runs, KEELFS, metric)),
                 _seconds(typical(runs, CEILING, metric)),
                 ", ".join(f"{_times(found)} {name}" for name, found in ratios.items() if found),
                 _outcome(row),
@@ -73,12 +74,15 @@ def measurements(results: Results) -> str:
                     _bytes(typical(runs, name, "memory")),
                     f"{typical(runs, name, 'faults'):,.0f}",
                     _traffic(row, name),
+                    f"{speed:.0%}" if (speed := typical(runs, name, "python speed")) else "",
                     "" if name in (KEELFS, TENTH) else _times(ratio(runs, name, row["metric"])),
                     "; ".join(map(_verdict, verdicts)),
                 ]
             )
     costs = ["Wall", "Max/min", "CPU", "Peak memory", "Page faults", "Requests; fetched/used"]
-    return _table(["Row", "Contender", *costs, "Over keelfs", "Target"], lines)
+    return _table(
+        ["Row", "Contender", *costs, "Busy thread's speed", "Over keelfs", "Target"], lines
+    )
 
 
 def growth(smaller: Results, larger: Results) -> str:

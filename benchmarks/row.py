@@ -52,11 +52,13 @@ class Row:
     bytes_moved: Callable[[float], int] | None = None  # Where they are not bytes read from S3.
     metric: str = "wall"
     max_scale: float = 10  # Lower where memory or the slowest peer's time allows no more.
+    busy: bool = False  # Whether the main thread runs Python all the while.
 
 
 @dataclass(frozen=True)
 class SelfTimed:
-    """The result of work that had to keep its own time."""
+    """The result of work that had to keep its own time, or measured something more."""
 
-    seconds: float
+    seconds: float | None
     value: Any
+    more: Mapping[str, float] = field(default_factory=dict)

@@ -123,7 +123,7 @@ def _run_once(
         "warm_memory": plan.warm_memory,
         "output": str(output),
     }
-    environ = os.environ | WORKER_SETTINGS
+    environ = os.environ | WORKER_SETTINGS | {"XDG_CACHE_HOME": f"{job.local_scratch}/home"}
     environ |= {f"KEELFS_{name.upper()}": value for name, value in plan.settings.items()}
     if account.endpoint:
         environ["AWS_ENDPOINT_URL"] = environ["S3_ENDPOINT_URL"] = account.endpoint

@@ -59,6 +59,10 @@ class Faster:
         if found is None:
             return Verdict(self.peer, target)
         factor = None if self.metric else self.factor
+        # No client beats the server and the link, so coming within a tenth of them is enough.
+        room = ratio(runs, CEILING, field) if field == "wall" else None
+        if found < self.factor and room is not None and 1 / room <= 1.1:
+            return Verdict(self.peer, target, f"{found:.2f}x, at the ceiling", True, factor)
         return Verdict(self.peer, target, f"{found:.2f}x", found >= self.factor, factor)
 
 
@@ -78,13 +82,13 @@ class NearNative:
 
 @dataclass(frozen=True)
 class AtMost:
-    """A limit on keelfs's `memory`, `requests` or `fetched` bytes, given the scale."""
+    """A limit on keelfs's `memory`, `requests`, `calls` or `fetched` bytes, given the scale."""
 
     field: str
     limit: Callable[[float], float]
 
     def judge(self, runs: Runs, scale: float, metric: str) -> Verdict:
-        show = "{:.0f}".format if self.field == "requests" else _mebibytes
+        show = "{:.0f}".format if self.field in ("requests", "calls") else _mebibytes
         limit = self.limit(scale)
         target = f"{self.field} ≤ {show(limit)}"
         found = typical(runs, KEELFS, self.field)

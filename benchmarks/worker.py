@@ -13,6 +13,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from benchmarks.busy import beside_python, busy_core
 from benchmarks.data import MiB, digest
 from benchmarks.profiling import profiled
 from benchmarks.row import Job, SelfTimed
@@ -36,7 +37,8 @@ def measure(work: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
     cost |= {name: count - counters[name] for name, count in _counters().items()}
     cost["memory outside the cache"] = cost["memory"] - cost.pop("cached", 0)
     if isinstance(result, SelfTimed):
-        result, cost["wall"] = result.value, result.seconds
+        cost |= {"wall": result.seconds or cost["wall"], **result.more}
+        result = result.value
     return result, cost
 
 
@@ -89,10 +91,16 @@ def main(order: dict[str, Any]) -> None:
         moved = row.bytes_moved or row.bytes_used
         # Four times the data is more than the hungriest peer holds.
         touch_memory(max(512 * MiB, 4 * moved(job.scale) if moved else 0))
-    with profiled(order["profile"], name) if order["profile"] else nullcontext():
+    is_ceiling = order["contender"] == CEILING
+    if row.busy and not is_ceiling:
+        work = beside_python(work)
+    with (
+        busy_core() if row.busy and is_ceiling else nullcontext(),
+        profiled(order["profile"], name) if order["profile"] else nullcontext(),
+    ):
         result, cost = measure(work)
     # The ceiling keeps no bytes, and counts them itself.
-    if order["contender"] != CEILING and digest(row.observe(job, result)) != order["digest"]:
+    if not is_ceiling and digest(row.observe(job, result)) != order["digest"]:
         raise ValueError("the result is wrong")
     Path(order["output"]).write_text(json.dumps(cost))
 

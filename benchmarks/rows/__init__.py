@@ -1,6 +1,7 @@
 """Every row, by name. These modules import no contender until it runs."""
 
 from benchmarks.rows import (
+    busy,
     checkpoints,
     datasets,
     large_objects,
@@ -14,7 +15,7 @@ from benchmarks.rows import (
 )
 
 _MODULES = (
-    *(models, large_objects, small_objects, listings, datasets),
+    *(busy, models, large_objects, small_objects, listings, datasets),
     *(checkpoints, trees, records, local, start_up),
 )
 ROWS = {row.name: row for module in _MODULES for row in module.ROWS}

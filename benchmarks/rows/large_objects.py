@@ -122,7 +122,8 @@ ROWS = [
         targets=[
             Faster("s3fs", 3),
             Faster("boto3", 2),
-            Faster("CRT"),
+            Faster("CRT", 2),
+            Faster("CRT", 3, "cpu"),
             AtMost("memory", lambda scale: 1.15 * READ * scale),
         ],
         fixture=BLOB,

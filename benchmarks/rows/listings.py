@@ -25,6 +25,11 @@ def nested(scale):
     ]
 
 
+def folders(scale):
+    """Three fifths as many keys, in 61 folders."""
+    return sorted(f"class-{int(name) % 61:02}/{name}" for name in flat(0.6 * scale))
+
+
 def keys(layout):
     return Fixture(layout.__name__, lambda scale: ((name, b"x") for name in layout(scale)))
 
@@ -47,7 +52,7 @@ def last_names(job, paths):
 def listing(layout, fixture):
     return Row(
         f"list-{fixture.name}",
-        lambda scale: f"List {scaled(KEYS, scale):,} keys, {fixture.name}",
+        lambda scale: f"List {len(layout(scale)):,} keys, {fixture.name}",
         through(count_files, KEELFS, "keelfs.fsspec", "keelfs.aio", "s3fs", "boto3", "obstore")
         | {CEILING: lambda job: ceiling.Bare(job).pages(job.remote, layout(job.scale))},
         expect=lambda scale: count_names(layout(scale)),
@@ -60,6 +65,7 @@ def listing(layout, fixture):
 ROWS = [
     listing(flat, FLAT),
     listing(nested, NESTED),
+    listing(folders, keys(folders)),
     Row(
         "glob",
         lambda scale: f"Glob two wildcards among {scaled(KEYS, scale):,} keys",

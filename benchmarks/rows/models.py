@@ -167,6 +167,7 @@ ROWS = [
         expect=model,
         targets=[
             Faster("Run:ai", 2),
+            Faster("Run:ai", 3, "cpu"),
             Faster("s3fs", 4),
             AtMost("memory outside the cache", lambda scale: 1.15 * MODEL_BYTES * scale),
         ],

@@ -46,6 +46,11 @@ def read_many_on_wide_pool(job):
     return read_many(connect("s3fs", job), job)
 
 
+def first_epoch(job):
+    os.environ["KEELFS_CACHE_DIR"] = f"{job.local_scratch}/cache"
+    return read_many(connect(KEELFS, job), job)
+
+
 def read_each(driver, job):
     return partial(driver.read_each, paths(driver, job, ONE_BY_ONE))
 
@@ -120,9 +125,19 @@ ROWS = [
         through(read_many, KEELFS, *BATCH_FACES, "s3fs", "boto3", "obstore")
         | {"s3fs-pool-64": read_many_on_wide_pool, CEILING: ceiling.download_fixture},
         expect=partial(contents, MANY),
-        targets=[Faster("s3fs", 10), Faster("obstore")],
+        targets=[Faster("s3fs", 10), Faster("obstore", 1.5)],
         fixture=OBJECTS,
         bytes_used=partial(used, MANY),
+    ),
+    Row(
+        "first-epoch",
+        lambda scale: f"Client CPU to read {scaled(MANY, scale):,} objects into an empty cache_dir",
+        {KEELFS: first_epoch, "no-cache": through(read_many, KEELFS)[KEELFS]},
+        expect=partial(contents, MANY),
+        targets=[Faster("no-cache", 1 / 1.5)],
+        fixture=OBJECTS,
+        bytes_used=partial(used, MANY),
+        metric="cpu",
     ),
     Row(
         "get-cpu",

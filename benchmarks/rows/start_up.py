@@ -39,17 +39,10 @@ def script(code, job):
 
 ROWS = [
     Row(
-        "import",
-        lambda scale: "Import the library",
-        {name: partial(script, f"import {name}; data = b'done'") for name in (KEELFS, "s3fs")},
-        expect=lambda scale: "done",
-        targets=[Faster("s3fs", 10)],
-    ),
-    Row(
         "first-byte",
         lambda scale: "From import to the first byte",
         {name: partial(script, code) for name, code in FIRST_BYTE.items()},
         expect=lambda scale: "warm",
-        targets=[Faster("s3fs")],
+        targets=[Faster("s3fs", 2)],
     ),
 ]

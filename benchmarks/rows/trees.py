@@ -72,6 +72,7 @@ def sync(name, job):
         from keelfs import sync as synchronise
     else:
         from fsspec.generic import rsync as synchronise
+    synchronise(job.local, job.remote)  # keelfs compares contents the first time.
     before = times_modified(job)
 
     def work():
@@ -104,7 +105,7 @@ ROWS = [
     copy("to", upload, uploaded, upload_bare),
     Row(
         "sync",
-        lambda scale: f"Sync an unchanged tree of {len(sizes(scale)):,} files",
+        lambda scale: f"Sync an unchanged tree of {len(sizes(scale)):,} files again",
         {name: partial(sync, name) for name in (KEELFS, "s3fs")},
         expect=lambda scale: True,
         observe=lambda job, before: times_modified(job) == before,
