@@ -5,14 +5,14 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
 TOOLS := .tools/bin
 
-.PHONY: demo test test-all test-lowest test-install lint soak bench
+.PHONY: demo test test-all test-lowest test-python test-install lint soak bench
 
 # Saves and loads a checkpoint. `make demo URL=s3://bucket/prefix` runs there.
 demo: $(VENV)/demo.installed
 	@$(BIN)/python examples/demo.py $(if $(URL),"$$URL")
 
 # The tests that need nothing heavy.
-test: $(VENV)/test.installed
+test: $(VENV)/test.installed $(TOOLS)/zstd
 	$(PYTEST)
 
 # Adds four more S3 servers, torch, TensorFlow, pandas, zarr, Dask and the other real peers.
@@ -20,11 +20,18 @@ test-all: test $(VENV)/test-all.installed $(addprefix $(TOOLS)/,minio garage wee
 	$(PYTEST) --heavy -m heavy
 
 # `make test` on the oldest dependencies that pyproject.toml allows.
-test-lowest:
+test-lowest: $(TOOLS)/zstd
 	$(PYTHON) -m venv .venv-lowest
 	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > .venv-lowest/pins.txt
 	.venv-lowest/bin/python -m pip install --quiet -r .venv-lowest/pins.txt -r requirements/test.txt -e .
 	.venv-lowest/bin/python -m pytest -q -n 2 --dist worksteal
+
+# `make test` on another Python: `make test-python PYTHON=python3.14t`.
+test-python: OTHER = .venv-$(notdir $(PYTHON))
+test-python: $(TOOLS)/zstd
+	$(PYTHON) -m venv $(OTHER)
+	$(OTHER)/bin/python -m pip install --quiet --only-binary safetensors -r requirements/test.txt -e .
+	$(OTHER)/bin/python -m pytest -q -n 2 --dist worksteal
 
 # Installs a wheel, and the last commit by its git URL, and uses each from another directory.
 test-install:
@@ -74,6 +81,9 @@ $(TOOLS)/weed:
 
 $(TOOLS)/rclone:
 	$(call provide,rclone)
+
+$(TOOLS)/zstd:
+	$(call provide,zstd)
 
 $(TOOLS)/s5cmd:
 	$(call provide,s5cmd)
