@@ -90,7 +90,7 @@ def test_wrong_bytes_fail_the_run(monkeypatch, tmp_path):
 
 def test_peak_memory_counts_what_the_work_freed_and_nothing_earlier():
     worker.touch_memory(256 * MiB)
-    _, cost = worker.measure(lambda: len(b"x" * (64 * MiB)))
+    _, cost = worker.measure(lambda: worker.touch_memory(64 * MiB))
     assert 60 * MiB < cost["memory"] < 128 * MiB
 
 

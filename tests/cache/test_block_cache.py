@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keelfs
+from keelfs import tasks
 
 KIB, MIB = 1 << 10, 1 << 20
 DATA = random.Random(0).randbytes(12 * MIB)
@@ -247,11 +248,15 @@ def test_a_result_that_is_not_cached_is_freed_without_the_collector(cached, url)
     gc.disable()
     try:
         data = client.read_bytes(url)
+        unshared = bytes(100)
         for _ in range(100):  # other threads may still be on their way out
-            if sys.getrefcount(data) == 2:
+            if sys.getrefcount(data) == sys.getrefcount(unshared):
                 break
             time.sleep(0.05)
-        references = sys.getrefcount(data)
-        assert references == 2
+            if not getattr(sys, "_is_gil_enabled", lambda: True)():
+                # With no GIL, an object is freed by the thread that made it, when that next runs.
+                tasks.for_each(time.sleep, [0.05] * 64, 64)
+        references, alone = sys.getrefcount(data), sys.getrefcount(unshared)
+        assert references == alone
     finally:
         gc.enable()

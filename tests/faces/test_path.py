@@ -45,8 +45,10 @@ def test_local_names_are_pathlibs(text, other):
         lambda path: path.match("*.txt"),
         lambda path: path.match("/a/*"),
         lambda path: path == type(path)(other),
-        lambda path: path < type(path)(other),
     ]
+    pair = pathlib.Path(text), pathlib.Path(other)
+    if pair[0].anchor == pair[1].anchor and all(each.name for each in pair):  # changed in 3.12
+        calls += [lambda path: path < type(path)(other)]
     if ".." not in text and not pathlib.Path(text).name.endswith("."):  # these changed in 3.14
         calls += [lambda path: (path.stem, path.suffix, *path.suffixes)]
         calls += [lambda path: path.with_suffix(".new"), lambda path: path.with_stem("new")]

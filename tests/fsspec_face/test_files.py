@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import gzip
+import inspect
 import io
 import os
 import pickle
@@ -209,7 +210,7 @@ def test_the_asynchronous_methods(face):
 
 def test_no_asynchronous_method_is_left_to_fsspecs_default(s3):
     base = fsspec.asyn.AsyncFileSystem
-    theirs = {name for name, value in vars(base).items() if asyncio.iscoroutinefunction(value)}
+    theirs = {name for name, value in vars(base).items() if inspect.iscoroutinefunction(value)}
     assert {name for name in theirs if getattr(type(s3.fs), name) is getattr(base, name)} == {
         "_process_limits"
     }

@@ -60,7 +60,8 @@ def test_fork_while_another_thread_holds_a_lock(moto_place):
 @pytest.mark.parametrize("kind", ["posix", "moto", pytest.param("minio", marks=pytest.mark.heavy)])
 def test_a_child_never_commits_or_aborts_its_parents_writers(request, kind):
     program = """
-        import gc, os, sys, keelfs
+        import gc, os, sys, warnings, keelfs
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")
         root = sys.argv[1]
         keelfs.configure(connect_timeout=60)
         large = os.urandom(9 << 20)
