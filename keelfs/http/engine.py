@@ -130,6 +130,7 @@ class Engine:
                     seconds = self._turn(ready)
             except Exception:  # every request of the process depends on this thread
                 log.exception("Unexpected error on the I/O thread")
+                seconds = _WATCH_SECONDS  # the turn may have left work undone
 
     def _turn(self, ready: list[tuple[int, int]]) -> float:
         """Do all that can be done now, and return how long the thread may sleep."""
@@ -186,7 +187,7 @@ class Engine:
             if idle := self._idle.get(route):
                 run.connection = idle.pop()
             elif route.proxy:
-                run.connection = Connection(route, None)
+                run.connection = self._connect(route, None)
             else:
                 if host is None:
                     host = self._hosts.get(route.origin) or Host(route.origin)
@@ -196,7 +197,7 @@ class Engine:
                         return
                 if host.error:
                     return self._end(run, Failure.UNKNOWN_HOST, host.error)
-                run.connection = Connection(route, host.next_addresses())
+                run.connection = self._connect(route, host.next_addresses())
             run.round_trips = 1 + run.connection.handshaking
             run.connection.prepare(transfer)
             run.began = run.moved_at = time.monotonic()
@@ -206,6 +207,13 @@ class Engine:
                 run.connection.finish(0)
                 run.connection.close()
             self._end(run, Failure.MISCONFIGURED, str(error))
+
+    def _connect(self, route: Route, addresses: str | None) -> Connection:
+        """Every bucket may be a route of its own, so a new connection displaces an idle one."""
+        pools = [idle for idle in self._idle.values() if idle]
+        if sum(map(len, pools)) >= _MAX_IDLE_CONNECTIONS:
+            min(pools, key=lambda idle: idle[0].used_at).pop(0).close()
+        return Connection(route, addresses)
 
     def _drive(self, run: _Run, connection: Connection) -> None:
         transfer = run.transfer
@@ -220,7 +228,10 @@ class Engine:
         self._multi.add(connection)
 
     def _perform(self, connection: Connection) -> None:
+        # A finaliser that runs inside a callback must not wait for the transfer that it holds up.
+        this_thread.drives_io = True
         code = connection.perform()
+        this_thread.drives_io = False
         self._post(partial(self._finish, connection, code))
 
     # Ending.

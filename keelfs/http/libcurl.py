@@ -23,6 +23,7 @@ _MAX_HEAD = 64 << 10
 _FAILURES = {
     **dict.fromkeys((1, 2, 3, 4, 43, 58, 77), Failure.MISCONFIGURED),
     **dict.fromkeys((5, 6), Failure.UNKNOWN_HOST),
+    **dict.fromkeys((23, 61), Failure.UNUSABLE),
     7: Failure.REFUSED,
     28: Failure.CONNECT_TIMEOUT,
     60: Failure.UNTRUSTED,
@@ -81,8 +82,6 @@ _setbuf = _declare("setbuf", None, _P, _P)
 _fwrite = _declare("fwrite", c_size_t, _P, c_size_t, c_size_t, _P)
 _fseek = _declare("fseek", c_int, _P, c_long, c_int)
 _ftell = _declare("ftell", c_long, _P)
-_flockfile = _declare("flockfile", None, _P)
-_funlockfile = _declare("funlockfile", None, _P)
 _fclose = _declare("fclose", c_int, _P)
 _read = _declare("read", c_long, c_int, _P, c_size_t)
 _write = _declare("write", c_long, c_int, _P, c_size_t)
@@ -154,11 +153,10 @@ class _Stream:
         return _ftell(self.file) - self._start if self._sealed_at is None else self._sealed_at
 
     def seal(self) -> int:
-        """Have every later read or write of the buffer fail; return how far they got."""
-        _flockfile(self.file)
+        """Have every later read or write of the buffer fail; return how far they got, at least."""
+        # Not under `flockfile`: a thread in `tell` would wait for that lock and keep the GIL.
         self._sealed_at = self.tell()
         _fseek(self.file, 0, os.SEEK_END)
-        _funlockfile(self.file)
         self._target = -1
         return self._sealed_at
 
@@ -234,6 +232,7 @@ class Connection:
         }
         if route.ca_bundle is None:
             options |= {"SSL_VERIFYPEER": 0, "SSL_VERIFYHOST": 0}
+            options |= {"PROXY_SSL_VERIFYPEER": 0, "PROXY_SSL_VERIFYHOST": 0}
         elif route.proxy.startswith("https:"):
             name = "PROXY_CAPATH" if os.path.isdir(route.ca_bundle) else "PROXY_CAINFO"
             options |= {"PROXY_CAINFO": None, "PROXY_CAPATH": None}

@@ -42,6 +42,7 @@ _BY_STATUS = {
 }
 _BY_FAILURE = {
     Failure.STALLED: Trouble.STALLED,
+    Failure.UNUSABLE: Trouble.GLITCH,
     Failure.UNTRUSTED: None,
     Failure.MISCONFIGURED: None,
 }
@@ -75,6 +76,7 @@ class Retry:
     """The attempts of one request."""
 
     failures = 0
+    _glitches = 0
     _failing_since: float | None = None
 
     def __init__(self, session: "Session", operation: str, url: str) -> None:
@@ -88,7 +90,7 @@ class Retry:
 
     def progressed(self) -> None:
         """Start counting afresh, after an attempt that got some way."""
-        self.failures, self._failing_since = 0, None
+        self.failures, self._glitches, self._failing_since = 0, 0, None
 
     async def again(self, trouble: Trouble | None, transfer: Transfer | None, reason: str) -> bool:
         """Count a failed attempt. If another is worth making, wait for its time and say so."""
@@ -96,7 +98,8 @@ class Retry:
         self.failures += 1
         session.limits.pacer.throttled += trouble is Trouble.THROTTLED
         health = session.health.get(transfer.route.origin) if transfer else Health()
-        if trouble is None or not self._worth_another(trouble, health):
+        connected = transfer is not None and transfer.may_have_arrived
+        if trouble is None or not self._worth_another(trouble, health, connected):
             return False
         session.counters.retries += 1
         if not self._quiet:
@@ -108,19 +111,22 @@ class Retry:
         await tasks.sleep(least + backoff(self.failures))
         return True
 
-    def _worth_another(self, trouble: Trouble, health: Health | None) -> bool:
+    def _worth_another(self, trouble: Trouble, health: Health | None, connected: bool) -> bool:
         now, most = time.monotonic(), self._session.max_attempts
         if most is not None and self.failures >= most:
             return False
         if health is None and trouble in (Trouble.UNREACHABLE, Trouble.STALLED):
-            # One timeout is forgiven: it may have been a slow request, or a lost packet.
+            # One late failure is forgiven if something was there: it may have been a long upload.
             patient = now - self._began <= _FIRST_CONTACT_SECONDS
-            forgiven = trouble is Trouble.STALLED and self.failures == 1
+            forgiven = connected and self.failures == 1
             return self.failures < _FIRST_CONTACT_ATTEMPTS and (patient or forgiven)
         if most is not None:
             return True
-        if health is None or trouble is Trouble.GLITCH:
+        if health is None:
             return self.failures < _ATTEMPTS
+        if trouble is Trouble.GLITCH:  # counted apart: a token may expire during a long outage
+            self._glitches += 1
+            return self._glitches < _ATTEMPTS
         self._failing_since = self._failing_since or now
         # Those that come late to a long outage do not each sit it out again.
         outage = max(now - self._failing_since, health.note_failure(now))

@@ -14,6 +14,8 @@ from keelfs.http.sinks import MemorySink, Sink
 from keelfs.tasks import Cancelled, Future
 
 _PROXY_PASSWORD = re.compile(r"(?<=')[^'/]*@")
+# An interim head, such as 100 Continue, may come before it, and trailers after it.
+_FINAL_HEAD = re.compile(r"^(?i:HTTP)/\S+\s+([2-9]\d\d).*((?:\n[^\r\n].*)*)\n\r?\n", re.MULTILINE)
 
 
 class Route(NamedTuple):
@@ -37,6 +39,8 @@ class Failure(enum.Enum):
     CONNECT_TIMEOUT = enum.auto()
     STALLED = enum.auto()
     BROKEN = enum.auto()
+    UNUSABLE = enum.auto()
+    """The body could not be decoded or stored."""
     UNTRUSTED = enum.auto()
     MISCONFIGURED = enum.auto()
 
@@ -92,17 +96,13 @@ class Transfer(Future[None]):
 
     def _interrupt(self) -> None:
         self.cancelling = True
-        if self.on_cancel is not None:
-            self.on_cancel(self)
+        if (on_cancel := self.on_cancel) is not None:  # the I/O thread may clear it meanwhile
+            on_cancel(self)
 
     def read_head(self, raw: bytes) -> None:
-        # The last head counts, if it is whole: a 100 Continue may come before it.
-        head = raw.decode("latin-1").rstrip().rpartition("\r\n\r\n")[2]
-        status_line, *lines = head.split("\n")
-        if status_line.startswith("HTTP/") and raw.endswith((b"\n\r\n", b"\n\n")):
-            self.status = int(status_line.split()[1])
-            headers = self.headers
-            for line in lines:
+        if head := _FINAL_HEAD.search(raw.decode("latin-1")):
+            self.status, headers = int(head[1]), self.headers
+            for line in head[2].split("\n")[1:]:
                 name, _, value = line.partition(":")
                 headers[name.lower()] = value.strip()
 
@@ -133,7 +133,8 @@ class Transfer(Future[None]):
     @property
     def may_have_arrived(self) -> bool:
         """Whether the server may have got a request whose transfer failed."""
-        return bool(self.sent) or self.failure in (Failure.STALLED, Failure.BROKEN)
+        connected = self.failure in (Failure.STALLED, Failure.BROKEN, Failure.UNUSABLE)
+        return connected or bool(self.sent)
 
     @property
     def reason(self) -> str:
@@ -153,4 +154,4 @@ class Transfer(Future[None]):
 def http_time(text: str) -> int:
     """An HTTP date as a Unix time; 0 if there is none."""
     parsed = email.utils.parsedate(text)
-    return calendar.timegm(parsed) if parsed else 0
+    return calendar.timegm(parsed) if parsed and 0 < parsed[0] <= 9999 else 0

@@ -31,7 +31,10 @@ def _serve(inbox: _Inbox) -> None:
             # Not here: what the waiter goes on to do is no work of a handler's.
             finish_after(0, item)
         else:
-            logging.getLogger(item.name).callHandlers(item)
+            try:
+                logging.getLogger(item.name).handle(item)
+            except Exception:  # there is no caller to raise it to
+                logging.Handler().handleError(item)
 
 
 def _defer(record: logging.LogRecord) -> bool:
@@ -39,7 +42,10 @@ def _defer(record: logging.LogRecord) -> bool:
         return True
     with mutex:
         if not _inboxes:
-            start_thread(_serve, inbox := _Inbox())
+            try:
+                start_thread(_serve, inbox := _Inbox())
+            except RuntimeError:  # no new thread is to be had: lose the record, not the request
+                return False
             _inboxes.append(inbox)
     if _inboxes[0].qsize() < _MAX_WAITING:
         _inboxes[0].put(record)
@@ -49,7 +55,8 @@ def _defer(record: logging.LogRecord) -> bool:
 def logger(name: str) -> logging.Logger:
     """Return a logger that keelfs's threads may use."""
     log = logging.getLogger(name)
-    log.addFilter(_defer)
+    if _defer not in log.filters:
+        log.filters.insert(0, _defer)  # so that the program's own filters see a record once
     return log
 
 

@@ -1,5 +1,6 @@
 """Runs coroutines that await our futures, with no event loop."""
 
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
@@ -65,10 +66,14 @@ async def each(work: Callable[[T], Awaitable[object]], items: Sequence[T], limit
     if len(items) == 1:
         await work(items[0])
         return
-    queue = iter(items)
+    queue = deque(items)  # without the GIL, a shared iterator can give an item twice
 
     async def worker() -> None:
-        for item in queue:
+        while True:
+            try:
+                item = queue.popleft()
+            except IndexError:
+                return
             await work(item)
 
     workers: list[Future[None]] = []

@@ -5,6 +5,7 @@ import heapq
 import itertools
 import os
 import queue
+import sys
 import time
 
 from keelfs.tasks.futures import Future, this_thread
@@ -26,7 +27,10 @@ def _serve(inbox: queue.SimpleQueue[_Timer]) -> None:
             seconds = max(timers[0][0] - time.monotonic(), 0) if timers else None
             heapq.heappush(timers, inbox.get(timeout=seconds))
         while timers and timers[0][0] <= time.monotonic():
-            heapq.heappop(timers)[2].finish(None)
+            try:
+                heapq.heappop(timers)[2].finish(None)
+            except Exception:  # every retry of the process depends on this thread
+                sys.excepthook(*sys.exc_info())
 
 
 def finish_after(seconds: float, future: Future[None]) -> Future[None]:

@@ -1,6 +1,7 @@
 """Outages, throttling and slow resolvers are sat out; a wrong address is not."""
 
 import logging
+import queue
 import random
 import socket
 import threading
@@ -11,6 +12,7 @@ import pytest
 
 import keelfs
 from keelfs.http import limits, retries
+from keelfs.tasks import timers
 from tests.support import fault_kinds as faults
 from tests.support.fault_fixtures import MIB, content, run_python
 from tests.support.fault_relay import Answer, Hangup
@@ -51,6 +53,24 @@ def test_a_streamed_upload_outlasts_an_outage(moto_wire, clock):
         moto_wire.relay.always(faults.reset, where=lambda call: clock.now < back)
         file.write(data)
     assert moto_wire.get("a") == data and clock.now >= back
+
+
+def test_a_glitch_after_an_outage_is_not_the_last_straw(moto_wire, clock):
+    client, url = moto_wire.client, moto_wire.put("a", b"data")
+    client.stat(url)
+    script = [faults.reset] * 20 + [faults.expired_token, faults.refuse(400, "RequestTimeout")]
+    moto_wire.relay.always(lambda call: script.pop(0)(call), where=lambda call: bool(script))
+    assert client.read_bytes(url) == b"data" and not script
+
+
+def test_a_long_first_request_that_is_cut_is_sent_again(moto_wire, clock):
+    def cut_late(call):
+        clock.now += 10
+        call.reset()
+
+    moto_wire.relay.inject(cut_late, "PutObject")
+    moto_wire.client.write_bytes(moto_wire / "a", b"1")
+    assert moto_wire.get("a") == b"1"
 
 
 def test_patience_ends_once_for_all_requests(moto_wire, clock):
@@ -216,6 +236,49 @@ def test_a_handlers_own_retries_are_not_logged_without_end(moto_wire, no_backoff
         log.removeHandler(handler)
         log.setLevel(logging.NOTSET)
     assert len(records) == 1
+
+
+def test_a_handler_that_fails_silences_no_later_record(capsys):
+    log, seen = keelfs.tasks.logger("keelfs.test"), queue.SimpleQueue()
+
+    class Fragile(logging.Handler):
+        def emit(self, record):
+            seen.put(1 / record.args[0])
+
+    log.addHandler(Fragile())
+    log.addFilter(lambda record: record.args != (1,))
+    for number in range(3):
+        keelfs.tasks.in_thread(log.warning, "%d", number).result()
+    assert seen.get(timeout=30) == 1 / 2
+    assert "ZeroDivisionError" in capsys.readouterr().err
+
+
+def test_a_waiter_that_fails_ends_no_later_wait(capsys):
+    (failing := keelfs.tasks.Future()).when_done(lambda: 1 / 0)
+    timers.finish_after(0, failing)
+    assert keelfs.tasks.sleep(0.01).wait(30)
+    assert "ZeroDivisionError" in capsys.readouterr().err
+
+
+def test_a_debug_handler_may_write_while_a_role_is_assumed(moto_server, tmp_path):
+    (tmp_path / "config").write_text(
+        "[profile keys]\naws_access_key_id = a\naws_secret_access_key = b\n"
+        "[profile role]\nsource_profile = keys\nrole_arn = arn:aws:iam::123456789012:role/job\n"
+    )
+    program = """
+        import logging, os, sys, keelfs
+        url, os.environ["AWS_CONFIG_FILE"] = sys.argv[1:]
+
+        class Upload(logging.Handler):
+            def emit(self, record):
+                if record.name == "root":
+                    print(keelfs.Client(profile="role").write_bytes(url, b"line").size)
+
+        logging.basicConfig(level=logging.DEBUG, handlers=[Upload()])
+        logging.info("step 1")
+    """
+    url = f"s3://{moto_server.new_bucket()}/log"
+    assert run_python(program, url, tmp_path / "config", server=moto_server, timeout=30)[0] == "4\n"
 
 
 def test_a_slow_credential_program_holds_up_nothing_else(moto_wire, tmp_path):

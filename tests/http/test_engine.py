@@ -9,7 +9,7 @@ import pytest
 import keelfs
 from keelfs import tasks
 from keelfs.cache import ranges
-from keelfs.http import Transfer, limits, resolver
+from keelfs.http import Transfer, engine, limits, resolver
 from keelfs.http.sinks import BufferSink
 from tests.support import fault_kinds as faults
 from tests.support.fault_fixtures import MIB, content, run_python
@@ -128,6 +128,50 @@ def test_requests_go_to_every_address_that_answers(monkeypatch):
                     peer.recv(10_000)
                     peer.sendall(b'HTTP/1.1 200 OK\r\nETag: "v"\r\nContent-Length: 1\r\n\r\n!')
     assert reading.result() == [b"!"] * 4
+
+
+def test_idle_connections_are_limited_over_all_routes(moto_wire, monkeypatch):
+    monkeypatch.setattr(engine, "_engine", None)
+    monkeypatch.setattr(engine, "_MAX_IDLE_CONNECTIONS", 3)
+    moto_wire.relay.always(faults.answer(200, b"data"))
+    for seconds in range(10, 16):  # a route each, as the buckets of AWS have
+        moto_wire.new_client(connect_timeout=seconds).read_bytes(moto_wire / "a")
+    kept = [route.connect_timeout for route, idle in engine.engine()._idle.items() if idle]
+    assert kept == [13, 14, 15]
+
+
+def test_a_finaliser_in_a_callback_may_cancel_that_transfer(moto_wire):
+    backend = moto_wire.client.backend(url := moto_wire.put("a", DATA))
+    info, started = backend.stat(url), threading.Event()
+
+    def buffers_for(info):
+        started.wait()
+        tasks.stop([read])
+        return [memoryview(bytearray(MIB))]
+
+    read = tasks.spawn(backend.fetch(url, 0, MIB, buffers_for, pinned=info))
+    started.set()
+    assert read.wait(30)
+
+
+def test_a_stream_can_be_watched_at_every_step_of_sealing_it():
+    program = """
+        import sys, threading
+        from keelfs.http.libcurl import _Stream
+
+        def watch(frame, event, argument):
+            watcher = threading.Thread(target=stream.tell)
+            watcher.start()
+            watcher.join()
+            return watch
+
+        stream = _Stream(memoryview(bytearray(10)), b"r+b")
+        sys.settrace(watch)
+        position = stream.seal()
+        sys.settrace(None)
+        print(position)
+    """
+    assert run_python(program, timeout=30) == ("0\n", "")
 
 
 def test_streams_follow_the_link():

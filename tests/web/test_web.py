@@ -107,6 +107,35 @@ def test_a_passing_fault_is_retried_from_where_it_struck(web, client):
     assert client.stats()["bytes_read"] == 200_000
 
 
+SIZED = b"Content-Length: 4\r\n\r\ndata"
+CHUNKED = b"Transfer-Encoding: chunked\r\n\r\n"
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        (b"HTTP/1.1 200OK\r\n" + SIZED, b"data"),
+        (b"HTTP/1.1 100 Continue\n\nHTTP/1.1 200 OK\nContent-Length: 4\n\ndata", b"data"),
+        (b"HTTP/1.1 200 OK\r\nContent-Encoding: UTF-8\r\n" + SIZED, b"data"),
+        (b"HTTP/1.1 200 OK\r\nLast-Modified: 1 Jan 99999 00:00:00 GMT\r\n" + SIZED, b"data"),
+        (b"HTTP/1.1 200 OK\r\n" + CHUNKED + b"0\r\nTrailer: 1\r\n\r\n", b""),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n" + CHUNKED + b"2\r\nab\r\n0\r\n\r\n", b"ab"),
+    ],
+)
+def test_an_odd_head_is_understood(web, client, reply, expected):
+    web.faults = [reply] * 3
+    assert client.read_bytes(web.url + "/a") == expected
+    assert client.stats()["retries"] == 0
+
+
+def test_a_body_that_cannot_be_decoded_is_no_outage(web, monkeypatch):
+    monkeypatch.setattr("keelfs.http.retries.backoff", lambda failures: 0)
+    web.faults = [b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\n" + SIZED] * 20
+    with pytest.raises(OSError, match="encoding"):
+        keelfs.Client().read_bytes(web.url + "/a")
+    assert len(web.seen) == 12
+
+
 def test_a_query_is_sent_as_written_and_never_shown(web, client):
     target = "/a%2Fb/../c?sig=SECRET%2B%2F%3D&x=1+2&path=/a/"
     web.files[target] = web.files["/with%20space"] = b"content"

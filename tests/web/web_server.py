@@ -17,7 +17,7 @@ class Site(ThreadingHTTPServer):
         self.files = {}
         self.redirects = {}
         self.seen = []
-        # What the next requests get: a status, or "cut" for half of the body.
+        # What the next requests get: a status, a reply's bytes, or "cut" for half of the body.
         self.faults = []
         self.validator = "ETag"
         self.style = "ranges"
@@ -51,6 +51,9 @@ class Handler(BaseHTTPRequestHandler):
         fault = site.faults.pop(0) if site.faults else None
         if isinstance(fault, int):
             return self.reply(fault)
+        if isinstance(fault, bytes):
+            self.close_connection = True
+            return self.wfile.write(fault)
         if self.path in site.redirects:
             return self.reply(302, headers={"Location": site.redirects[self.path]})
         if (data := site.files.get(self.path)) is None:

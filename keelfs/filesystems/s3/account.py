@@ -2,6 +2,7 @@
 
 import functools
 import ipaddress
+import logging
 import os
 import re
 from typing import Any, NamedTuple
@@ -29,9 +30,10 @@ _FITS_IN_HOST_NAME = re.compile(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]").fullmatch
 _is_commercial = re.compile(r"(us|eu|ap|sa|ca|me|af|il|mx)-\w+-\d+").fullmatch
 _LONGEST_SIGNATURE = 7 * 86400
 
-# botocore reports to these while it works for keelfs.
-for _name in ("configprovider", "credentials", "hooks", "loaders", "session", "tokens", "utils"):
-    tasks.logger(f"botocore.{_name}")
+# botocore reports to these while it works for keelfs, as when it assumes a role.
+for _name in list(logging.root.manager.loggerDict):
+    if _name.startswith(("botocore.", "urllib3.")):
+        tasks.logger(_name)
 
 
 class Endpoint(NamedTuple):

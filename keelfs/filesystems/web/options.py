@@ -42,12 +42,12 @@ class Options:
         self._ca_bundle = _authorities(given.pop("ssl", given.pop("verify_ssl", True)))
         _refuse_unknown(given)
 
-    def route(self, scheme: str, host: str) -> Route:
+    def route(self, scheme: str, host: str, *, decodes: bool) -> Route:
         proxy = self._proxy
         if not proxy and self._trusts_environment and not urllib.request.proxy_bypass(host):
             proxy = urllib.request.getproxies().get(scheme, "")
         origin = f"{scheme}://{host}"
-        return Route(origin, self._ca_bundle, proxy, self._connect_timeout, decodes=True)
+        return Route(origin, self._ca_bundle, proxy, self._connect_timeout, decodes=decodes)
 
 
 def _authorities(option: Any) -> str | None:

@@ -22,7 +22,8 @@ def _placement(transfer: Transfer) -> tuple[int, int] | None:
         return None
     if transfer.status != 206:
         length = headers.get("content-length", "")
-        return (0, int(length)) if length.isdecimal() else None
+        sized = length.isdecimal() and "transfer-encoding" not in headers
+        return (0, int(length)) if sized else None
     match = _CONTENT_RANGE(headers.get("content-range", ""))
     return (int(match[1]), int(match[2])) if match else None
 

@@ -15,6 +15,7 @@ _MAX_REDIRECTS = 10
 _REDIRECTS = (301, 302, 303, 307, 308)
 _URL_CHARACTERS = "%/:=&?~#+!$,;'@()*[]"
 _ERRNO = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
+_COMPRESSED = re.compile(r"gzip|deflate|\bbr\b|zstd", re.IGNORECASE).search
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 ChooseSink = Callable[[Transfer], Sink | None]
@@ -28,6 +29,7 @@ class Get:
         self.retry = http.Retry(session, "GET", redact(url))
         self._session = session
         self._options = options
+        self._decodes = True
 
     async def attempt(
         self, headers: dict[str, str], choose_sink: ChooseSink, length: int | None
@@ -35,7 +37,8 @@ class Get:
         """Follow redirects, and return the last transfer. Only a success is offered a sink."""
 
         def sink_for(transfer: Transfer) -> Sink | None:
-            return choose_sink(transfer) if transfer.status in (200, 203, 206) else None
+            usable = transfer.status in (200, 203, 206) and not _mislabelled(transfer)
+            return choose_sink(transfer) if usable else None
 
         location, session = self.url, self._session
         private = self._options.headers | _credentials_in(self.url)
@@ -49,6 +52,9 @@ class Get:
             await transfer
             if 0 < transfer.status < 500:
                 session.answered(transfer.route.origin, well=transfer.status < 400)
+            if _mislabelled(transfer):
+                self._decodes = False
+                continue
             if transfer.status not in _REDIRECTS or "location" not in transfer.headers:
                 return transfer
             sent = transfer.headers["location"].encode("latin-1")
@@ -73,7 +79,7 @@ class Get:
         defaults = {"accept-encoding": "identity", "user-agent": "keelfs"}
         headers = defaults | headers | _credentials_in(location)
         lines = [f"{name}: {text}" if text else f"{name};" for name, text in headers.items()]
-        route = self._options.route(parts.scheme, host)
+        route = self._options.route(parts.scheme, host, decodes=self._decodes)
         return Transfer(route, "GET", target, lines, None, choose_sink)
 
     async def again(self, transfer: Transfer, problem: str = "") -> None:
@@ -89,6 +95,12 @@ class Get:
             trouble, error = http.Trouble.GLITCH, os_error(errno.EIO, self.url, problem)
         if not await self.retry.again(trouble, transfer, str(error.strerror)):
             raise error
+
+
+def _mislabelled(transfer: Transfer) -> bool:
+    """Whether libcurl would refuse a body for an encoding that is none, such as `UTF-8`."""
+    encoding = transfer.headers.get("content-encoding", "")
+    return transfer.route.decodes and encoding not in ("", "identity") and not _COMPRESSED(encoding)
 
 
 def _credentials_in(url: str) -> dict[str, str]:
