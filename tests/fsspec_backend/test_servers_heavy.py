@@ -30,11 +30,21 @@ def described(path, look=os.lstat):
     return paramiko.SFTPAttributes.from_stat(look(path), os.path.basename(path))
 
 
+def changed(descriptor, wanted):
+    if os.fstat(descriptor).st_size:  # too late: others may have read it
+        return paramiko.SFTP_FAILURE
+    if wanted.st_mode == 0o400:  # stands for a server that cannot change modes
+        return paramiko.SFTP_OP_UNSUPPORTED
+    os.fchmod(descriptor, wanted.st_mode)
+    return paramiko.SFTP_OK
+
+
 def opened(path, flags, attributes):
     handle = paramiko.SFTPHandle(flags)
     mode = "wb" if flags & (os.O_WRONLY | os.O_RDWR) else "rb"
     handle.readfile = handle.writefile = os.fdopen(os.open(path, flags, 0o666), mode)
     handle.stat = lambda: paramiko.SFTPAttributes.from_stat(os.fstat(handle.readfile.fileno()))
+    handle.chattr = lambda wanted: changed(handle.readfile.fileno(), wanted)
     return handle
 
 
@@ -158,3 +168,15 @@ def test_a_wrong_password_is_a_failure_and_is_not_shown(sftp):
     with pytest.raises(OSError, match="Authentication") as failure:
         client.exists(root.replace("dummy", "SECRET"))
     assert "SECRET" not in str(failure.value)
+
+
+def test_a_replaced_file_keeps_its_mode_over_sftp(sftp, tmp_path):
+    client, root = sftp
+    client.write_bytes(f"{root}/key", b"1")
+    (tmp_path / "key").chmod(0o700)
+    client.write_bytes(f"{root}/key", b"2")
+    assert (tmp_path / "key").stat().st_mode & 0o777 == 0o700
+    (tmp_path / "key").chmod(0o400)
+    with pytest.raises(PermissionError, match="mode cannot be kept"):
+        client.write_bytes(f"{root}/key", b"3")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"2"]

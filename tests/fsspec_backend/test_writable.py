@@ -298,3 +298,9 @@ def test_a_move_keeps_a_source_that_arrived_short(store, monkeypatch, tmp_path):
     with pytest.raises(OSError, match="3 of the source's 4 bytes"):
         keelfs.Client(backend_options=store).rename(tmp_path / "a", "plainstore://top/b")
     assert (tmp_path / "a").read_bytes() == b"data"
+
+
+def test_a_replaced_file_keeps_its_mode(tmp_path):
+    (path := tmp_path / "key").touch(0o700)
+    keelfs.Client().write_bytes(f"local://{path}", b"secret")
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"secret", 0o700)

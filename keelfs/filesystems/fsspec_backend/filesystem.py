@@ -333,7 +333,7 @@ def _upload_beside(fs: Any, path: str, chunks: Iterable[bytes]) -> None:
     if "/" not in path:
         staging = staging.removeprefix("/")
     try:
-        size = upload(fs, staging, chunks, pipelined=True)
+        size = upload(fs, staging, chunks, replacing=path)
         _forget(fs, staging)
         if fs.info(staging).get("size") not in (size, None):
             raise OSError(errno.EIO, "The server has not stored all that was sent")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from keelfs import tasks
+from keelfs.filesystems.fsspec_backend import permissions
 from keelfs.filesystems.types import FileInfo, Writer
 
 _STEP = 8 << 20
@@ -32,15 +33,18 @@ class SpooledWriter(Writer):
         self._spool.close()
 
 
-def upload(fs: Any, path: str, chunks: Iterable[bytes], *, pipelined: bool = False) -> int:
+def upload(fs: Any, path: str, chunks: Iterable[bytes], *, replacing: str | None = None) -> int:
     """Write a file and return its size. After a failure it is not closed, which would publish it.
 
-    With `pipelined`, SFTP does not wait for each reply, and the caller has to check the size.
+    A file that is `replacing` another path gets its permissions first. SFTP then does not wait
+    for each reply, and the caller has to check the size.
     """
     file, size = fs.open(path, "wb"), 0
     try:
-        if pipelined and hasattr(file, "set_pipelined"):
-            file.set_pipelined()
+        if replacing is not None:
+            permissions.inherit(fs, file, replacing)
+            if hasattr(file, "set_pipelined"):
+                file.set_pipelined()
         for chunk in chunks:
             tasks.check_cancelled()
             file.write(chunk)
