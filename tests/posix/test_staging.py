@@ -237,3 +237,17 @@ def test_if_version_loses_no_update(fs, tmp_path):
         list(pool.map(increment, range(40)))
     assert counter.read_bytes() == b"40"
     assert os.listdir(tmp_path) == ["counter"]
+
+
+def test_a_file_that_is_deleted_as_the_write_begins_is_not_called_read_only(tmp_path, monkeypatch):
+    (path := tmp_path / "a").touch()
+    access = os.access
+
+    def delete_first(name, *args, **options):
+        os.unlink(name)
+        return access(name, *args, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "access", delete_first)
+        keelfs.Client().write_bytes(path, b"new")
+    assert path.read_bytes() == b"new"

@@ -84,7 +84,8 @@ class StagedWriter(Writer):
         self._moved = moved
         self._options = options
         old = target.status
-        if old and not os.access(target.path, os.W_OK, effective_ids=True):
+        denied = old and not os.access(target.path, os.W_OK, effective_ids=True)
+        if denied and os.path.exists(target.path):  # else it has been deleted just now
             raise os_error(errno.EACCES, target.url)
         first_name = new_staging_path(target.directory)
         try:
