@@ -53,6 +53,7 @@ class Copying(Routing):
             raise os_error(
                 errno.EINVAL, dst, "Cannot copy a file onto itself", shutil.SameFileError
             )
+        check_not_below(job)
         return job
 
     def copy(
@@ -290,6 +291,20 @@ class Copying(Routing):
                 finished(entry, job, written)
 
         transfers.copy_all(jobs(), size.bytes_copied, progress, ended)
+
+
+def check_not_below(job: Copy) -> None:
+    """Refuse to copy `a` to `a/b`, unless the store has shown that it can hold both.
+
+    S3 servers that keep real directories would lose the file and its copy.
+    """
+    origin, target, directory = job.origin.backend, job.target.backend, job.source.url + "/"
+    if (
+        target.key(job.url).startswith(origin.key(job.source.url) + "/")
+        and origin.store_id(job.source.url) == target.store_id(job.url)
+        and not origin.find_entry(directory)
+    ):
+        raise os_error(errno.ENOTDIR, job.url, "The source is a file, and cannot hold its copy")
 
 
 def _reached_by(source: Tree, mount: CachedFileSystem, url: str) -> bool:

@@ -84,7 +84,7 @@ class Comparer:
         self._source, self._target, self._selection = source, target, selection
         self._record, self._checksum, self._delete = record, checksum, delete
         self._is_link = target.mount.backend.is_link
-        self._finder = Obstacles(target)
+        self._finder = Obstacles(target, deleting=delete)
         self._missing: Spool[Entry] = Spool()
         self._doubtful: Spool[comparing.Comparison] = Spool()
         self._obstacles = Deletions()

@@ -2,12 +2,13 @@
 
 import contextlib
 import errno
+import posixpath
 import shutil
 from collections.abc import Iterable
 
 from keelfs import urls
 from keelfs.client import transfers
-from keelfs.client.copying import Copying
+from keelfs.client.copying import Copying, check_not_below
 from keelfs.client.differences import Deletions
 from keelfs.client.spool import Spool
 from keelfs.client.trees import (
@@ -46,6 +47,9 @@ class Moving(Copying):
             raise os_error(errno.EINVAL, dst, "One is a link to the other", shutil.SameFileError)
         if source.is_dir and not is_link:
             self._trees(src, dst)  # refuses a move into itself
+        if _may_be_one_place(source, origin.backend, target.backend, dst):
+            reason = "The server may take these two names for one"
+            raise os_error(errno.EINVAL, dst, reason, shutil.SameFileError)
         options = WriteOptions(overwrite, durable=target.settings.durable)
         try:
             if transfers.shares_backend(origin, src, target, dst) and target.backend.rename(
@@ -59,6 +63,7 @@ class Moving(Copying):
             else:
                 copied: list[FileInfo] = []
                 jobs = [self._job(source, dst, overwrite, True)]
+                check_not_below(jobs[0])
                 transfers.copy_all(
                     jobs, source.size, progress, lambda job, _: copied.append(job.source)
                 )
@@ -98,6 +103,22 @@ def _own_name(backend: FileSystem, url: str) -> str:
     if not backend.is_link(url):
         return backend.resolve(url)
     return urls.join(backend.resolve(urls.parent(url)), urls.basename(url))
+
+
+def _tidied(url: str) -> str:
+    scheme, path = urls.split_scheme(url)
+    return scheme + posixpath.normpath(path.replace("\\", "/"))
+
+
+def _may_be_one_place(source: FileInfo, origin: FileSystem, target: FileSystem, dst: str) -> bool:
+    """Some S3 servers tidy a key as they would a path, so that a move would delete its copy."""
+    old, new = origin.key(source.url), target.key(dst)
+    if not target.capabilities.flat or origin.store_id(old) != target.store_id(new):
+        return False
+    if source.is_dir:
+        return urls.is_within(_tidied(new), old.removesuffix("/"))
+    other = target.find_entry(dst) if _tidied(old) == _tidied(new) else None
+    return other is not None and other._replace(url=source.url) == source
 
 
 def _delete_moved(source: Tree, copied: Iterable[Entry]) -> None:

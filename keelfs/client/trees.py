@@ -174,8 +174,9 @@ class Namesakes:
 class Obstacles:
     """Finds what a target has as a file where the source has a directory, and the reverse."""
 
-    def __init__(self, target: Tree) -> None:
-        self._flat = target.mount.backend.capabilities.flat
+    def __init__(self, target: Tree, *, deleting: bool = False) -> None:
+        # Some S3 servers keep real directories, so what is to go anyway goes first there too.
+        self._flat = target.mount.backend.capabilities.flat and not deleting
         self._sources, self._targets = Namesakes(), Namesakes()
         self._last: FileInfo | None = None
 

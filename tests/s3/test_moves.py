@@ -117,3 +117,11 @@ def test_a_naive_datetime_is_utc(monkeypatch):
         headers = write_args.to_headers({"Expires": moment, "ObjectLockRetainUntilDate": moment})
     time.tzset()
     assert list(headers.values()) == ["Wed, 02 Jan 2030 03:00:00 GMT", "2030-01-02T03:00:00+00:00"]
+
+
+def test_a_file_is_not_copied_or_moved_below_itself(moto_wire):
+    url = moto_wire.put("a", b"1")
+    for call in (moto_wire.client.copy, moto_wire.client.rename):
+        with pytest.raises(NotADirectoryError):
+            call(url, f"{url}/b")
+    assert moto_wire.keys() == ["a"]

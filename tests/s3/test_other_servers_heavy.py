@@ -1,6 +1,8 @@
 """What Garage, SeaweedFS and rclone do differently, beyond the behaviour suite."""
 
+import contextlib
 import errno
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -72,3 +74,42 @@ def test_listings_of_several_pages_are_whole_and_in_order(other, tmp_path):
     inner = sorted({name.split("/")[1] for name in names if name.startswith("a/")})
     assert client.listdir(other / "d/a") == inner
     assert client.sync(other / "d", tmp_path).copied == len(names)
+
+
+def test_a_mirror_turns_files_into_directories_and_back(other, tmp_path):
+    client = keelfs.Client(**other.settings, max_attempts=1)
+    other.client.write_many({other / "d/a": b"1", other / "d/b/c/d": b"2"})
+    client.write_many({tmp_path / "a/x": b"3", tmp_path / "b": b"4"})
+    client.sync(tmp_path, other / "d", delete=True)
+    names = [info.url for info in client.find(other.url)]
+    assert (names, client.read_many(names)) == ([other / "d/a/x", other / "d/b"], [b"3", b"4"])
+
+
+@pytest.mark.parametrize("name", ["d//a", "d/./a", "d\\a", "d/a/b"])
+def test_a_move_to_what_may_be_the_same_place_loses_nothing(other, name):
+    client = keelfs.Client(**other.settings, max_attempts=1, write_args={"ContentType": "text/x"})
+    other.client.write_bytes(kept := other / "d/a", b"1")
+    with contextlib.suppress(OSError):
+        client.rename(kept, other / name, overwrite=True)
+        kept = other / name
+    assert client.read_bytes(kept) == b"1"
+
+
+@pytest.mark.parametrize("kind", ["minio", "seaweedfs"])
+def test_a_move_and_an_append_keep_headers_that_are_not_ascii(request, kind):
+    place = bucket_place(kind, request.getfixturevalue(f"{kind}_server"))
+    s3, bucket = place.server.boto3(), place.url.removeprefix("s3://")
+    s3.put_object(Bucket=bucket, Key="a", ContentDisposition='inline; filename="résumé 模型.txt"')
+    before = s3.head_object(Bucket=bucket, Key="a")["ContentDisposition"]
+    place.client.rename(place / "a", place / "b")
+    with place.client.open(place / "b", "a") as file:
+        file.write("more")
+    assert s3.head_object(Bucket=bucket, Key="b")["ContentDisposition"] == before
+
+
+@pytest.mark.parametrize("name", ["./d", "x/../d", "/d/e"])
+def test_a_directory_is_not_moved_to_what_may_be_itself(other, name):
+    other.client.write_bytes(other / "top/d/a", b"1")
+    with pytest.raises(shutil.SameFileError):
+        other.client.rename(other / "top/d", other / f"top/{name}")
+    assert other.client.read_bytes(other / "top/d/a") == b"1"

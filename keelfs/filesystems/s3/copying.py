@@ -23,6 +23,14 @@ NO_PART_COPY = (errno.ENOTSUP, errno.EINVAL)
 _MARKS_OF_A_WRITE = ("last-modified", "x-amz-version-id", WRITE_ID)
 
 
+def _as_written(text: str) -> str:
+    """A reply's headers are read as Latin-1, and a request's are sent as UTF-8."""
+    try:
+        return text.encode("latin-1").decode()
+    except UnicodeError:
+        return text
+
+
 class Source:
     """One version of an object, with the headers that it has now."""
 
@@ -35,7 +43,7 @@ class Source:
         found = tasks.run(self._objects.head(parse(self.info.url)))
         if found is None or not same_content(found[0], self.info):
             raise file_changed(self.info.url)
-        return found[1]
+        return {name: _as_written(text) for name, text in found[1].items()}
 
     def for_copy(self, *, tags: bool) -> dict[str, str]:
         """The headers that give another object this one's type, metadata and tags."""

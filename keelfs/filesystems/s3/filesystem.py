@@ -225,7 +225,9 @@ class S3FileSystem(HttpFileSystem):
         source = Source(self._objects, info)
         if moving:  # this account's key may mean nothing to the other
             return source.for_move(encryption=False)
-        return write_args.content_headers(source.headers)
+        # Garage refuses a header that is not ASCII, and the original still has it.
+        headers = write_args.content_headers(source.headers)
+        return {name: text for name, text in headers.items() if text.isascii()}
 
     def extend(self, old: FileInfo, options: WriteOptions) -> Writer:
         source = Source(self._objects, old)

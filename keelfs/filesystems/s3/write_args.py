@@ -99,7 +99,7 @@ def content_headers(headers: Mapping[str, str]) -> dict[str, str]:
     return {
         name: text
         for name, text in headers.items()
-        if (name in _CONTENT.values() or name.startswith("x-amz-meta-")) and text.isascii()
+        if name in _CONTENT.values() or name.startswith("x-amz-meta-")
     }
 
 
