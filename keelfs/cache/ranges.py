@@ -19,7 +19,6 @@ Probe: TypeAlias = tuple[int, int | None]
 _PROBE_BYTES = 4 << 20
 _SMALLEST_PIECE = 2 << 20
 _LARGEST_PIECE = 64 << 20
-_LONG_PIECE = 16 << 20
 _WORTH_A_REQUEST = 1 << 20
 # Bytes between two spans are fetched and thrown away when that is cheaper than a request.
 _SMALL_GAP = 16 << 10
@@ -81,18 +80,10 @@ def subtract(runs: Sequence[Span], covered: Sequence[Span]) -> list[Span]:
     return left
 
 
-def pieces_at_once(total: int, streams: int) -> int:
-    """How many large pieces to fetch side by side, where `streams` keep the link or the cores busy.
-
-    A short read spends half of its time waiting for replies to begin, and so takes twice as many.
-    """
-    return streams if total >= streams * _LONG_PIECE else 2 * streams
-
-
-def split(runs: Sequence[Span], targets: Sequence[Span], streams: int) -> list[Span]:
-    """Cut runs into enough pieces to keep the connections busy. `targets` are their buffers."""
+def split(runs: Sequence[Span], targets: Sequence[Span], width: int) -> list[Span]:
+    """Cut runs into pieces that keep `width` connections busy. `targets` are their buffers."""
     total = sum(end - start for start, end in runs)
-    largest = min(max(-(-total // pieces_at_once(total, streams)), _SMALLEST_PIECE), _LARGEST_PIECE)
+    largest = min(max(-(-total // width), _SMALLEST_PIECE), _LARGEST_PIECE)
     pieces: list[Span] = []
     for start, end, direct in _stretches(runs, targets):
         count = -(-(end - start) // (largest if direct else _SMALLEST_PIECE))

@@ -261,13 +261,15 @@ class Read:
 
     async def _download(self, layout: Layout, runs: list[Span]) -> None:
         fs, url, info = self._fs, self._url, self.plan.file.info
-        streams = fs.backend.streams
-        pieces = ranges.split(runs, layout.spans, streams) if self._split else runs
-        total = sum(end - start for start, end in pieces)
+        total = sum(end - start for start, end in runs)
+        width = fs.backend.streams_for(total)
+        pieces = ranges.split(runs, layout.spans, width) if self._split else runs
+        pieces.sort(
+            key=lambda piece: (piece[0] - piece[1] + 1) >> 20
+        )  # so that no long one is left for last
         small = total < _SMALL_PIECE * len(pieces)
-        limit = min(
-            fs.backend.parallelism, len(pieces) if small else ranges.pieces_at_once(total, streams)
-        )
+        # With more pieces than connections, some are always waiting for a reply to begin.
+        limit = fs.backend.parallelism if small else width * 3 // 2
 
         async def download(piece: Span) -> None:
             def start() -> Coroutine[Any, Any, object]:

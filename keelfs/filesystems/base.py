@@ -354,3 +354,7 @@ class FileSystem(abc.ABC):
     def streams(self) -> int:
         """How many large transfers are worth running at once."""
         return min(self.parallelism, 8 * (os.cpu_count() or 1))
+
+    def streams_for(self, size: int) -> int:
+        """How many of them are worth running for a read of so many bytes."""
+        return self.streams

@@ -40,6 +40,9 @@ class HttpFileSystem(FileSystem):
     def width(self, count: int) -> int:
         return self.session.limits.width(count)
 
+    def streams_for(self, size: int) -> int:
+        return self.session.limits.streams_for(size)
+
     @property
     def streams(self) -> int:
         return self.session.limits.streams.count

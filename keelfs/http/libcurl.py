@@ -225,7 +225,6 @@ class Connection:
             "SEEKDATA": _STOP,
             "XFERINFOFUNCTION": _STRLEN,
             "XFERINFODATA": self._aborted,
-            "NOPROGRESS": 0,
             "SSL_CTX_FUNCTION": self._on_context,
             "CAINFO": None,
             "CAPATH": b"/dev/null",  # with neither, libcurl would first load the system's bundle
@@ -269,7 +268,9 @@ class Connection:
     def perform(self) -> int:
         """Run the transfer on this thread. Python sees only the start of the reply."""
         self._direct = True
+        self._set("NOPROGRESS", 0)  # for `abort`
         code: int = _easy_perform(self.handle)
+        self._set("NOPROGRESS", 1)
         self.handshaking = False
         self._seal()  # here, since it may copy
         return code

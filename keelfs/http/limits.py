@@ -13,7 +13,8 @@ _SLOWEST_RATE = 5.0
 _STREAMS_PER_CORE = 8
 _FEWEST_STREAMS = 8
 _WORTH_TIMING = 2 << 20
-_HANDSHAKE_SECONDS = 0.003  # of CPU, at both ends
+_HANDSHAKE_SECONDS = 0.004  # of CPU, at both ends
+_BYTES_PER_ROUND_TRIP = 2 << 20  # about what TCP keeps in flight
 _ALWAYS_WORTH_OPENING = 32
 _KEPT_OPEN_SECONDS = 20  # S3 closes an idle connection after that
 
@@ -93,14 +94,25 @@ class Limits:
         self._demand = 0
         self._demanded_at = 0.0
 
+    def _worth_opening(self, round_trips: float) -> int:
+        """k connections take `round_trips * round_trip / k + k * handshake`, least at this k."""
+        return int(math.sqrt(round_trips * self.round_trip / _HANDSHAKE_SECONDS))
+
     def width(self, count: int) -> int:
         """How many of a batch's small requests to run at once.
 
-        k connections take `count * round_trip / k + k * handshake` seconds, which is least at this
-        square root. Those of recent batches are still open, so their requests count too.
+        The connections of recent batches are still open, so their requests count too.
         """
         now = time.monotonic()
         self._demand = count + (self._demand if now - self._demanded_at < _KEPT_OPEN_SECONDS else 0)
         self._demanded_at = now
-        best = int(math.sqrt(self._demand * self.round_trip / _HANDSHAKE_SECONDS))
-        return min(max(best, _ALWAYS_WORTH_OPENING), self.concurrency)
+        return min(max(self._worth_opening(self._demand), _ALWAYS_WORTH_OPENING), self.concurrency)
+
+    def streams_for(self, size: int) -> int:
+        """How many connections to read so many bytes on."""
+        streams, round_trips = self.streams.count, size / _BYTES_PER_ROUND_TRIP
+        # A short read spends much of its time waiting for replies to begin, and so may take more.
+        most = streams if round_trips >= 8 * streams else 2 * streams
+        return min(
+            max(self._worth_opening(round_trips), 2 * _FEWEST_STREAMS), most, self.concurrency
+        )

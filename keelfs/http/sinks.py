@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from keelfs import buffers
 
+_HUGE_PAGE = 2 << 20
 _MAX_KEPT = 64 << 20
 
 
@@ -92,7 +93,9 @@ class BufferSink(Sink):
         if self.missing - len(self._views[0]) <= buffers.LEAD:
             return None
         # A C stream has one buffer, so bytes for several are collected and then copied.
-        self._staging = buffers.scratch(self.missing)
+        rounded = self.missing + -self.missing % _HUGE_PAGE  # one page fault, in place of hundreds
+        size = rounded if self.missing > _HUGE_PAGE // 2 else self.missing
+        self._staging = buffers.scratch(size)[: self.missing]
         return self._staging
 
     def wrote(self, count: int) -> None:

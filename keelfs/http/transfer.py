@@ -104,7 +104,7 @@ class Transfer(Future[None]):
             self.status, headers = int(head[1]), self.headers
             for line in head[2].split("\n")[1:]:
                 name, _, value = line.partition(":")
-                headers[name.lower()] = value.strip()
+                headers[name.lower()] = value.strip(" \t\r")
 
     def take(self, data: bytes) -> bool:
         """Store a piece of the reply's body, and tell whether the transfer should go on."""

@@ -188,7 +188,7 @@ def test_streams_follow_the_link():
 
 def test_a_piece_holds_one_large_buffer_at_most():
     targets = [(0, 4000), (4000, 5 * MIB), (5 * MIB, 5 * MIB + 100_000), (6 * MIB, 9 * MIB)]
-    pieces = ranges.split([(0, 9 * MIB)], targets, streams=1)
+    pieces = ranges.split([(0, 9 * MIB)], targets, width=2)
     assert [start for start, _ in pieces[1:]] == [end for _, end in pieces[:-1]]
     assert {5 * MIB, 6 * MIB} <= {start for start, _ in pieces} and pieces[0][1] > 4000
     assert (pieces[0][0], pieces[-1][1]) == (0, 9 * MIB)

@@ -80,7 +80,10 @@ def _read_page(xml: Element, root: str, token: str | None) -> Page:
         is_dir = url[-1] == "/"
         version = None if is_dir else version_of(text("ETag")) or None
         mtime_ns = iso_time_ns(text("LastModified", "")[:19])
-        entries.append(FileInfo(url, int(text("Size", "0")), mtime_ns, is_dir, version))
+        # Half the time of `FileInfo(...)`, a thousand times a page.
+        entries.append(
+            tuple.__new__(FileInfo, (url, int(text("Size", "0")), mtime_ns, is_dir, version))
+        )
     in_order = entries == sorted(entries)
     for item in xml.findall("CommonPrefixes"):
         key = item.findtext("Prefix", "")
@@ -186,18 +189,18 @@ class Listing:
         stems = [(False, last)] if last[-1] != "/" else []
         if directory_end:
             stems.append((True, last[:directory_end]))
-        return all(self._finds(stem, is_directory) for is_directory, stem in stems)
+        asked = [tasks.spawn(self._finds(stem, is_directory)) for is_directory, stem in stems]
+        tasks.gather(asked).result()
+        return all(answer.result() for answer in asked)
 
-    def _finds(self, stem: str, is_directory: bool) -> bool:
+    async def _finds(self, stem: str, is_directory: bool) -> bool:
         """Whether the server, asked for what follows a name just before `stem`, answers with it."""
         if (kind := (self._bucket.bucket, is_directory)) not in self._orders:
             if not "!" <= stem[-1] <= "~":
                 return True  # no such name is at hand; a later page may have one
             before = stem[len(self.root) : -1] + chr(ord(stem[-1]) - 1) + "~~~~"
             try:
-                found = tasks.run(
-                    self.filled_page({"start-after": before, "max-keys": "1"})
-                ).entries
+                found = (await self.filled_page({"start-after": before, "max-keys": "1"})).entries
             except OSError as error:
                 if error.errno not in (errno.EINVAL, errno.ENOTSUP):
                     raise
@@ -221,7 +224,7 @@ class Listing:
             return not known
         inside = self._all_below(first.entries[-1].url[len(self.root) :])
         files = [info.url for info in inside.first(2) if not info.is_dir]
-        return bool(files) and not self._all_below(self.prefix)._finds(files[0], False)
+        return bool(files) and not tasks.run(self._all_below(self.prefix)._finds(files[0], False))
 
     def _all_below(self, prefix: str) -> "Listing":
         return Listing(self._requester, self._bucket, prefix, self._orders, deep=True)

@@ -177,10 +177,13 @@ class Requester:
         transfer.keeps_alive = request.expects_xml and request.method != "GET"
         session.counters.requests += 1
         hooks, operation = self._hooks, request.operation
-        if not (hooks.has_handlers(operation) and hooks.answer(operation, transfer, headers)):
-            session.send(transfer, failures, request.timeout_factor)
         try:
+            if not (hooks.has_handlers(operation) and hooks.answer(operation, transfer, headers)):
+                session.send(transfer, failures, request.timeout_factor)
             await transfer
+        except KeyboardInterrupt:  # between sending and waiting
+            transfer.cancel()
+            raise
         finally:
             session.counters.bytes_read += request.newly_received()
         reply = request.judge(transfer)
