@@ -10,7 +10,6 @@ import gc
 import json
 import os
 import sys
-import threading
 import time
 
 import psutil
@@ -72,7 +71,7 @@ with concurrent.futures.ThreadPoolExecutor(len(roots)) as pool:
             "heap": heap_in_use(),
             "resident": process.memory_info().rss,
             "objects": sys.getallocatedblocks(),
-            "threads": threading.active_count(),
+            "threads": process.num_threads(),
             "descriptors": process.num_fds(),
         }
         print(json.dumps(held), flush=True)
