@@ -285,9 +285,11 @@ class Engine:
     def _watch(self, now: float) -> None:
         """End the transfers that have stalled, and close the connections that nobody needs."""
         for run in list(self._runs.values()):
-            if run.connection is None:  # the resolver has its own timeouts
+            limit = run.transfer.stall_seconds
+            # With no connection yet, it waits for the resolver, which has its own timeouts.
+            if run.connection is None or now - run.moved_at < limit / 8:
                 continue
-            moved, limit = run.connection.moved(), run.transfer.stall_seconds
+            moved = run.connection.moved()
             enough = 0 if run.transfer.keeps_alive else limit * _SLOWEST_BYTES_PER_SECOND
             if moved > run.moved + enough:
                 run.moved, run.moved_at = moved, now

@@ -196,8 +196,9 @@ class Connection:
             _share_setopt(self._share, 1, c_int(kept))
         self._configure(route)
 
-    def _set(self, name: str, value: Any) -> None:
-        _easy_setopt(self.handle, _option(name), _P(value) if isinstance(value, int) else value)
+    def _set(self, **options: Any) -> None:
+        for name, value in options.items():
+            _easy_setopt(self.handle, _option(name), _P(value) if isinstance(value, int) else value)
 
     def _configure(self, route: Route) -> None:
         options: dict[str, Any] = {
@@ -237,8 +238,7 @@ class Connection:
             options |= {"PROXY_CAINFO": None, "PROXY_CAPATH": None}
             options[name] = os.fsencode(route.ca_bundle)
         options |= zip(("SSLCERT", "SSLKEY"), map(os.fsencode, route.client_cert), strict=False)
-        for name, value in options.items():
-            self._set(name, value)
+        self._set(**options)
 
     def _trust(self, handle: int, context: int, unused: int) -> int:
         self.handshaking = True
@@ -249,28 +249,25 @@ class Connection:
     def prepare(self, transfer: Transfer) -> None:
         self.transfer, body = transfer, transfer.body
         self._lines = _string_list(transfer.header_lines)
-        self._set("HTTPHEADER", self._lines)
-        self._set("URL", transfer.url.encode())
+        self._set(HTTPHEADER=self._lines, URL=transfer.url.encode())
         if self._method != (transfer.method, body is None):
             self._method = (transfer.method, body is None)
-            self._set("HTTPGET", 1)
-            self._set("CUSTOMREQUEST", transfer.method.encode())
+            self._set(HTTPGET=1, CUSTOMREQUEST=transfer.method.encode())
             if transfer.method == "HEAD" or body is not None:
-                self._set("NOBODY" if body is None else "UPLOAD", 1)
+                self._set(**{"NOBODY" if body is None else "UPLOAD": 1})
         if body is not None:
             self._upload = _Stream(body or memoryview(b" "), b"rb")  # a stream cannot be empty
             if not body:
                 self._upload.seal()
-            self._set("READDATA", self._upload.file)
-            self._set("INFILESIZE_LARGE", len(body))
+            self._set(READDATA=self._upload.file, INFILESIZE_LARGE=len(body))
         _fseek(self._head.file, 0, os.SEEK_SET)
 
     def perform(self) -> int:
         """Run the transfer on this thread. Python sees only the start of the reply."""
         self._direct = True
-        self._set("NOPROGRESS", 0)  # for `abort`
+        self._set(NOPROGRESS=0)  # for `abort`
         code: int = _easy_perform(self.handle)
-        self._set("NOPROGRESS", 1)
+        self._set(NOPROGRESS=1)
         self.handshaking = False
         self._seal()  # here, since it may copy
         return code
@@ -287,8 +284,7 @@ class Connection:
                 return 0
             if self._direct and transfer.sink and (rest := transfer.sink.direct()) is not None:
                 self._download = _Stream(rest, b"r+b")
-                self._set("WRITEDATA", self._download.file)
-                self._set("WRITEFUNCTION", _FWRITE)
+                self._set(WRITEDATA=self._download.file, WRITEFUNCTION=_FWRITE)
             return size
 
     def _read_head(self, transfer: Transfer) -> None:
@@ -329,7 +325,7 @@ class Connection:
             self._read_head(self.transfer)
         self._detach()
         if self._download is not None:
-            self._set("WRITEFUNCTION", self._on_body)
+            self._set(WRITEFUNCTION=self._on_body)
         for stream in (self._upload, self._download):
             if stream is not None:
                 stream.close()
