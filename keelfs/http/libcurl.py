@@ -130,7 +130,8 @@ class _Stream:
     def __init__(self, target: memoryview | int, mode: bytes) -> None:
         # A view of our own keeps the memory in place, whatever the caller releases.
         self._target = target[:] if isinstance(target, memoryview) else target
-        self._sealed_at: int | None = None
+        self.sealed = False
+        self._sealed_at = 0
         if isinstance(target, int):
             self._target = os.dup(target)
             self.file = _P(_fdopen(self._target, mode))
@@ -145,17 +146,13 @@ class _Stream:
             _setbuf(self.file, None)
         self._start = _ftell(self.file) if isinstance(target, int) else 0
 
-    @property
-    def sealed(self) -> bool:
-        return self._sealed_at is not None
-
     def tell(self) -> int:
-        return _ftell(self.file) - self._start if self._sealed_at is None else self._sealed_at
+        return self._sealed_at if self.sealed else _ftell(self.file) - self._start
 
     def seal(self) -> int:
         """Have every later read or write of the buffer fail; return how far they got, at least."""
         # Not under `flockfile`: a thread in `tell` would wait for that lock and keep the GIL.
-        self._sealed_at = self.tell()
+        self._sealed_at, self.sealed = self.tell(), True
         _fseek(self.file, 0, os.SEEK_END)
         self._target = -1
         return self._sealed_at

@@ -20,7 +20,7 @@ class Keys(Protocol):
 
 def encode_query(query: Mapping[str, str]) -> str:
     """Encode a query the one way that serves both the URL and the signature."""
-    return "&".join(f"{name}={quote(query[name], safe='')}" for name in sorted(query))
+    return "&".join([f"{name}={quote(query[name], safe='')}" for name in sorted(query)])
 
 
 @functools.lru_cache(32)
