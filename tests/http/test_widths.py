@@ -82,4 +82,4 @@ def test_a_batch_opens_the_connections_that_pay(count, round_trip, width):
     own = limits.Limits(128)
     own.round_trip = round_trip
     assert own.width(count) == width
-    assert max(own.width(count) for _ in range(200)) == 128  # they are kept, and used again
+    assert max(own.width(count) for _ in range(300)) == 128  # they are kept, and used again
