@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from keelfs import urls
 from keelfs.errors import redact
-from keelfs.tensors import publishing
-from keelfs.tensors.batch import Meter
+from keelfs.tensors.arrays.batch import Meter
+from keelfs.tensors.arrays.outgoing import Outgoing
 from keelfs.tensors.files import Progress, chosen_client, root_as_directory
-from keelfs.tensors.formats import npy, npz, shard_writer
-from keelfs.tensors.formats.file_names import INDEX_SUFFIX
+from keelfs.tensors.formats import npy, npz
 from keelfs.tensors.formats.kinds import check_format, format_by_name, suffix_of
-from keelfs.tensors.outgoing import Outgoing
+from keelfs.tensors.models import publishing, shard_writer
+from keelfs.tensors.models.file_names import INDEX_SUFFIX
 
 if TYPE_CHECKING:
     from keelfs.client import Client
@@ -42,6 +43,9 @@ def save(
     url, client = urls.to_url(url), chosen_client(client)
     if not isinstance(tensors, Mapping):
         raise TypeError(f"tensors must map names to arrays; got a {type(tensors).__name__}")
+    for name in tensors:
+        if not isinstance(name, str):
+            raise TypeError(f"a tensor's name must be a str, not {name!r}")
     url, format = _destination(client, url, format)
     if format == "safetensors":
         if max_shard_size is not None and suffix_of(url) != ".safetensors":
@@ -51,9 +55,9 @@ def save(
     if metadata or max_shard_size is not None:
         raise ValueError(f"{format} takes no metadata or max_shard_size; safetensors does")
     if format == "pytorch":
-        from keelfs.tensors import torch_save
+        from keelfs.tensors.torch import saving
 
-        state = torch_save.state_dict(tensors)
+        state = saving.state_dict(tensors)
         total = sum(tensor.numel() * tensor.itemsize for tensor in state.values())
     else:
         members = list(map(npy.Member, _outgoing(tensors)))
@@ -67,12 +71,20 @@ def save(
         elif format == "npz":
             npz.write(stream, members, meter)
         else:
-            torch_save.save_object(state, stream, meter)
+            saving.save_object(state, stream, meter)
         meter.finish()
 
 
 def _outgoing(tensors: Mapping[str, Any]) -> list[Outgoing]:
-    return [Outgoing(name, value) for name, value in tensors.items()]
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return [Outgoing(name, value) for name, value in tensors.items()]
+    from keelfs.tensors.torch.saving import OutgoingTensor
+
+    return [
+        (OutgoingTensor if isinstance(value, torch.Tensor) else Outgoing)(name, value)
+        for name, value in tensors.items()
+    ]
 
 
 def _destination(client: Client, url: str, format: str | None) -> tuple[str, str]:

@@ -146,7 +146,7 @@ def test_a_checkpoint_index_whose_keys_share_a_long_prefix(tmp_path, monkeypatch
         data = entries + bytes(5)
         return data + mask(crc32c(data)).to_bytes(4, "little")
 
-    monkeypatch.setattr("keelfs.tensors.formats.table.MAX_CONTENT_BYTES", 2**21)
+    monkeypatch.setattr("keelfs.tensors.formats.tensorflow.table.MAX_CONTENT_BYTES", 2**21)
     first = b"\0" + varint(60_000) + b"\0" + b"k" * 60_000
     data = block(first + b"".join(varint(60_000) + b"\4\0%04d" % n for n in range(1000)))
     handle = b"\0" + varint(len(data) - 5)

@@ -13,7 +13,7 @@ import pytest
 
 import keelfs
 from keelfs import tensors
-from keelfs.tensors import publishing
+from keelfs.tensors.models import publishing
 from tests.support.places import bucket_place
 from tests.tensors.support import refuse_conditions, same
 

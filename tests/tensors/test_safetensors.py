@@ -63,7 +63,7 @@ def test_dtypes_of_ml_dtypes(tmp_path, code):
     ],
 )
 def test_narrow_floats_are_packed_lowest_bits_first(tmp_path, monkeypatch, code, dtype, bits):
-    monkeypatch.setattr("keelfs.tensors.outgoing._VIEW_BYTES", 7)
+    monkeypatch.setattr("keelfs.tensors.arrays.outgoing._VIEW_BYTES", 7)
     codes = noise((12, 7), "u1") % 2**bits
     path, array = tmp_path / "m.safetensors", codes.view(dtype)
     tensors.save(path, {"w": array})
@@ -180,7 +180,7 @@ def test_the_garbage_collector_is_left_alone(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("scratch", [0, 3000, 2**20])
 def test_tiny_tensors_between_larger_ones(tmp_path, monkeypatch, scratch):
-    monkeypatch.setattr("keelfs.tensors.batch._SCRATCH_BYTES", scratch)
+    monkeypatch.setattr("keelfs.tensors.arrays.batch._SCRATCH_BYTES", scratch)
     model = {f"t{n:02d}": noise(9000 if n % 7 == 3 else 50 * n, "u1", n) for n in range(40)}
     tensors.save(path := tmp_path / "m.safetensors", model)
     same(tensors.load(path), model)

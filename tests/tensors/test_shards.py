@@ -14,7 +14,7 @@ import keelfs
 from keelfs import tensors
 from keelfs.tensors import FormatError
 from keelfs.tensors.dtypes import dtype_named
-from keelfs.tensors.formats import shards
+from keelfs.tensors.models import shards
 from tests.tensors.support import Faults, Reports, same, traffic
 
 INDEX = "model.safetensors.index.json"

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from keelfs import tensors
-from keelfs.tensors import entries
+from keelfs.tensors.arrays import entries
 from tests.tensors.support import allocating_under, noise, same, traffic
 
 CUBE = np.arange(7 * 6 * 5, dtype=">i4").reshape(7, 6, 5)

@@ -14,7 +14,7 @@ import keelfs
 from keelfs import tensors
 from keelfs.tensors import FormatError
 from keelfs.tensors.crc import crc32c, mask
-from keelfs.tensors.formats import table
+from keelfs.tensors.formats.tensorflow import table
 from tests.tensors.support import Reports, mutations, noise, same, traffic
 
 RECORDS = [b"", b"a", bytes(300), noise(700_000, "u1").tobytes(), *[b"r%d" % n for n in range(999)]]

@@ -16,9 +16,10 @@ from hypothesis import given, settings
 
 import keelfs
 from keelfs import tensors
-from keelfs.tensors import FormatError, devices, reading
-from keelfs.tensors.batch import Meter
-from keelfs.tensors.torch_framework import TorchFramework
+from keelfs.tensors import FormatError
+from keelfs.tensors.arrays.batch import Meter
+from keelfs.tensors.torch import devices
+from keelfs.tensors.torch.framework import TorchFramework
 from tests.tensors.support import Reports, allocating_under, mutations, noise, same, traffic
 
 DTYPES = [
@@ -95,7 +96,7 @@ def test_safetensors_both_ways(place):
 
 
 def test_saving_views_leaves_them_as_they_were(tmp_path, monkeypatch):
-    monkeypatch.setattr("keelfs.tensors.outgoing._COPY_BYTES", 16)
+    monkeypatch.setattr("keelfs.tensors.arrays.outgoing._COPY_BYTES", 16)
     number = torch.tensor([1 + 2j, 3 - 1j])
     model = VIEWS | {"conjugate": number.conj(), "negative": number.conj().imag}
     tensors.save(tmp_path / "m.safetensors", model)
@@ -416,7 +417,7 @@ def test_a_record_file_feeds_loader_workers(minio_place):
 def through_buffers(url, progress=None):
     """The path that a GPU's tensors take, with the CPU as the device."""
     framework = TorchFramework(None)
-    with reading.open(url, "torch") as file:
+    with tensors.open(url, "torch") as file:
         entries = [lazy._entry for lazy in file.values()]
         meter = Meter(progress, sum(entry.nbytes for entry in entries))
         loaded = devices.stream_to_device(entries, torch.device("cpu"), framework.plan, meter)

@@ -15,7 +15,7 @@ from keelfs import registry, urls
 from keelfs.errors import InvalidURLError, PluginError
 from keelfs.tensors.files import File
 from keelfs.tensors.formats.pickles import unpickle
-from keelfs.tensors.torch_memory import torch
+from keelfs.tensors.torch.memory import torch
 
 __all__ = ["Place", "is_url", "metadata_url", "read_metadata"]
 

@@ -19,17 +19,17 @@ from torch.futures import Future
 from keelfs import urls
 from keelfs.errors import file_changed
 from keelfs.tasks import parallel_map
-from keelfs.tensors.batch import Batch
+from keelfs.tensors.arrays.batch import Batch
+from keelfs.tensors.arrays.selection import shape_of
 from keelfs.tensors.dcp.metadata import Place, is_url, metadata_url, read_metadata
 from keelfs.tensors.errors import FormatError, shown
 from keelfs.tensors.files import Cursor, File, beside, chosen_client, open_named
 from keelfs.tensors.formats import pytorch, zips
 from keelfs.tensors.formats.pickles import NotAllowed
 from keelfs.tensors.formats.torch_pickle import View
-from keelfs.tensors.selection import shape_of
-from keelfs.tensors.torch_framework import TorchFramework
-from keelfs.tensors.torch_load import load_weights
-from keelfs.tensors.torch_memory import torch
+from keelfs.tensors.torch.framework import TorchFramework
+from keelfs.tensors.torch.loading import load_weights
+from keelfs.tensors.torch.memory import torch
 
 if TYPE_CHECKING:
     from keelfs.client import Client

@@ -19,11 +19,11 @@ from torch.futures import Future
 from keelfs import urls
 from keelfs.client import Client, stat_or_none
 from keelfs.errors import FileChangedError, os_error
-from keelfs.tensors import publishing
-from keelfs.tensors.batch import Meter
+from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.dcp.metadata import Place, is_url, metadata_url, read_metadata
 from keelfs.tensors.files import beside, chosen_client
-from keelfs.tensors.torch_save import save_object
+from keelfs.tensors.models import publishing
+from keelfs.tensors.torch.saving import save_object
 
 _LAYOUT_VERSION = "1.0.0"
 _DATA_SUFFIX = ".distcp"

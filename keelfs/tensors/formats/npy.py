@@ -9,13 +9,13 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 from numpy.lib import format as npy_format
 
-from keelfs.tensors.batch import Batch, Meter
+from keelfs.tensors.arrays.batch import Batch, Meter
+from keelfs.tensors.arrays.entries import Catalog, Entry, Plain, Transposed
+from keelfs.tensors.arrays.outgoing import Outgoing
+from keelfs.tensors.arrays.selection import Selection
 from keelfs.tensors.dtypes import Array, DType, Shape, checked_shape, name_of
-from keelfs.tensors.entries import Catalog, Entry, Plain, Transposed
 from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, Sink, stem_of
-from keelfs.tensors.outgoing import Outgoing
-from keelfs.tensors.selection import Selection
 
 MAX_HEADER_BYTES = 256 * 1024
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from keelfs.tasks import parallel_map
-from keelfs.tensors.batch import Batch, Meter
+from keelfs.tensors.arrays.batch import Batch, Meter
+from keelfs.tensors.arrays.entries import Catalog, Checksum, Encoded, Entry, Plain
 from keelfs.tensors.dtypes import Array, raw_bytes
-from keelfs.tensors.entries import Catalog, Checksum, Encoded, Entry, Plain
 from keelfs.tensors.files import Cursor, File
 from keelfs.tensors.formats import npy, zips
 from keelfs.tensors.inflate import MAX_RATIO, RAW, inflate

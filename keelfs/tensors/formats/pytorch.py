@@ -6,8 +6,8 @@ import zipfile
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from keelfs.tensors.arrays.entries import Catalog, Checksum, Entry, Plain, Transposed
 from keelfs.tensors.dtypes import dense_strides
-from keelfs.tensors.entries import Catalog, Checksum, Entry, Plain, Transposed
 from keelfs.tensors.errors import shown
 from keelfs.tensors.files import Cursor, File, stem_of
 from keelfs.tensors.formats import zips
@@ -75,13 +75,13 @@ def read(file: File) -> Catalog:
             saved = _read_legacy(cursor)
     except NotAllowed as refusal:
         try:
-            from keelfs.tensors import torch_load
+            from keelfs.tensors.torch import loading
         except ModuleNotFoundError:
             reason = f"{refusal.reason} without torch, whose weights_only loader may take it"
             raise file.error(reason) from None
         with file.handle() as handle:
-            root = torch_load.load_weights(file, handle)
-        return catalog_of(file, root, torch_load.TENSOR, torch_load.Loaded)
+            root = loading.load_weights(file, handle)
+        return catalog_of(file, root, loading.TENSOR, loading.Loaded)
     return catalog_of(file, saved.root, View, saved.entry)
 
 

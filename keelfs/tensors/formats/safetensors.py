@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from keelfs.tensors import packed
-from keelfs.tensors.batch import Meter
+from keelfs.tensors.arrays import packed
+from keelfs.tensors.arrays.batch import Meter
+from keelfs.tensors.arrays.entries import Catalog, Entry, Plain
+from keelfs.tensors.arrays.outgoing import Outgoing
 from keelfs.tensors.dtypes import Array, DType, Shape, checked_shape, dtype_named, name_of
-from keelfs.tensors.entries import Catalog, Entry, Plain
 from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, Sink
 from keelfs.tensors.formats.json_limits import check_json
-from keelfs.tensors.outgoing import Outgoing
 
 MAX_HEADER_BYTES = 100_000_000
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from keelfs.allocation import WORTH_HUGE_PAGES, ask_for_huge_pages
-from keelfs.tensors.batch import Batch, Meter
-from keelfs.tensors.devices import stream_to_device
+from keelfs.tensors.arrays.batch import Batch, Meter
+from keelfs.tensors.arrays.entries import Entry
+from keelfs.tensors.arrays.framework import Framework
+from keelfs.tensors.arrays.packed import Packed
+from keelfs.tensors.arrays.selection import Selection
 from keelfs.tensors.dtypes import Array, DType, Shape, dense_strides
-from keelfs.tensors.entries import Entry
-from keelfs.tensors.frameworks import Framework
-from keelfs.tensors.packed import Packed
-from keelfs.tensors.selection import Selection
-from keelfs.tensors.torch_load import Loaded
-from keelfs.tensors.torch_memory import array_over, torch, torch_dtype
+from keelfs.tensors.torch.devices import stream_to_device
+from keelfs.tensors.torch.loading import Loaded
+from keelfs.tensors.torch.memory import array_over, torch, torch_dtype
 
 # `torch.empty` gives up the GIL: 5 ms for each tensor beside a busy thread. This is what torch's
 # compiled code allocates with, and it does not.

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from keelfs.allocation import WORTH_HUGE_PAGES, ask_for_huge_pages
-from keelfs.tensors.batch import Batch, Meter
+from keelfs.tensors.arrays.batch import Batch, Meter
+from keelfs.tensors.arrays.entries import Entry
+from keelfs.tensors.arrays.selection import parse_index, shape_of
 from keelfs.tensors.dtypes import Array, DType, Shape, dense_strides
-from keelfs.tensors.entries import Entry
-from keelfs.tensors.selection import parse_index, shape_of
 
 
 class Framework:
@@ -61,16 +61,3 @@ class Framework:
         entry.plan(index.selection, out.reshape(fetched_shape), batch)
         batch.run()
         return tensor
-
-
-def framework_named(name: str, device: Any) -> Framework:
-    """The framework for the `framework=` and `device=` arguments."""
-    if name == "numpy":
-        if device is not None and str(device) != "cpu":
-            raise ValueError(f"NumPy arrays cannot be on {device!r}; pass framework='torch'")
-        return Framework()
-    if name != "torch":
-        raise ValueError(f"framework must be 'numpy' or 'torch', not {name!r}")
-    from keelfs.tensors.torch_framework import TorchFramework
-
-    return TorchFramework(device)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from keelfs import urls
 from keelfs.tasks import parallel_map
-from keelfs.tensors.entries import Catalog, Entry
+from keelfs.tensors.arrays.entries import Catalog, Entry
 from keelfs.tensors.errors import FormatError, shown
 from keelfs.tensors.files import File, beside, is_file, without_query
 from keelfs.tensors.formats.json_limits import MAX_KEYS, check_json

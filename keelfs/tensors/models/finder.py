@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING
 from keelfs import urls
 from keelfs.errors import is_absence, os_error
 from keelfs.tasks import in_thread
-from keelfs.tensors.entries import Catalog
+from keelfs.tensors.arrays.entries import Catalog
 from keelfs.tensors.errors import FormatError, shown
 from keelfs.tensors.files import File, is_file, root_as_directory, without_query
-from keelfs.tensors.formats import file_names, npy, npz, pytorch, safetensors, shards, tensor_bundle
-from keelfs.tensors.formats.file_names import single_name, split_variant, with_variant
+from keelfs.tensors.formats import npy, npz, pytorch, safetensors
 from keelfs.tensors.formats.kinds import SUFFIXES, check_format, format_by_content, format_by_name
+from keelfs.tensors.formats.tensorflow import bundle
+from keelfs.tensors.models import file_names, shards
+from keelfs.tensors.models.file_names import single_name, split_variant, with_variant
 
 if TYPE_CHECKING:
     from keelfs import FileInfo
@@ -103,10 +105,10 @@ class Finder:
         if single_name(url) != url:
             return shards.Sharded(self.client, file, self._read_single)
         if url.endswith(".index") and self.format in (None, "tensorflow"):
-            return tensor_bundle.Bundle(self.client, file)
+            return bundle.Bundle(self.client, file)
         if urls.basename(url) == "checkpoint" and not format_by_content(file):
             with file:
-                return self._open_file(tensor_bundle.latest_checkpoint(self.client, file))
+                return self._open_file(bundle.latest_checkpoint(self.client, file))
         return self._read_single(file)
 
     def _read_single(self, file: File) -> Catalog:
@@ -115,7 +117,7 @@ class Finder:
             return _READERS[kind](file)
         found = format_by_content(file)
         if found is None:
-            tensor_bundle.refuse_version_1(file)
+            bundle.refuse_version_1(file)
         # Names such as `.bin` and `.ckpt` are given to files of any format.
         kind = kind if kind and found != "safetensors" else found
         if kind == "tensorflow":

@@ -1,8 +1,7 @@
 """Tensors on their way into a file, streamed with no second copy."""
 
 import math
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,30 +15,23 @@ _VIEW_BYTES = 64 * 2**20
 
 
 class Outgoing:
-    """An array, a torch tensor on any device, or anything that `numpy.asarray` takes."""
+    """An array, or anything that `numpy.asarray` takes."""
 
     def __init__(self, name: str, value: Any) -> None:
-        if not isinstance(name, str):
-            raise TypeError(f"a tensor's name must be a str, not {name!r}")
+        if isinstance(value, np.ma.MaskedArray):
+            raise TypeError(f"{name!r} is a masked array; save its data and its mask apart")
         self.name = name
-        self._on_host: Callable[[Any], Array] = np.asarray
-        self._ready = False
-        torch = sys.modules.get("torch")
-        if torch is not None and isinstance(value, torch.Tensor):
-            from keelfs.tensors import torch_save
+        self._value: Any = np.asarray(value)
+        self.dtype: DType = self._value.dtype
+        self.shape: Shape = self._value.shape
+        if self.dtype.hasobject:
+            raise TypeError(f"{name!r} is no array of numbers: it would have to be pickled")
 
-            self.dtype: DType = torch_save.checked_dtype(name, value)
-            self._value = value.detach()
-            self._on_host = torch_save.on_host
-            self._ready = torch_save.is_plain(value)
-        else:
-            if isinstance(value, np.ma.MaskedArray):
-                raise TypeError(f"{name!r} is a masked array; save its data and its mask apart")
-            self._value = np.asarray(value)
-            self.dtype = self._value.dtype
-            if self.dtype.hasobject:
-                raise TypeError(f"{name!r} is no array of numbers: it would have to be pickled")
-        self.shape: Shape = tuple(self._value.shape)
+    def _is_row_major(self, value: Any) -> bool:
+        return bool(value.flags.c_contiguous)
+
+    def _as_array(self, block: Any) -> Any:
+        return block
 
     @property
     def nbytes(self) -> int:
@@ -56,10 +48,9 @@ class Outgoing:
         if not self.nbytes:
             return
         value = self._value.T if column_major else self._value
-        ready = value.flags.c_contiguous if isinstance(value, np.ndarray) else self._ready
-        limit = _VIEW_BYTES if ready and dtype == self.dtype else _COPY_BYTES
+        limit = _VIEW_BYTES if self._is_row_major(value) and dtype == self.dtype else _COPY_BYTES
         for block in _blocks(value, max(limit // dtype.itemsize, 1)):
-            yield raw_bytes(np.asarray(self._on_host(block), dtype, order="C"))
+            yield raw_bytes(np.asarray(self._as_array(block), dtype, order="C"))
 
 
 def _blocks(value: Any, limit: int) -> Iterator[Any]:

@@ -12,13 +12,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from keelfs import urls
+from keelfs.tensors.arrays.entries import Catalog, Checksum, Entry, Plain
 from keelfs.tensors.crc import crc32c, unmask
 from keelfs.tensors.dtypes import DType, Shape, checked_shape, dtype_named
-from keelfs.tensors.entries import Catalog, Checksum, Entry, Plain
 from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, beside, is_file, without_query
-from keelfs.tensors.formats.bundle_entries import Box, Partitioned, Strings, check_tiling, slice_key
-from keelfs.tensors.formats.table import MAGIC, read_table
+from keelfs.tensors.formats.tensorflow.entries import (
+    Box,
+    Partitioned,
+    Strings,
+    check_tiling,
+    slice_key,
+)
+from keelfs.tensors.formats.tensorflow.table import MAGIC, read_table
 
 if TYPE_CHECKING:
     from keelfs.client import Client

@@ -16,13 +16,13 @@ from keelfs.client import Client
 from keelfs.errors import FileChangedError
 from keelfs.settings import parse_size
 from keelfs.tasks import for_each
-from keelfs.tensors import publishing
-from keelfs.tensors.batch import Meter
+from keelfs.tensors.arrays.batch import Meter
+from keelfs.tensors.arrays.outgoing import Outgoing
 from keelfs.tensors.files import Progress, is_file, stem_of
-from keelfs.tensors.formats.file_names import INDEX_SUFFIX, is_shard
 from keelfs.tensors.formats.safetensors import Contents, Member
-from keelfs.tensors.formats.shards import Index
-from keelfs.tensors.outgoing import Outgoing
+from keelfs.tensors.models import publishing
+from keelfs.tensors.models.file_names import INDEX_SUFFIX, is_shard
+from keelfs.tensors.models.shards import Index
 
 _ATTEMPTS = 20
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from keelfs import urls
 from keelfs.errors import redact
-from keelfs.tensors.batch import Meter
-from keelfs.tensors.detect import Finder
+from keelfs.tensors.arrays.batch import Meter
+from keelfs.tensors.arrays.entries import Catalog, Entry
+from keelfs.tensors.arrays.framework import Framework
 from keelfs.tensors.dtypes import Array, Shape
-from keelfs.tensors.entries import Catalog, Entry
 from keelfs.tensors.files import Progress, chosen_client
-from keelfs.tensors.frameworks import Framework, framework_named
+from keelfs.tensors.models.finder import Finder
 
 if TYPE_CHECKING:
     from keelfs.client import Client
@@ -157,7 +157,7 @@ def open(
     client: Client | None = None,
 ) -> TensorFile:
     """Open a tensor file, a model's directory or a checkpoint's prefix, reading only headers."""
-    chosen = framework_named(framework, device)
+    chosen = _framework_named(framework, device)
     return TensorFile(Finder(chosen_client(client), format, variant).open(urls.to_url(url)), chosen)
 
 
@@ -179,7 +179,19 @@ def load(
     `format` overrides what the name and the content say. `variant`, such as "fp16", chooses among
     the models of a directory. `progress(done, total)` counts bytes.
     """
-    chosen = framework_named(framework, device)
+    chosen = _framework_named(framework, device)
     catalog = Finder(chosen_client(client), format, variant, names is None).open(urls.to_url(url))
     with TensorFile(catalog, chosen) as file:
         return file.load(names, progress=progress)
+
+
+def _framework_named(name: str, device: Any) -> Framework:
+    if name == "numpy":
+        if device is not None and str(device) != "cpu":
+            raise ValueError(f"NumPy arrays cannot be on {device!r}; pass framework='torch'")
+        return Framework()
+    if name != "torch":
+        raise ValueError(f"framework must be 'numpy' or 'torch', not {name!r}")
+    from keelfs.tensors.torch.framework import TorchFramework
+
+    return TorchFramework(device)

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from keelfs.tensors.batch import Batch
+from keelfs.tensors.arrays.batch import Batch
+from keelfs.tensors.arrays.entries import Entry
+from keelfs.tensors.arrays.selection import Selection, take
 from keelfs.tensors.dtypes import Array
-from keelfs.tensors.entries import Entry
 from keelfs.tensors.files import File
-from keelfs.tensors.outgoing import Outgoing
-from keelfs.tensors.selection import Selection, take
-from keelfs.tensors.torch_memory import numpy_dtype, torch
-from keelfs.tensors.torch_save import on_host
+from keelfs.tensors.torch.memory import numpy_dtype, torch
+from keelfs.tensors.torch.saving import checked_dtype, on_host
 
 TENSOR = torch.Tensor
 
@@ -47,7 +46,7 @@ class Loaded(Entry):
 
     def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
         try:
-            Outgoing(self._name, self.tensor)
+            checked_dtype(self._name, self.tensor)
         except TypeError:
             raise TypeError(
                 f"{self._name!r} is no plain array; load it whole with framework='torch'"

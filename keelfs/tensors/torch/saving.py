@@ -5,11 +5,27 @@ from typing import IO, Any, cast
 
 import numpy as np
 
-from keelfs.tensors.batch import Meter
+from keelfs.tensors.arrays.batch import Meter
+from keelfs.tensors.arrays.outgoing import Outgoing
 from keelfs.tensors.dtypes import Array, DType
 from keelfs.tensors.files import Sink
-from keelfs.tensors.outgoing import Outgoing
-from keelfs.tensors.torch_memory import array_over, numpy_dtype, tensor_over, torch
+from keelfs.tensors.torch.memory import array_over, numpy_dtype, tensor_over, torch
+
+
+class OutgoingTensor(Outgoing):
+    """A torch tensor on any device."""
+
+    def __init__(self, name: str, tensor: torch.Tensor) -> None:
+        self.name = name
+        self.dtype = checked_dtype(name, tensor)
+        self.shape = tuple(tensor.shape)
+        self._value = tensor.detach()
+
+    def _is_row_major(self, value: torch.Tensor) -> bool:
+        return is_plain(value)
+
+    def _as_array(self, block: torch.Tensor) -> Array:
+        return on_host(block)
 
 
 def checked_dtype(name: str, tensor: torch.Tensor) -> DType:

@@ -11,11 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from keelfs.tensors.batch import Batch
+from keelfs.tensors.arrays.batch import Batch
+from keelfs.tensors.arrays.selection import (
+    Selection,
+    as_positions,
+    everything,
+    shape_of,
+    shifted,
+    take,
+)
 from keelfs.tensors.dtypes import Array, DType, Shape, dense_strides, raw_bytes
 from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, open_named
-from keelfs.tensors.selection import Selection, as_positions, everything, shape_of, shifted, take
 
 if TYPE_CHECKING:
     from keelfs.client import Client

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keelfs.tasks import parallel_map
-from keelfs.tensors.batch import Batch, Meter
+from keelfs.tensors.arrays.batch import Batch, Meter
+from keelfs.tensors.arrays.entries import Entry, Plain, Transposed
 from keelfs.tensors.dtypes import Array, dense_strides
-from keelfs.tensors.entries import Entry, Plain, Transposed
-from keelfs.tensors.torch_memory import array_over, torch, torch_dtype
+from keelfs.tensors.torch.memory import array_over, torch, torch_dtype
 
 _BUFFERS = 4
 # Together the buffers take an eighth of the model, within these bounds for each.
