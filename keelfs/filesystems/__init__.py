@@ -1,6 +1,6 @@
 """The backend contract, and the built-in backends."""
 
-from keelfs.filesystems.base import INTERFACE_VERSION, BuffersFor, FileSystem
+from keelfs.filesystems.base import INTERFACE_VERSION, BuffersFor, FileSystem, ReadableFileSystem
 from keelfs.filesystems.types import (
     Capabilities,
     DirectFile,
@@ -18,6 +18,7 @@ __all__ = [
     "FileInfo",
     "FileSystem",
     "Progress",
+    "ReadableFileSystem",
     "WriteOptions",
     "Writer",
 ]

@@ -4,25 +4,30 @@ import errno
 import random
 import tempfile
 from collections.abc import Iterator
-from typing import IO, TYPE_CHECKING
+from typing import IO, Protocol
 
 from keelfs.errors import FileChangedError, os_error
 from keelfs.filesystems.rules import check_condition, write_all
 from keelfs.filesystems.types import FileInfo, WriteOptions, Writer
 from keelfs.tasks.futures import pause
 
-if TYPE_CHECKING:
-    from keelfs.filesystems.base import FileSystem
-
 _STEP = 8 << 20
 _MAX_RACES = 200
 _jitter = random.SystemRandom()  # leaves the program's generator alone, and differs after a fork
 
 
+class Appendable(Protocol):
+    """The methods of `FileSystem` that an append is made of."""
+
+    def file_to_extend(self, url: str, options: WriteOptions) -> FileInfo | None: ...
+    def create(self, url: str, options: WriteOptions) -> Writer: ...
+    def extend(self, old: FileInfo, options: WriteOptions) -> Writer: ...
+
+
 class AppendWriter(Writer):
     """Keeps the new bytes until they have landed, so that a lost race can be run again."""
 
-    def __init__(self, backend: "FileSystem", url: str, options: WriteOptions) -> None:
+    def __init__(self, backend: Appendable, url: str, options: WriteOptions) -> None:
         self._backend = backend
         self._url = url
         self._options = options
@@ -66,15 +71,11 @@ class AppendWriter(Writer):
 
     def _attempt(self, *, first: bool) -> FileInfo:
         try:
-            old = self._backend.find_entry(self._url)
+            old = self._backend.file_to_extend(self._url, self._options)
         except PermissionError:
             # A bucket that cannot be listed says this of a missing file too. Creating it tells.
             if not first or self._options.if_version is not None:
                 raise
-            old = None
-        if old and old.is_dir:
-            if not self._backend.capabilities.flat:
-                raise os_error(errno.EISDIR, self._url)
             old = None
         check_condition(self._url, old, self._options)
         options = self._options._replace(size_hint=self._size, once=True)

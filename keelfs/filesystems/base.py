@@ -33,19 +33,16 @@ def tick_of(time_ns: int) -> float:
     return 0.02 if time_ns % 10**9 else 1.0
 
 
-class FileSystem(abc.ABC):
-    """A storage backend.
-
-    Implement `stat`, `scandir` and `read_into`; a writable backend adds `create` and `remove`.
-    Every method takes whole URLs, may be called from several threads at once, and fails with
-    the built-in `OSError` kinds. The URLs that it returns start with the URL that it was given.
-    """
+class ReadableFileSystem(abc.ABC):
+    """The calls of a `FileSystem` that change no file."""
 
     capabilities = Capabilities()
     counts_requests = False
     """Whether the backend adds to `counters` itself; otherwise each call counts as a request."""
     reads_describe = False
     """Whether `fetch` learns size and version from the read itself, with no call before it."""
+    takes_content_type = False
+    """Whether files have a media type, which `WriteOptions.content_type` sets."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -71,14 +68,6 @@ class FileSystem(abc.ABC):
 
         Raise `FileChangedError` if `version` is given and is not the file's.
         """
-
-    def create(self, url: str, options: WriteOptions) -> Writer:
-        """Start writing a file. Missing parents are created."""
-        raise os_error(errno.EROFS, url)
-
-    def remove(self, url: str) -> None:
-        """Delete a file, or raise `FileNotFoundError`."""
-        raise os_error(errno.EROFS, url)
 
     # Names.
 
@@ -113,17 +102,11 @@ class FileSystem(abc.ABC):
         step = self.capabilities.mtime_resolution_ns
         return max(tick_of(info.mtime_ns), 0 if info.mtime_ns % step else step / 10**9)
 
-    # For many calls at once. A backend with an engine of its own need not spend a thread on each.
+    # Reading.
 
     async def stat_async(self, url: str) -> FileInfo:
-        """As `stat`, without blocking."""
+        """As `stat`, without blocking. A backend with an engine of its own needs no thread."""
         return await tasks.in_thread(self.stat, url)
-
-    async def put_async(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
-        """As `put`, without blocking."""
-        return await tasks.in_thread(self.put, url, data, options)
-
-    # Reading.
 
     def open_direct(self, url: str) -> DirectFile | None:
         """Open a file that is best read with no planning or cache; None if there is no such way."""
@@ -211,15 +194,75 @@ class FileSystem(abc.ABC):
     def _sorted_entries(self, url: str) -> Iterator[FileInfo]:
         return iter(sorted(self.scandir(url), key=tree_order))
 
-    # Writing.
+    # The rest.
 
     def decides_conditions(self, url: str) -> bool:
         """Tell whether `overwrite=False` and `if_version` work at `url`. This may ask a server."""
         return self.capabilities.conditional_writes
 
+    def content_hash(self, info: FileInfo) -> str | None:
+        """Return what may be the content's MD5, or S3's hash of parts. `sync` trusts a match."""
+        return None
+
+    def sign(self, url: str, seconds: int, method: str) -> str:
+        """Return an HTTP URL that gives access to the file without credentials."""
+        raise os_error(errno.ENOTSUP, url, "This filesystem cannot sign URLs")
+
+    def find_entry(self, url: str) -> FileInfo | None:
+        """As `stat`, but None if nothing is there."""
+        try:
+            return self.stat(url)
+        except OSError as error:
+            if is_absence(error):
+                return None
+            raise
+
+    @property
+    def parallelism(self) -> int:
+        """How many calls are worth making at once."""
+        return self.settings.concurrency if self.capabilities.remote else 1
+
+    def width(self, count: int) -> int:
+        """How many of a batch of small calls are worth making at once."""
+        return self.parallelism
+
+    @property
+    def streams(self) -> int:
+        """How many large transfers are worth running at once."""
+        return min(self.parallelism, 8 * (os.cpu_count() or 1))
+
+    def streams_for(self, size: int) -> int:
+        """How many of them are worth running for a read of so many bytes."""
+        return self.streams
+
+
+class FileSystem(ReadableFileSystem):
+    """A storage backend.
+
+    Implement `stat`, `scandir` and `read_into`; a writable backend adds `create` and `remove`.
+    Every method takes whole URLs, may be called from several threads at once, and fails with
+    the built-in `OSError` kinds. The URLs that it returns start with the URL that it was given.
+    """
+
+    # Required of a writable backend.
+
+    def create(self, url: str, options: WriteOptions) -> Writer:
+        """Start writing a file. Missing parents are created."""
+        raise os_error(errno.EROFS, url)
+
+    def remove(self, url: str) -> None:
+        """Delete a file, or raise `FileNotFoundError`."""
+        raise os_error(errno.EROFS, url)
+
+    # Writing.
+
     def put(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
         """Write a whole file."""
         return write_all(self.create(url, options), [data])
+
+    async def put_async(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
+        """As `put`, without blocking."""
+        return await tasks.in_thread(self.put, url, data, options)
 
     def append(self, url: str, options: WriteOptions) -> Writer:
         """Start adding to the end of a file, which need not exist."""
@@ -227,6 +270,13 @@ class FileSystem(abc.ABC):
             reason = "This filesystem has no conditional writes, so an append could be lost"
             raise os_error(errno.ENOTSUP, url, reason)
         return AppendWriter(self, url, options)
+
+    def file_to_extend(self, url: str, options: WriteOptions) -> FileInfo | None:
+        """Describe the file that an append would add to; None if it would create one."""
+        old = self.find_entry(url)
+        if old and old.is_dir and not self.capabilities.flat:
+            raise os_error(errno.EISDIR, url)
+        return None if old is None or old.is_dir else old
 
     def extend(self, old: FileInfo, options: WriteOptions) -> Writer:
         """Start writing a file that begins with the content of `old`."""
@@ -318,43 +368,6 @@ class FileSystem(abc.ABC):
             if self.capabilities.directories and self.find_entry(urls.as_directory(directory)):
                 self.rmdir(directory)
 
-    # The rest.
-
     def clean(self, url: str, before: float) -> int:
         """Discard unfinished writes below `url` that are older than a Unix time; count them."""
         return 0
-
-    def content_hash(self, info: FileInfo) -> str | None:
-        """Return what may be the content's MD5, or S3's hash of parts. `sync` trusts a match."""
-        return None
-
-    def sign(self, url: str, seconds: int, method: str) -> str:
-        """Return an HTTP URL that gives access to the file without credentials."""
-        raise os_error(errno.ENOTSUP, url, "This filesystem cannot sign URLs")
-
-    def find_entry(self, url: str) -> FileInfo | None:
-        """As `stat`, but None if nothing is there."""
-        try:
-            return self.stat(url)
-        except OSError as error:
-            if is_absence(error):
-                return None
-            raise
-
-    @property
-    def parallelism(self) -> int:
-        """How many calls are worth making at once."""
-        return self.settings.concurrency if self.capabilities.remote else 1
-
-    def width(self, count: int) -> int:
-        """How many of a batch of small calls are worth making at once."""
-        return self.parallelism
-
-    @property
-    def streams(self) -> int:
-        """How many large transfers are worth running at once."""
-        return min(self.parallelism, 8 * (os.cpu_count() or 1))
-
-    def streams_for(self, size: int) -> int:
-        """How many of them are worth running for a read of so many bytes."""
-        return self.streams

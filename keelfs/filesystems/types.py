@@ -78,6 +78,8 @@ class WriteOptions(NamedTuple):
     """The source of this copy is to be deleted, so the copy should also be stored as it was."""
     inherited: Mapping[str, str] | None = None
     """What `HasAttributes.attributes` said of the source, if that is of the same kind."""
+    content_type: str | None = None
+    """The file's media type, unless `write_args` or `inherited` gives one."""
 
     @property
     def conditional(self) -> bool:

@@ -240,3 +240,13 @@ def test_a_copy_takes_the_tags_of_the_settings(wire, overwrite):
     client.copy(wire / "a", wire / "b", overwrite=overwrite)
     tags = wire.s3.get_object_tagging(Bucket=wire.bucket, Key="b")["TagSet"]
     assert tags == [{"Key": "keep", "Value": "yes"}]
+
+
+@pytest.mark.parametrize(
+    ("given", "stored"), [(None, "text/html"), ({"ContentType": "text/plain"}, "text/plain")]
+)
+def test_a_content_type_gives_way_to_write_args(moto_place, given, stored):
+    backend = moto_place.client.backend(url := moto_place / "report.html")
+    options = keelfs.WriteOptions(content_type="text/html", write_args=given)
+    backend.put(url, memoryview(b"<p>"), options)
+    assert backend.takes_content_type and backend.headers(url)["content-type"] == stored

@@ -35,6 +35,8 @@ from keelfs.settings import Settings
 class S3FileSystem(HttpFileSystem):
     """Objects in buckets. A directory is a prefix that some key has, or a `name/` marker."""
 
+    takes_content_type = True
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._requester = Requester(settings, self.counters)

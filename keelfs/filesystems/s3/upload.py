@@ -64,6 +64,8 @@ class Upload:
         self._options = options
         self._headers = write_args.laid_over(options.inherited or {}, objects.write_headers)
         self._headers.pop(WRITE_ID, None)
+        if options.content_type:
+            self._headers.setdefault("content-type", options.content_type)
         self._created: tasks.Future[str] | None = None
         self.parts = http.Parts(self._requester.session)
         self._listed: list[str] = []
