@@ -31,6 +31,7 @@ class GFile:
     """
 
     _watch: Watch | None = None  # of a file that can be written
+    _reader: Any = None
 
     def __init__(self, name: Name, mode: str = "r") -> None:
         self._name, self._mode = name, mode
@@ -38,7 +39,6 @@ class GFile:
         if self._kind not in _MODES:
             reason = f"Invalid mode {mode!r}: use r, w or a, with an optional + and b"
             raise failure(errno.EINVAL, text_of(name), reason)
-        self._reader: Any = None
         self._resume_at = self._size_at_opening = 0
         # As of the last seek: how far the file had been read from its start, and the target.
         self._read_without_gap = self._last_seek = 0
@@ -279,6 +279,8 @@ class GFile:
         self._guard.run(self._finish, kind is None)
 
     def __del__(self) -> None:
+        if self._reader is not None:  # `GFile(name).read()` is the custom, and no oversight
+            self._reader.close()
         # Once it has been written to, the file below sees to itself.
         if self._watch and self._kind[0] == "w" and not self._used and not self._closed:
             outcome = "was discarded: it was never written to or closed"

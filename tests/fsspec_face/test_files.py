@@ -23,7 +23,8 @@ def test_open_returns_keelfs_files_with_fsspecs_attributes(face):
         assert isinstance(file, BinaryReadFile)
         assert (file.size, file.path, file.fs) == (8, face / "a", face.fs)
         assert file.readline() == b"one\n"
-        assert pickle.loads(pickle.dumps(file)).read() == b"two\n"
+        with pickle.loads(pickle.dumps(file)) as copy:
+            assert copy.read() == b"two\n"
     with face.fs.open(face / "a", "a") as file:
         assert isinstance(file, TextWriteFile)
         file.write("é")
