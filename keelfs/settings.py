@@ -13,7 +13,7 @@ from typing import Any
 from keelfs.errors import SettingError, redact
 
 # The caches belong to the whole client, so these cannot differ under a prefix.
-CLIENT_WIDE = frozenset({"cache_bytes", "block_ttl", "clock"})
+CLIENT_WIDE = frozenset({"stat_entries", "cache_bytes", "block_ttl", "clock"})
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -128,6 +128,7 @@ class Settings:
     stat_ttl: float = _setting(5.0, _seconds)
     missing_ttl: float = _setting(0.0, _seconds)
     listing_ttl: float = _setting(0.0, _seconds)
+    stat_entries: int = _setting(32_768, _count)
     block_ttl: float = _setting(900.0, _seconds)
     cache: bool | None = _setting(None, _flag)
     cache_bytes: int = _setting(256 << 20, parse_size)

@@ -1,6 +1,6 @@
-"""The stat cache and the block cache. They wrap any backend, and know none."""
+"""Storage and freshness: the stat, block and disk caches, and the `Mount` that keeps them true."""
 
-from keelfs.cache.cached import CachedFileSystem, Caches
-from keelfs.cache.snapshot import Snapshot
+from keelfs.cache.caches import Caches
+from keelfs.cache.mount import Mount
 
-__all__ = ["CachedFileSystem", "Caches", "Snapshot"]
+__all__ = ["Caches", "Mount"]

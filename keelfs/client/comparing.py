@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from keelfs import tasks
-from keelfs.cache import CachedFileSystem
+from keelfs.cache import Mount
 from keelfs.client.spool import Spool
 from keelfs.client.transfers import CHUNK, chunks
 from keelfs.errors import FileChangedError
@@ -32,13 +32,13 @@ class Comparison(NamedTuple):
     link: str
 
 
-def _ahead_when_comparing(mount: CachedFileSystem, at_once: int) -> int:
+def _ahead_when_comparing(mount: Mount, at_once: int) -> int:
     """Each comparison has two sides, and each side a copy of the chunk in hand."""
     return max(mount.settings.transfer_bytes // (2 * at_once * CHUNK) - 1, 1)
 
 
 def judged(
-    origin: CachedFileSystem, target: CachedFileSystem, pairs: Iterable[Comparison]
+    origin: Mount, target: Mount, pairs: Iterable[Comparison]
 ) -> Iterator[tuple[Comparison, bool]]:
     """Yield each pair and whether it is equal. Those compared side by side share the memory."""
     # Apart, so that a large file among small ones gets all of it.
@@ -61,9 +61,9 @@ def judged(
 
 
 def _same_bytes(
-    origin: CachedFileSystem,
+    origin: Mount,
     source: FileInfo,
-    target: CachedFileSystem,
+    target: Mount,
     other: FileInfo,
     ahead: int,
 ) -> bool:
@@ -88,14 +88,14 @@ def _same_bytes(
         return all(bytes(one) == bytes(two) for one, two in zip(left, right, strict=True))
 
 
-def _first_bytes(mount: CachedFileSystem, info: FileInfo) -> bytearray:
+def _first_bytes(mount: Mount, info: FileInfo) -> bytearray:
     room = bytearray(_FIRST_BYTES)
     mount.count_request()
-    mount.count_bytes(read=mount.backend.read_into(info.url, 0, memoryview(room), info.version))
+    mount.count_read(mount.backend.read_into(info.url, 0, memoryview(room), info.version))
     return room
 
 
-def _has_etag(mount: CachedFileSystem, info: FileInfo, etag: str, ahead: int) -> bool:
+def _has_etag(mount: Mount, info: FileInfo, etag: str, ahead: int) -> bool:
     """Whether an upload of this file could have been given that ETag."""
     if not (match := _ETAG.fullmatch(etag.strip('"').lower())):
         return False
@@ -118,7 +118,7 @@ def _part_sizes(size: int, count: int) -> list[int]:
     return list(fitting)[:_PART_SIZES_TRIED]
 
 
-def _part_hashes(mount: CachedFileSystem, info: FileInfo, part_size: int, ahead: int) -> bytes:
+def _part_hashes(mount: Mount, info: FileInfo, part_size: int, ahead: int) -> bytes:
     """The MD5 of each part, one after another."""
     hashes, digest, left = [], hashlib.md5(usedforsecurity=False), part_size
     for chunk in chunks(mount, info, ahead=ahead):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from keelfs import tasks, urls
-from keelfs.cache import CachedFileSystem
+from keelfs.cache import Mount
 from keelfs.client import transfers
 from keelfs.client.differences import Comparer, Deletions, Difference
 from keelfs.client.patterns import Patterns, Selection
@@ -272,7 +272,7 @@ class Copying(Routing):
         directories = (target.place_for(path, info) for path, info in plan if info.is_dir)
         mount = target.mount
         tasks.for_each(
-            lambda url: mount.change(url, mount.backend.makedirs),
+            mount.makedirs,
             [target.url] if create_root and not plan.count else directories,
             mount.backend.parallelism,
         )
@@ -307,7 +307,7 @@ def check_not_below(job: Copy) -> None:
         raise os_error(errno.ENOTDIR, job.url, "The source is a file, and cannot hold its copy")
 
 
-def _reached_by(source: Tree, mount: CachedFileSystem, url: str) -> bool:
+def _reached_by(source: Tree, mount: Mount, url: str) -> bool:
     """Whether the source's own name passes through `url`, wherever links lead from there."""
     return urls.is_within(source.mount.backend.key(source.url), mount.backend.key(url))
 

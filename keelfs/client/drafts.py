@@ -10,12 +10,11 @@ from typing import Any, TypeVar
 
 from keelfs import buffers, tasks
 from keelfs.buffers import Buffer
-from keelfs.cache import CachedFileSystem
+from keelfs.cache import Mount
 from keelfs.client import unclosed
 from keelfs.client.compression import Compressor
 from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo, Writer
-from keelfs.tasks import locks
 
 T = TypeVar("T")
 
@@ -34,13 +33,13 @@ class Guard:
     """Lets one call in at a time. Other threads wait; a signal handler cannot, and is refused."""
 
     def __init__(self) -> None:
-        self.lock = locks.RLock()
+        self.lock = tasks.RLock()
         self.busy = False
-        self.generation = locks.generation
+        self._process = tasks.this_process()
 
     def run(self, action: Callable[..., T], *args: Any) -> T:
-        if self.generation != locks.generation:  # the lock's holder may have stayed in the parent
-            self.lock, self.busy, self.generation = locks.RLock(), False, locks.generation
+        if self._process.forked:  # the lock's holder may have stayed in the parent
+            self.lock, self.busy, self._process = tasks.RLock(), False, tasks.this_process()
         with self.lock:
             if self.busy:
                 raise ReentrantCallError
@@ -59,7 +58,7 @@ class Draft:
 
     def __init__(
         self,
-        mount: CachedFileSystem,
+        mount: Mount,
         url: str,
         mode: str,
         start: Callable[[], Writer],
@@ -84,7 +83,7 @@ class Draft:
         self._new_compressor = compressor
         # An append has none: each piece is a whole stream, so that the file is readable throughout.
         self._compressor = compressor() if compressor and "a" not in mode else None
-        self._generation = locks.generation
+        self._process = tasks.this_process()
         self._position = self._size = 0  # of `pending`; of all that went before it
         self._stored = 0
         self._appended_to: int | None = None if "a" in mode else 0
@@ -98,7 +97,7 @@ class Draft:
 
     @property
     def inherited(self) -> bool:
-        return self._generation != locks.generation
+        return self._process.forked
 
     @property
     def failed(self) -> bool:
@@ -125,7 +124,7 @@ class Draft:
 
     def write(self, data: Buffer) -> int:
         # `Guard.run` and `_write` in short, for the small writes that are most of all calls.
-        if type(data) is bytes and self._generation == locks.generation:
+        if type(data) is bytes and not self._process.forked:
             guard = self.guard
             with guard.lock:
                 if not guard.busy:
@@ -192,13 +191,10 @@ class Draft:
         except OSError as error:
             if self.kept and not self._new_compressor:  # half a stream would spoil the file
                 with contextlib.suppress(OSError):
-                    self._mount.write(self.url, writer.commit)
+                    writer.commit()
             self._discard(error)
             raise
         self._stored += len(encoded)
-        self._mount.count_bytes(written=len(encoded))
-        if "a" in self.mode:
-            self._mount.changed(self.url)
 
     def flush(self) -> None:
         if self.closed:
@@ -280,7 +276,7 @@ class Draft:
             elif self._new_compressor and not self._stored:  # an empty file is no valid stream
                 self._store(self._encode(b""), 0)
             tasks.check_cancelled()
-            self.info = self._mount.write(self.url, writer.commit)
+            self.info = writer.commit()
             self._writer = self._compressor = None
         except BaseException as error:
             self._discard(error)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from keelfs import tasks, urls
-from keelfs.cache import CachedFileSystem
+from keelfs.cache import Mount
 from keelfs.errors import is_absence
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.rules import tree_order
@@ -15,7 +15,7 @@ _MAGIC = re.compile(r"[*?]|\[.+?\]", re.DOTALL)
 _ESCAPED = re.compile(r"\[([*?\[])\]")
 _DEEP = "**"
 
-Route = Callable[[str], CachedFileSystem]
+Route = Callable[[str], Mount]
 
 
 def is_pattern(text: str) -> bool:
@@ -34,7 +34,7 @@ def _literal_start(segment: str) -> tuple[str, bool]:
     return text + segment[position:], True
 
 
-def bare_names(mount: CachedFileSystem, url: str) -> tuple[list[str], list[str]] | None:
+def bare_names(mount: Mount, url: str) -> tuple[list[str], list[str]] | None:
     """A directory's subdirectories and files, where that is quicker than describing them."""
     # With the cache on, a listing is to fill it.
     if mount.enabled or (names := mount.backend.names(url)) is None:
@@ -98,7 +98,7 @@ class _DeepPattern:
         last = self._matchers[-1]
         return self._end - 1 in self._states and (last is None or last(name) is not None)
 
-    def search(self, mount: CachedFileSystem, root: str) -> list[FileInfo] | None:
+    def search(self, mount: Mount, root: str) -> list[FileInfo] | None:
         """Find the matches by `bare_names`; None if the backend has none."""
         found, pending, last = [], [(root, self._start)], self._matchers[-1]
         while pending:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, overload
 
 from keelfs import tasks, urls
-from keelfs.cache import CachedFileSystem
+from keelfs.cache import Mount
 from keelfs.client import globbing
 from keelfs.client.routing import Routing, batch_width
 from keelfs.errors import is_absence
@@ -50,7 +50,7 @@ class Listing(Routing):
                 raise error
             answers[url] = error
 
-        async def ask(job: tuple[CachedFileSystem, str]) -> None:
+        async def ask(job: tuple[Mount, str]) -> None:
             mount, url = job
             try:
                 answers[url] = await mount.stat_async(url, fresh)

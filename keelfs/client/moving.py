@@ -18,7 +18,7 @@ from keelfs.client.trees import (
     without_implied,
 )
 from keelfs.errors import file_changed, os_error
-from keelfs.filesystems import FileInfo, FileSystem, Progress, WriteOptions
+from keelfs.filesystems import FileInfo, Progress, ReadableFileSystem, WriteOptions
 from keelfs.filesystems.rules import check_condition, same_content
 from keelfs.urls import URL, to_url
 
@@ -51,28 +51,22 @@ class Moving(Copying):
             reason = "The server may take these two names for one"
             raise os_error(errno.EINVAL, dst, reason, shutil.SameFileError)
         options = WriteOptions(overwrite, durable=target.settings.durable)
-        try:
-            if transfers.shares_backend(origin, src, target, dst) and target.backend.rename(
-                src, dst, options
-            ):
-                target.count_request()
-                if progress:
-                    progress(source.size, source.size)
-            elif source.is_dir:
-                self._move_tree(*self._trees(src, dst), options, progress)
-            else:
-                copied: list[FileInfo] = []
-                jobs = [self._job(source, dst, overwrite, True)]
-                check_not_below(jobs[0])
-                transfers.copy_all(
-                    jobs, source.size, progress, lambda job, _: copied.append(job.source)
-                )
-                if not same_content(origin.backend.stat(src), copied[0]):
-                    raise file_changed(src, "The file changed while it was moved, and was kept")
-                origin.backend.remove_many(copied)
-        finally:
-            origin.changed(src, tree=source.is_dir)
-            target.changed(dst, tree=source.is_dir)
+        shared = transfers.shares_backend(origin, src, target, dst)
+        if shared and target.rename(origin, source, dst, options):
+            if progress:
+                progress(source.size, source.size)
+        elif source.is_dir:
+            self._move_tree(*self._trees(src, dst), options, progress)
+        else:
+            copied: list[FileInfo] = []
+            jobs = [self._job(source, dst, overwrite, True)]
+            check_not_below(jobs[0])
+            transfers.copy_all(
+                jobs, source.size, progress, lambda job, _: copied.append(job.source)
+            )
+            if not same_content(origin.backend.stat(src), copied[0]):
+                raise file_changed(src, "The file changed while it was moved, and was kept")
+            origin.remove_many(copied)
 
     def _job(
         self, source: FileInfo, url: str, overwrite: bool, durable: bool = False
@@ -98,7 +92,7 @@ class Moving(Copying):
         _delete_moved(source, listed)
 
 
-def _own_name(backend: FileSystem, url: str) -> str:
+def _own_name(backend: ReadableFileSystem, url: str) -> str:
     """One spelling of a name: for a link, of the link and not of what it leads to."""
     if not backend.is_link(url):
         return backend.resolve(url)
@@ -110,7 +104,9 @@ def _tidied(url: str) -> str:
     return scheme + posixpath.normpath(path.replace("\\", "/"))
 
 
-def _may_be_one_place(source: FileInfo, origin: FileSystem, target: FileSystem, dst: str) -> bool:
+def _may_be_one_place(
+    source: FileInfo, origin: ReadableFileSystem, target: ReadableFileSystem, dst: str
+) -> bool:
     """Some S3 servers tidy a key as they would a path, so that a move would delete its copy."""
     old, new = origin.key(source.url), target.key(dst)
     if not target.capabilities.flat or origin.store_id(old) != target.store_id(new):
@@ -142,4 +138,4 @@ def _delete_moved(source: Tree, copied: Iterable[Entry]) -> None:
         raise file_changed(newer.url, "This was written during the move, and was left where it is")
     if backend.capabilities.flat and backend.capabilities.directories:
         with contextlib.suppress(OSError):  # some stores keep directories that no listing shows
-            backend.rmdir(source.url)
+            source.mount.rmdir(source.url)

@@ -128,7 +128,7 @@ def new_draft(
     if kind == "x":
         options = options._replace(overwrite=False)
     mount, options = client._prepare_write(url, options, durable)
-    start = mount.backend.append if kind == "a" else mount.backend.create
+    start = mount.append if kind == "a" else mount.create
     return Draft(mount, url, kind + "b", functools.partial(start, url, options), compressor)
 
 

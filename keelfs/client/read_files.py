@@ -4,18 +4,16 @@ import errno
 import io
 import operator
 import os
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from keelfs import buffers
+from keelfs import buffers, tasks
 from keelfs.buffers import Buffer
-from keelfs.cache import Snapshot, ranges
-from keelfs.cache.ranges import Range
-from keelfs.cache.snapshot import SMALLEST_WINDOW, STEP
 from keelfs.errors import os_error, redact
 from keelfs.filesystems import DirectFile, FileInfo, Progress
-from keelfs.tasks import locks
+from keelfs.reading import Snapshot, ranges
+from keelfs.reading.ranges import Range
+from keelfs.reading.snapshot import SMALLEST_WINDOW, STEP
 
 # Builds the `__reduce__` value that opens the same version again, given the position, and the
 # arguments of a text file.
@@ -88,7 +86,7 @@ class DirectReadFile(io.BufferedReader):
 
 
 class ReadFile(io.BufferedIOBase):
-    """A binary file behind the cache. It holds one small window, which the cache may take back."""
+    """A binary file behind the cache. It holds one small window, which the cache may empty."""
 
     mode = "rb"
 
@@ -103,9 +101,8 @@ class ReadFile(io.BufferedIOBase):
         # The run of consecutive reads: where it began, and how often it has left the window.
         self._run_start = 0
         self._run_length = 1
-        self._lock = locks.RLock()
-        self._generation = locks.generation
-        snapshot.hold(len(head), self._evict_window)
+        self._locked = tasks.PerProcess(tasks.RLock).get
+        snapshot.hold(self._window, len(head))
 
     @property
     def name(self) -> str:
@@ -126,11 +123,6 @@ class ReadFile(io.BufferedIOBase):
     def _check_open(self) -> None:
         if self.closed:
             raise ValueError("I/O operation on closed file")
-
-    def _locked(self) -> "threading.RLock":
-        if self._generation != locks.generation:  # its holder stayed behind in the parent
-            self._lock, self._generation = locks.RLock(), locks.generation
-        return self._lock
 
     def _position(self) -> int:
         return self._origin + self._window.tell()
@@ -163,26 +155,12 @@ class ReadFile(io.BufferedIOBase):
         window = io.BytesIO(data)
         window.seek(offset)
         self._window, self._origin, self._window_end = window, origin, origin + len(data)
-        self._snapshot.hold(len(data), self._evict_window)
-
-    def _evict_window(self) -> None:
-        """Give up the window, unless a read is at work on it."""
-        lock: Any = self._locked()
-        if not lock._is_owned() and lock.acquire(blocking=False):
-            try:
-                if not self._window.closed:
-                    position = self._position()
-                    end = min(position, self._window_end)
-                    window = io.BytesIO()
-                    window.seek(position - end)
-                    self._window, self._origin, self._window_end = window, end, end
-            finally:
-                lock.release()
+        self._snapshot.hold(window, len(data))
 
     def _note_read(self, position: int, end: int, step: int = STEP) -> bool:
         """Tell whether a read past the window goes on from the last, and fetch ahead if so."""
         skipped = position - self._window_end
-        if self._window_end < 0 or not 0 <= skipped <= max(_ALIGNMENT, self._gap_allowed()):
+        if self._window_end < 0 or skipped > max(_ALIGNMENT, self._gap_allowed()):
             self._run_start, self._run_length = position, 0
             self._snapshot.stop_reading_ahead()
             return False
@@ -197,7 +175,7 @@ class ReadFile(io.BufferedIOBase):
         return min((self._window_end - self._run_start) // 16, STEP)
 
     def _refill(self, wanted: int) -> bool:
-        """Move the window to the position, which is past its end. False at the end of the file."""
+        """Move the window to the position, where it has nothing. False at the end of the file."""
         position = self._position()
         if position >= self.info.size:
             return False
@@ -237,8 +215,9 @@ class ReadFile(io.BufferedIOBase):
     def read(self, size: int | None = -1) -> bytes:
         with self._locked():
             window = self._window
-            if size is not None and 0 <= size <= self._window_end - self._origin - window.tell():
-                return window.read(size)
+            left = self._window_end - self._origin - window.tell()
+            if size is not None and 0 < size <= left and (data := window.read(size)):
+                return data
             size, large = self._available(size)
             if large:
                 return self._read_large(size, None)
@@ -265,8 +244,8 @@ class ReadFile(io.BufferedIOBase):
     def read1(self, size: int | None = -1) -> bytes:
         with self._locked():
             data = self._window.read(size)
-            if not data and size != 0 and self._refill(1):
-                return self._window.read(size)
+            while not data and size != 0 and self._refill(1):
+                data = self._window.read(size)
             return data
 
     def peek(self, size: int = 0) -> bytes:

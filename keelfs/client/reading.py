@@ -8,23 +8,24 @@ from typing import Literal, overload
 
 from keelfs import buffers, tasks, urls
 from keelfs.buffers import Buffer
-from keelfs.cache import CachedFileSystem, Snapshot
-from keelfs.cache.ranges import Range
-from keelfs.cache.reads import Read
-from keelfs.cache.snapshot import window_size
+from keelfs.cache import Mount
 from keelfs.client.read_files import DirectReadFile, ReadFile, Reopen, read_direct, views_of
 from keelfs.client.routing import Routing, batch_width
 from keelfs.errors import file_changed, is_absence, os_error
 from keelfs.filesystems import DirectFile, Progress
+from keelfs.reading import Snapshot
+from keelfs.reading.ranges import Range
+from keelfs.reading.read import Read
+from keelfs.reading.snapshot import window_size
 from keelfs.urls import URL, to_url, to_urls
 
 
-def open_direct(mount: CachedFileSystem, url: str, version: str | None) -> DirectFile | None:
+def open_direct(mount: Mount, url: str, version: str | None) -> DirectFile | None:
     """Open a file that is read with no cache; None if this one is read through it."""
     return None if mount.enabled else _open_uncached(mount, url, version)
 
 
-def _open_uncached(mount: CachedFileSystem, url: str, version: str | None) -> DirectFile | None:
+def _open_uncached(mount: Mount, url: str, version: str | None) -> DirectFile | None:
     try:
         file = mount.backend.open_direct(url)
     except OSError as error:
@@ -40,12 +41,12 @@ def _open_uncached(mount: CachedFileSystem, url: str, version: str | None) -> Di
 
 
 def _read_newest(
-    mount: CachedFileSystem, url: str, read: Read, version: str | None, progress: Progress | None
+    mount: Mount, url: str, read: Read, version: str | None, progress: Progress | None
 ) -> list[bytes]:
     return read.wait(newest(mount, url, read, version), progress)
 
 
-async def newest(mount: CachedFileSystem, url: str, read: Read, version: str | None) -> list[bytes]:
+async def newest(mount: Mount, url: str, read: Read, version: str | None) -> list[bytes]:
     """As `read.newest`, but a directory is not reported as missing."""
     try:
         return await read.newest(version)
@@ -62,7 +63,7 @@ async def newest(mount: CachedFileSystem, url: str, read: Read, version: str | N
 
 
 def _read_and_close(
-    mount: CachedFileSystem,
+    mount: Mount,
     file: DirectFile,
     ranges: list[Range] | None,
     views: list[memoryview] | None = None,
@@ -78,7 +79,7 @@ def _read_and_close(
             count = sum(map(len, results if views is None else views))
     finally:
         file.close()
-    mount.count_bytes(read=count)
+    mount.count_read(count)
     return results
 
 
@@ -178,7 +179,7 @@ class Reading(Routing):
             for order, index in enumerate(places[url]):
                 results[index] = outcome if isinstance(outcome, OSError) else outcome[order]
 
-        async def read(job: tuple[CachedFileSystem, str]) -> None:
+        async def read(job: tuple[Mount, str]) -> None:
             mount, url = job
             try:
                 outcome = await Read(mount, url, wanted(url)).newest()

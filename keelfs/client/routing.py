@@ -5,14 +5,13 @@ import contextlib
 import errno
 import functools
 import os
-import weakref
 from collections.abc import Iterable
 from typing import Any, Literal, Self, overload
 
 from keelfs import registry, settings, urls
-from keelfs.cache import CachedFileSystem, Caches
+from keelfs.cache import Caches, Mount
 from keelfs.errors import SettingError, os_error, redact
-from keelfs.filesystems import FileInfo, FileSystem, WriteOptions
+from keelfs.filesystems import FileInfo, ReadableFileSystem, WriteOptions
 from keelfs.registry.table import resolved
 from keelfs.settings import Settings
 from keelfs.tasks import mutex, setup_lock
@@ -21,7 +20,7 @@ from keelfs.urls import URL, to_url
 # The settings given for each prefix; those for all URLs are under "".
 Configuration = dict[str, dict[str, Any]]
 # The backends built for one prefix, by scheme.
-_Mounts = dict[str, tuple[registry.Registration, CachedFileSystem]]
+_Mounts = dict[str, tuple[registry.Registration, Mount]]
 
 
 class Unavailable:
@@ -48,7 +47,7 @@ def _falls_under(prefixes: list[str], prefix: str, url: str) -> bool:
     return _longest(prefixes, url) == prefix
 
 
-def batch_width(mounts: Iterable[CachedFileSystem]) -> int:
+def batch_width(mounts: Iterable[Mount]) -> int:
     """How many of a batch's calls to make at once, given the mount of each."""
     counts = collections.Counter(mounts).items()
     return max((mount.backend.width(count) for mount, count in counts), default=1)
@@ -87,25 +86,8 @@ class _Routes:
 
 
 class _Caches(Caches):
-    """Caches that several clients with equal settings may use."""
-
-    def __init__(self, values: Settings) -> None:
-        super().__init__(values)
-        self.shared = False
-        self.former_users: weakref.WeakSet[Routing] = weakref.WeakSet()
-
-
-class _Mount(CachedFileSystem):
-    caches: _Caches
-
-    def _forget(self, url: str, *, tree: bool) -> None:
-        super()._forget(url, tree=tree)
-        # One of them may have opened this file before it moved to caches of its own.
-        if self.caches.former_users:
-            key = self.backend.key(url)
-            with mutex:
-                for client in self.caches.former_users:
-                    client._caches.forget_tree(key)
+    shared = False
+    """Whether several clients with equal settings use them."""
 
 
 class Routing:
@@ -114,9 +96,9 @@ class Routing:
     def __init__(self, **values: Any) -> None:
         self._adopt({"": settings.from_environment() | settings.parse(values)})
 
-    def _adopt(self, configuration: Configuration) -> None:
+    def _adopt(self, configuration: Configuration, parent: Caches | None = None) -> None:
         self._routes = _Routes(configuration)
-        self._caches = _Caches(self.settings())
+        self._caches = _Caches(self.settings(), parent)
 
     def _twin(self) -> Self:
         """Another client, which shares caches and connections until either is configured."""
@@ -143,8 +125,7 @@ class Routing:
             old = self._routes.configuration
             new = old | {where: old.get(where, {}) | values for where, values in changes.items()}
             if self._caches.shared:
-                self._caches.former_users.add(self)
-                self._adopt(new)
+                self._adopt(new, self._caches)
             else:
                 self._routes = _Routes(new)
                 self._caches.restart(self.settings())
@@ -154,8 +135,8 @@ class Routing:
         routes = self._routes
         return routes.settings_under("" if url is None else routes.prefix_of(to_url(url)))
 
-    def backend(self, url: URL) -> FileSystem:
-        """Return the backend that serves a URL. Calls on it go around the caches."""
+    def backend(self, url: URL) -> ReadableFileSystem:
+        """Return the backend that serves a URL, to ask what it can do or about a file, uncached."""
         return self._mount(to_url(url)).backend
 
     def stats(self) -> dict[str, int]:
@@ -172,7 +153,7 @@ class Routing:
             self._caches.forget_tree(None)
         else:
             url = to_url(url)
-            self._mount(url).changed(url, tree=True)
+            self._mount(url).invalidate(url, tree=True)
 
     def cached_stat(self, url: str) -> FileInfo | None:
         """Return what `stat` would if it is cached, else None. This never waits."""
@@ -182,12 +163,12 @@ class Routing:
         return None
 
     @overload
-    def _mount(self, url: str) -> CachedFileSystem: ...
+    def _mount(self, url: str) -> Mount: ...
 
     @overload
-    def _mount(self, url: str, build: Literal[False]) -> CachedFileSystem | None: ...
+    def _mount(self, url: str, build: Literal[False]) -> Mount | None: ...
 
-    def _mount(self, url: str, build: bool = True) -> CachedFileSystem | None:
+    def _mount(self, url: str, build: bool = True) -> Mount | None:
         routes = self._routes
         scheme, marker, _ = url.partition("://")
         if not marker or scheme not in resolved:
@@ -210,11 +191,11 @@ class Routing:
                     caches.forget_tree(None)  # the scheme has a new backend
                 values = routes.usable_settings(prefix, scheme)
                 serves = functools.partial(_falls_under, routes.prefixes, prefix)
-                mount = _Mount(claim.create(values, url), values, caches, serves)
+                mount = Mount(claim.create(values, url), values, caches, serves)
                 known = mounts[scheme] = (claim, mount)
         return known[1]
 
-    def _writable(self, url: str) -> CachedFileSystem:
+    def _writable(self, url: str) -> Mount:
         mount = self._mount(url)
         if not mount.backend.capabilities.writable:
             raise os_error(errno.EROFS, url)
@@ -222,7 +203,7 @@ class Routing:
 
     def _prepare_write(
         self, url: str, options: WriteOptions, durable: bool | None = None
-    ) -> tuple[CachedFileSystem, WriteOptions]:
+    ) -> tuple[Mount, WriteOptions]:
         mount = self._writable(url)
         if options.conditional and not mount.backend.capabilities.conditional_writes:
             reason = "This filesystem cannot decide a conditional write atomically"

@@ -5,10 +5,10 @@ from typing import Any
 
 from keelfs import buffers, tasks
 from keelfs.buffers import Buffer
-from keelfs.cache.reads import Read
 from keelfs.client.reading import newest
 from keelfs.client.routing import Routing
 from keelfs.filesystems import FileInfo, WriteOptions
+from keelfs.reading.read import Read
 
 _SMALL_WRITE = 1 << 20
 
@@ -25,7 +25,7 @@ class Starter:
         if self._client._mount(url, build=False) is not None:
             return None
         with tasks.mutex:
-            if self._building is None or self._building.done or self._building.doubtful:
+            if self._building is None or self._building.done or self._building.maybe_stranded:
                 self._building = tasks.in_thread(self._client._mount, url)
             return tasks.follow(self._building)
 

@@ -9,14 +9,14 @@ from collections.abc import Callable, Generator, Iterable
 from typing import NamedTuple
 
 from keelfs import buffers, tasks, urls
-from keelfs.cache import CachedFileSystem
-from keelfs.cache.blocks import FileBlocks
-from keelfs.cache.hedging import Hedger
-from keelfs.cache.reads import Read
+from keelfs.cache import Mount
+from keelfs.cache.block_cache import FileBlocks
 from keelfs.errors import FileChangedError, file_changed, os_error
 from keelfs.filesystems import FileInfo, Progress, WriteOptions
 from keelfs.filesystems.rules import check_condition, same_content, write_all
 from keelfs.filesystems.types import HasAttributes
+from keelfs.reading.hedging import Hedger
+from keelfs.reading.read import Read
 from keelfs.settings import Settings
 
 CHUNK = 4 << 20
@@ -43,20 +43,20 @@ _IDENTITY = [
 class Copy(NamedTuple):
     """A file to copy, as it was found just now, and where to."""
 
-    origin: CachedFileSystem
+    origin: Mount
     source: FileInfo
-    target: CachedFileSystem
+    target: Mount
     url: str
     options: WriteOptions
 
 
-def chunks_ahead(mount: CachedFileSystem) -> int:
+def chunks_ahead(mount: Mount) -> int:
     """How far one file is fetched ahead: by readahead's share of the memory, if that helps."""
     return max(min(mount.settings.transfer_bytes * 3 // 8 // CHUNK, 2 * mount.backend.streams), 1)
 
 
 def chunks(
-    mount: CachedFileSystem, info: FileInfo, *, direct: bool = True, ahead: int | None = None
+    mount: Mount, info: FileInfo, *, direct: bool = True, ahead: int | None = None
 ) -> Generator[memoryview, None, None]:
     """Yield one version of a file, past the memory cache. Each chunk lasts until the next."""
     spans = ((start, min(start + CHUNK, info.size)) for start in range(0, info.size, CHUNK))
@@ -93,7 +93,7 @@ def chunks(
         tasks.stop(read for read, _ in window)
 
 
-def check_regular(mount: CachedFileSystem, info: FileInfo) -> None:
+def check_regular(mount: Mount, info: FileInfo) -> None:
     can = mount.backend.capabilities
     if info.version is None and can.versions and not can.remote:
         raise os_error(errno.EINVAL, info.url, "Not a regular file, or a link that leads nowhere")
@@ -146,7 +146,7 @@ def _copy_version(
         options = options._replace(overwrite=True)
     options = options._replace(size_hint=source.size, may_look=True)
     if shares_backend(origin, source.url, target, url) and (
-        info := target.write(url, lambda: backend.copy(source, url, options, advance))
+        info := target.copy(source, url, options, advance)
     ):
         return info
     if type(origin.backend) is type(backend) and isinstance(origin.backend, HasAttributes):
@@ -167,17 +167,14 @@ def _copy_version(
     ):
         if source.size <= CHUNK:
             data = next(pieces, memoryview(b""))
-            info = target.write(url, lambda: backend.put(url, data, options))
+            info = target.put(url, data, options)
             advance(source.size)
         else:
-            info = target.write(
-                url, lambda: write_all(backend.create(url, options), reported(pieces))
-            )
-    target.count_bytes(written=source.size)
+            info = write_all(target.create(url, options), reported(pieces))
     return info
 
 
-def shares_backend(origin: CachedFileSystem, src: str, target: CachedFileSystem, dst: str) -> bool:
+def shares_backend(origin: Mount, src: str, target: Mount, dst: str) -> bool:
     """Whether `target` can reach `src`. Remote backends may differ in server or account."""
     if origin is target:
         return True

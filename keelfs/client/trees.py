@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from keelfs import urls
-from keelfs.cache import CachedFileSystem
+from keelfs.cache import Mount
 from keelfs.client.spool import Spool
 from keelfs.errors import is_absence, os_error, redact
 from keelfs.filesystems import FileInfo, FileSystem
@@ -31,14 +31,14 @@ def check_storable(directory: str, names: Iterable[str], source: FileInfo) -> No
         raise os_error(errno.EINVAL, source.url, redact(reason))
 
 
-def is_regular(mount: CachedFileSystem, info: FileInfo) -> bool:
+def is_regular(mount: Mount, info: FileInfo) -> bool:
     """Tell a file from a pipe, a device or a link that leads nowhere, which have no version."""
     can = mount.backend.capabilities
     return info.version is not None or not can.versions or can.remote
 
 
 class Tree(NamedTuple):
-    mount: CachedFileSystem
+    mount: Mount
     url: str
 
     def entries(self, *, follow_links: bool = True) -> Iterator[Entry]:
@@ -101,21 +101,19 @@ class Tree(NamedTuple):
 
     def delete(self, files: Iterable[FileInfo], directories: Spool[FileInfo]) -> None:
         """Delete files, then the directories that this leaves empty, deepest first."""
-        backend = self.mount.backend
-        try:
-            backend.remove_many(files)
-            if backend.capabilities.flat and backend.capabilities.directories:
-                # With the slash, since a file may have the name without it.
-                backend.remove_many(info._replace(url=tree_order(info)) for info in directories)
-            elif backend.capabilities.directories:
-                for directory in reversed(directories):
-                    try:
-                        backend.rmdir(directory.url)
-                    except OSError as error:
-                        if error.errno not in (errno.ENOTEMPTY, errno.ENOENT):
-                            raise
-        finally:
-            self.mount.changed(self.url, tree=True)
+        mount, can = self.mount, self.mount.backend.capabilities
+        mount.remove_many(files, below=self.url)
+        if can.flat and can.directories and directories.count:
+            # With the slash, since a file may have the name without it.
+            markers = (info._replace(url=tree_order(info)) for info in directories)
+            mount.remove_many(markers, below=self.url)
+        elif can.directories:
+            for directory in reversed(directories):
+                try:
+                    mount.rmdir(directory.url)
+                except OSError as error:
+                    if error.errno not in (errno.ENOTEMPTY, errno.ENOENT):
+                        raise
 
 
 def pair_up(

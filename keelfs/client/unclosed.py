@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from keelfs import tasks
 from keelfs.client import callers
 from keelfs.errors import redact
-from keelfs.tasks import locks
 from keelfs.tasks.exiting import at_exit
 from keelfs.tasks.futures import this_thread
+from keelfs.tasks.locks import holds_table_lock
 
 if TYPE_CHECKING:
     from keelfs.client.drafts import Draft
@@ -23,14 +23,14 @@ _PATIENCE_SECONDS = 1.0
 
 _drafts: dict[Draft, None] = {}
 _ending: set[tasks.Future[None]] = set()
-_hooked_generation = -1
+_hooked: object = None  # the process in which `_hook_worker` has run
 
 
 def track(draft: Draft) -> None:
-    global _hooked_generation
+    global _hooked
     _drafts[draft] = None
-    if _hooked_generation != locks.generation and "multiprocessing.util" in sys.modules:
-        _hooked_generation = locks.generation
+    if _hooked is not tasks.this_process() and "multiprocessing.util" in sys.modules:
+        _hooked = tasks.this_process()
         _hook_worker(sys.modules["multiprocessing"])
 
 
@@ -52,20 +52,12 @@ def end_dropped(draft: Draft) -> None:
     if draft not in _drafts or draft.inherited:
         return
     publish = draft.publishes_if_dropped and not callers.program_has_ended()
-    if draft.ends_in_background or this_thread.drives_io or _holds_mutex():
+    # The collector runs finalisers anywhere, even where nothing may wait for a request.
+    if draft.ends_in_background or this_thread.drives_io or holds_table_lock():
         _ending.add(job := tasks.in_thread(_end, draft, publish))
         job.when_done(lambda: _ending.discard(job))
     else:
         _end(draft, publish)
-
-
-def _holds_mutex() -> bool:
-    """The collector runs finalisers anywhere, even where nothing may wait for a request."""
-    try:
-        threading.Condition(tasks.mutex).notify()
-    except RuntimeError:
-        return False
-    return True
 
 
 def _end(draft: Draft, publish: bool, *, exiting: bool = False) -> None:

@@ -2,17 +2,18 @@
 
 import contextlib
 import errno
+import functools
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from keelfs import buffers, tasks
 from keelfs.buffers import Buffer
-from keelfs.cache import CachedFileSystem
+from keelfs.cache import Mount
 from keelfs.client.routing import Routing, batch_width
 from keelfs.client.spool import Spool
 from keelfs.errors import os_error
-from keelfs.filesystems import FileInfo, FileSystem, Progress, WriteOptions
+from keelfs.filesystems import FileInfo, Progress, WriteOptions
 from keelfs.urls import URL, parent, to_url, to_urls
 
 _REPORTED_EVERY = 100
@@ -81,7 +82,7 @@ class Writing(Routing):
     def mkdir(self, url: URL) -> None:
         """As `os.mkdir`. On S3 it writes a `name/` marker."""
         mount = self._writable(url := to_url(url))
-        mount.change(url, mount.backend.mkdir)
+        mount.mkdir(url)
 
     def makedirs(self, url: URL, *, exist_ok: bool = True) -> None:
         """As `os.makedirs`, but by default the directory may exist."""
@@ -90,36 +91,31 @@ class Writing(Routing):
         if not exist_ok and backend.find_entry(url):
             raise os_error(errno.EEXIST, url)
         if exist_ok or backend.capabilities.flat:
-            mount.change(url, backend.makedirs)
+            mount.makedirs(url)
         else:  # of several that race, `mkdir` lets one win
             with contextlib.suppress(FileExistsError):  # a file, which `mkdir` reports better
-                mount.change(parent(url), backend.makedirs)
-            mount.change(url, backend.mkdir)
+                mount.makedirs(parent(url))
+            mount.mkdir(url)
 
     def remove(self, url: URL) -> None:
         """As `os.remove`."""
         mount = self._writable(url := to_url(url))
-        mount.change(url, mount.backend.remove)
+        mount.remove(url)
 
     def remove_many(self, urls: Iterable[URL]) -> None:
         """Delete files in bulk. One that is not there counts as deleted."""
-        groups: dict[CachedFileSystem, list[FileInfo]] = {}
+        groups: dict[Mount, list[FileInfo]] = {}
         for url in to_urls(urls):
             if url.endswith("/"):
                 raise os_error(errno.EISDIR, url)
             groups.setdefault(self._writable(url), []).append(FileInfo(url, 0, 0, False, None))
         for mount, targets in groups.items():
-            mount.count_request()
-            try:
-                mount.backend.remove_many(targets)
-            finally:
-                for target in targets:
-                    mount.changed(target.url)
+            mount.remove_many(targets)
 
     def rmdir(self, url: URL) -> None:
         """As `os.rmdir`."""
         mount = self._writable(url := to_url(url))
-        mount.change(url, mount.backend.rmdir)
+        mount.rmdir(url)
 
     def rmtree(self, url: URL, *, progress: Progress | None = None) -> None:
         """As `shutil.rmtree`. A bucket is emptied, not deleted.
@@ -128,11 +124,7 @@ class Writing(Routing):
         called by one thread at a time, and not where the backend has an `rmtree` of its own.
         """
         mount = self._writable(url := to_url(url))
-        backend = mount.backend
-        if progress is None or type(backend).rmtree is not FileSystem.rmtree:
-            return mount.change(url, backend.rmtree, tree=True)
-        listed = _reported(backend.tree(url), progress)
-        mount.change(url, lambda url: backend.remove_listed(url, listed), tree=True)
+        mount.rmtree(url, progress and functools.partial(_reported, progress=progress))
 
     def clean(self, url: URL, *, older_than: float = 86400) -> int:
         """Discard what crashed writers left below a directory, and return how many there were.
@@ -141,4 +133,4 @@ class Writing(Routing):
         `older_than` seconds is left alone, since its writer may be alive.
         """
         url = to_url(url)
-        return self._writable(url).backend.clean(url, time.time() - older_than)
+        return self._writable(url).clean(url, time.time() - older_than)

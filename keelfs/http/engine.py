@@ -19,7 +19,7 @@ from keelfs.http.libcurl import Connection, Multi, Waker
 from keelfs.http.limits import LARGE, Limits
 from keelfs.http.resolver import Host
 from keelfs.http.transfer import Failure, Route, Transfer
-from keelfs.tasks import locks
+from keelfs.tasks import forking
 from keelfs.tasks.exiting import at_exit
 from keelfs.tasks.futures import this_thread
 
@@ -98,12 +98,12 @@ class Engine:
             self._waker.wake()
 
     def finish_handshakes(self) -> None:
-        """Wait until no worker thread can hold a lock of OpenSSL's. Call with `io_lock` held."""
+        """Wait until no worker thread can hold a lock of OpenSSL's."""
         _wait_while(lambda: any(it.handshaking and not it.moved() for it in self._performing))
 
     def leave_threads(self) -> None:
         """Get the worker threads out of libcurl, which must not outlive the interpreter there."""
-        with locks.io_lock:
+        with forking.engine_lock:
             self._may_use_threads = False
         if self._performing:
             self._post(self._interrupt_threads)
@@ -126,7 +126,7 @@ class Engine:
             ready = self._poll.poll(0 if self._inbox else min(seconds, 3600) * 1000)
             self._asleep = False
             try:
-                with locks.io_lock:
+                with forking.engine_lock:
                     seconds = self._turn(ready)
             except Exception:  # every request of the process depends on this thread
                 log.exception("Unexpected error on the I/O thread")
@@ -340,5 +340,5 @@ def _before_exit() -> None:
 
 
 at_exit.append(_before_exit)
-locks.before_fork.append(_before_fork)
+forking.before_fork.append(_before_fork)
 os.register_at_fork(after_in_child=_abandon)

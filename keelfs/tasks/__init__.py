@@ -7,8 +7,9 @@ A coroutine must not block: it hands blocking work to `in_thread`.
 """
 
 from keelfs.tasks.budget import Budget
+from keelfs.tasks.forking import PerProcess, setup_lock, this_process
 from keelfs.tasks.futures import Cancelled, Future, check_cancelled, follow, gather, settle, stop
-from keelfs.tasks.locks import mutex, setup_lock
+from keelfs.tasks.locks import RLock, mutex, table_lock
 from keelfs.tasks.logs import is_logging, logger, logs_deferred, logs_written
 from keelfs.tasks.runner import each, run, spawn
 from keelfs.tasks.threads import call_in_thread, for_each, in_thread, parallel_map, start_thread
@@ -18,6 +19,8 @@ __all__ = [
     "Budget",
     "Cancelled",
     "Future",
+    "PerProcess",
+    "RLock",
     "call_in_thread",
     "check_cancelled",
     "each",
@@ -38,4 +41,6 @@ __all__ = [
     "spawn",
     "start_thread",
     "stop",
+    "table_lock",
+    "this_process",
 ]

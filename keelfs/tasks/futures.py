@@ -2,13 +2,13 @@
 
 import contextlib
 import errno
+import os
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, Generic, TypeVar
 
-from keelfs.tasks import locks
-from keelfs.tasks.locks import mutex
+from keelfs.tasks.locks import mutex, wait_unlocked
 
 T = TypeVar("T")
 
@@ -16,6 +16,25 @@ T = TypeVar("T")
 _PATIENCE_AFTER_INTERRUPT = 0.3
 # A signal that arrives just before a thread blocks does not wake it.
 _SIGNAL_CHECK_SECONDS = 0.2
+
+
+# The epoch counts the events that can leave shared work unfinished for good: forks, and exceptions
+# that cut a wait short, such as Ctrl-C or a progress callback's.
+_epoch = _forked_in = 0
+
+
+def note_interrupt() -> None:
+    """Say that an exception may have cut keelfs's own bookkeeping short, at any line."""
+    global _epoch
+    _epoch += 1
+
+
+def _note_fork() -> None:
+    global _epoch, _forked_in
+    _epoch = _forked_in = _epoch + 1
+
+
+os.register_at_fork(after_in_child=_note_fork)
 
 
 class Cancelled(BaseException):
@@ -49,7 +68,7 @@ class Future(Generic[T]):
         self.awaited: Future[Any] | None = None
         self._value: T
         self._callbacks: list[Callable[[], None]] = []
-        self._epoch = locks.epoch
+        self._epoch = _epoch
 
     def finish(self, value: T) -> None:
         """Complete with a value."""
@@ -91,12 +110,14 @@ class Future(Generic[T]):
     @property
     def orphaned(self) -> bool:
         """Whether the work stayed behind in the parent of this forked process."""
-        return self._epoch < locks.generation and not self.done
+        return self._epoch < _forked_in and not self.done
 
     @property
-    def doubtful(self) -> bool:
+    def maybe_stranded(self) -> bool:
         """Whether a fork or a Ctrl-C may have stranded the work, so that nobody should join it."""
-        return self._epoch != locks.epoch and not self.done
+        return self._epoch != _epoch and not self.done
+
+    doubtful = maybe_stranded
 
     def cancel(self) -> None:
         """Ask the work to stop."""
@@ -121,9 +142,9 @@ class Future(Generic[T]):
         finished.acquire()
         if self.subscribe(finished.release):
             if timeout is not None:
-                locks.acquire_outside_mutex(finished, timeout)
+                wait_unlocked(finished, timeout)
             while timeout is None and not self.done:
-                locks.acquire_outside_mutex(finished, _SIGNAL_CHECK_SECONDS)
+                wait_unlocked(finished, _SIGNAL_CHECK_SECONDS)
         return self.done
 
     def result(self, tick: Callable[[], object] | None = None) -> T:
@@ -141,7 +162,7 @@ class Future(Generic[T]):
                     self._wait_as_job(0.1)
             except BaseException as error:
                 if not isinstance(error, Cancelled):
-                    locks.note_interrupt()
+                    note_interrupt()
                 stop([self])
                 raise
             if not self.done:

@@ -1,12 +1,14 @@
-"""The process's locks. `fork` takes them all, so that a child finds nothing half done."""
+"""The locks on in-memory tables. None is held during I/O, and a cache's is the last one taken.
+
+A signal handler or a finaliser may call keelfs on a thread that holds one. So they are reentrant,
+and a thread lets go of them for as long as it waits.
+"""
 
 import _thread
-import logging  # noqa: F401 - its fork hook must be older than ours, so that ours runs first
-import os
+import contextlib
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any
+import weakref
 
 if sys.version_info >= (3, 14):
 
@@ -27,65 +29,49 @@ if sys.version_info >= (3, 14):
 else:
     RLock = threading.RLock
 
-setup_lock = RLock()
-"""Held to import a plugin or to start a backend."""
+_SHORT_WAIT = 0.05
 
-io_lock = RLock()
-"""Held by the I/O thread unless it sleeps: libcurl and OpenSSL have locks of their own."""
+_table_locks: "set[weakref.ref[threading.RLock]]" = set()
 
-mutex = RLock()
-"""Guards every in-memory table. Never held during I/O."""
 
-epoch = 0
-"""Counts forks, and exceptions that cut a wait short, such as Ctrl-C or a progress callback's.
+def table_lock() -> "threading.RLock":
+    """Make a lock for one table. `fork` takes it, so that a child finds no change half done."""
+    lock = RLock()
+    _table_locks.add(weakref.ref(lock, _table_locks.discard))
+    return lock
 
-Either can leave shared work unfinished for good.
-"""
+
+def table_locks() -> "list[threading.RLock]":
+    return [lock for reference in _table_locks.copy() if (lock := reference())]
+
+
+mutex = table_lock()
+"""Guards the futures, and the tables that are too small for a lock of their own."""
+
+
+def holds_table_lock() -> bool:
+    for lock in table_locks():
+        with contextlib.suppress(RuntimeError):  # raised unless this thread holds it
+            threading.Condition(lock).notify()
+            return True
+    return False
+
+
+def wait_unlocked(signal: "threading.Lock", timeout: float) -> None:
+    """Acquire `signal`, letting go of this thread's table locks if that takes a while."""
+    if signal.acquire(True, min(timeout, _SHORT_WAIT)) or timeout <= _SHORT_WAIT:
+        return
+    released = []
+    try:
+        for lock in table_locks():
+            with contextlib.suppress(RuntimeError):  # raised unless this thread holds it
+                while True:
+                    lock.release()
+                    released.append(lock)
+        signal.acquire(True, timeout - _SHORT_WAIT)
+    finally:
+        for lock in released:
+            lock.acquire()
+
 
 generation = 0
-"""The epoch in which this process was forked."""
-
-before_fork: list[Callable[[], object]] = []
-"""Called with `io_lock` held, to wait for native work that a child must not inherit half done."""
-
-# A thread that holds one of these may take a later one, never an earlier one.
-_IN_ORDER = (setup_lock, io_lock, mutex)
-
-
-def acquire_outside_mutex(lock: "threading.Lock", timeout: float) -> None:
-    """Wait for a lock. A signal handler or a finaliser may get here with the mutex held."""
-    held: Any = mutex
-    depth = held._release_save() if held._is_owned() else None  # as `Condition.wait` does
-    try:
-        lock.acquire(True, timeout)
-    finally:
-        if depth is not None:
-            held._acquire_restore(depth)
-
-
-def note_interrupt() -> None:
-    """Say that an exception may have cut keelfs's own bookkeeping short, at any line."""
-    global epoch
-    epoch += 1
-
-
-def _acquire_all() -> None:
-    setup_lock.acquire()
-    io_lock.acquire()
-    for wait in before_fork:
-        wait()
-    mutex.acquire()
-
-
-def _release_all() -> None:
-    for lock in _IN_ORDER:
-        lock.release()
-
-
-def _start_child() -> None:
-    global epoch, generation
-    generation = epoch = epoch + 1
-    _release_all()
-
-
-os.register_at_fork(before=_acquire_all, after_in_parent=_release_all, after_in_child=_start_child)

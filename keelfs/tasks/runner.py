@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
-from keelfs.tasks.futures import Cancelled, Future, gather, this_thread
-from keelfs.tasks.locks import mutex, note_interrupt
+from keelfs.tasks.futures import Cancelled, Future, gather, note_interrupt, this_thread
+from keelfs.tasks.locks import mutex
 
 T = TypeVar("T")
 

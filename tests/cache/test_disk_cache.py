@@ -12,7 +12,7 @@ import pytest
 
 import keelfs
 from keelfs.cache.disk import DiskCache
-from keelfs.cache.plan import Layout
+from keelfs.reading.plan import Layout
 
 MIB = 1 << 20
 DATA = random.Random(0).randbytes(9 * MIB + 123)

@@ -11,8 +11,8 @@ import pytest
 
 import keelfs
 from keelfs import tasks
-from keelfs.cache import ranges
-from keelfs.cache.reads import Read
+from keelfs.reading import ranges
+from keelfs.reading.read import Read
 
 DATA = random.Random(0).randbytes(300_000)
 

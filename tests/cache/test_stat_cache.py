@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import keelfs
-from keelfs.cache import stats
 from keelfs.client import forget_listings
 
 
@@ -149,9 +148,8 @@ def test_invalidate_drops_a_subtree_or_everything(place, cached):
     assert [info.size for info in client.stat_many(urls)] == [2, 2]
 
 
-def test_the_least_recently_used_answer_goes_first(place, cached, cost, monkeypatch):
-    monkeypatch.setattr(stats, "MAX_ENTRIES", 2)
-    client, (a, b, c) = cached(), (place / name for name in "abc")
+def test_the_least_recently_used_answer_goes_first(place, cached, cost):
+    client, (a, b, c) = cached(stat_entries=2), (place / name for name in "abc")
     place.client.write_many(dict.fromkeys((a, b, c), b""))
     requests = [
         cost(client, lambda url=url: client.stat(url))["requests"] for url in (a, b, a, c, a, b)

@@ -8,9 +8,9 @@ import pytest
 
 import keelfs
 from keelfs import tasks
-from keelfs.cache import ranges
 from keelfs.http import Transfer, engine, limits, resolver
 from keelfs.http.sinks import BufferSink
+from keelfs.reading import ranges
 from tests.support import fault_kinds as faults
 from tests.support.fault_fixtures import MIB, content, run_python
 from tests.support.fault_relay import Answer, Hangup

@@ -35,10 +35,11 @@ def test_fork_while_another_thread_holds_a_lock(moto_place):
         import itertools, os, sys, threading, time, keelfs
         url = sys.argv[1]
         keelfs.write_bytes(url, b"data")
-        from keelfs.tasks import locks
+        from keelfs.tasks import forking, locks
         import logging
 
-        for index, lock in enumerate([locks.mutex, locks.io_lock, locks.setup_lock]):
+        ours = [*locks.table_locks(), forking.engine_lock, forking.setup_lock]
+        for index, lock in enumerate(ours):
             held = threading.Event()
 
             def hold():
@@ -54,7 +55,7 @@ def test_fork_while_another_thread_holds_a_lock(moto_place):
             print(os.waitpid(pid, 0)[1], keelfs.read_bytes(url).decode())
     """
     output, _ = run_python(program, moto_place / "a", server=moto_place.server)
-    assert output.splitlines() == ["0 data"] * 3
+    assert output.splitlines() == ["0 data"] * 5  # the mutex, two caches, the engine, the setup
 
 
 @pytest.mark.parametrize("kind", ["posix", "moto", pytest.param("minio", marks=pytest.mark.heavy)])

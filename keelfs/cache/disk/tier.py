@@ -9,10 +9,10 @@ from typing import Any
 
 from keelfs import buffers, tasks
 from keelfs.cache.disk.store import DiskCache
-from keelfs.cache.stats import lineage
+from keelfs.cache.stat_cache import lineage
 from keelfs.counters import Counters
 from keelfs.errors import os_error
-from keelfs.filesystems import BuffersFor, FileInfo, FileSystem
+from keelfs.filesystems import BuffersFor, FileInfo, ReadableFileSystem
 from keelfs.filesystems.rules import same_content
 
 BLOCK = 2 << 20
@@ -36,7 +36,7 @@ class DiskTier:
     def __init__(
         self,
         cache: DiskCache,
-        backend: FileSystem,
+        backend: ReadableFileSystem,
         fetch: Fetch,
         stat: Callable[[str], FileInfo],
         trusts_record: Callable[[str], bool],

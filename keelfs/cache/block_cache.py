@@ -1,17 +1,16 @@
 """The block cache: stretches of files, by file and version, within one budget."""
 
 import bisect
+import contextlib
+import io
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
-
-import cachetools
 
 from keelfs import tasks, urls
 from keelfs.counters import Counters
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.rules import same_content
-from keelfs.tasks import mutex
 
 # Charged for each block beside its bytes, so that tiny files are bounded too.
 BLOCK_OVERHEAD = 1024
@@ -27,14 +26,35 @@ class Filling(tasks.Future[None]):
 class Block:
     """Bytes of a file, as many as one read wanted. They are valid once `filled` has succeeded."""
 
-    __slots__ = ("data", "end", "file", "filled", "start")
+    __slots__ = ("data", "end", "file", "filled", "size", "start")
 
     def __init__(self, file: "FileBlocks", start: int, data: bytes, filled: Filling) -> None:
         self.file = file
         self.start = start
         self.end = start + len(data)
+        self.size = len(data) + BLOCK_OVERHEAD
         self.data = data
         self.filled = filled
+
+    def evict(self) -> None:
+        file = self.file
+        index = bisect.bisect_left(file.ends, self.end)
+        if index < len(file.blocks) and file.blocks[index] is self:
+            del file.blocks[index], file.ends[index]
+
+
+class Window:
+    """The buffer of an open file. It counts against the budget, and is emptied to make room."""
+
+    __slots__ = ("buffer", "size")
+
+    def __init__(self, buffer: io.BytesIO, size: int) -> None:
+        self.buffer = buffer
+        self.size = size
+
+    def evict(self) -> None:
+        with contextlib.suppress(ValueError):  # the file has been closed
+            self.buffer.truncate(0)  # this keeps the position
 
 
 class FileBlocks:
@@ -45,6 +65,7 @@ class FileBlocks:
     def __init__(self, info: FileInfo, *, shared: bool = False) -> None:
         self.info = info
         self.shared = shared
+        """Whether new reads can find these blocks."""
         self.confirmed = 0
         """The serial of the newest request that found the file at this version."""
         self.blocks: list[Block] = []
@@ -57,105 +78,119 @@ class FileBlocks:
             last += 1
         return blocks[first:last]
 
-    def unlink(self, block: Block) -> None:
-        index = bisect.bisect_left(self.ends, block.end)
-        if index < len(self.blocks) and self.blocks[index] is block:
-            del self.blocks[index], self.ends[index]
-
-
-class _Table(cachetools.TTLCache[Block, Block]):
-    """Takes the blocks that it drops out of their files too."""
-
-    counters: Counters
-
-    def popitem(self) -> tuple[Block, Block]:
-        block, _ = super().popitem()
-        block.file.unlink(block)
-        self.counters.evictions += 1
-        return block, block
-
-    def expire(self, time: Any = None) -> Any:
-        expired = super().expire(time)
-        for block, _ in expired:
-            block.file.unlink(block)
-        return expired
-
 
 class BlockCache:
     def __init__(
         self, budget: int, ttl: float, clock: Callable[[], float], counters: Counters
     ) -> None:
         self.budget = budget
-        self._table = _Table(budget, ttl, clock, lambda block: len(block.data) + BLOCK_OVERHEAD)
-        self._table.counters = counters
+        self.lock = tasks.table_lock()
+        self._ttl = ttl
+        self._clock = clock
+        self._counters = counters
+        # When each entry expires; the least recently used comes first. A finaliser may close a
+        # file between any two steps here, so nothing iterates over this table itself.
+        self._entries: OrderedDict[Block | Window, float] = OrderedDict()
+        self._used = 0
+        self._next_sweep = 0.0
         # The newest version seen of each file, for as long as a block or a handle refers to it.
         self._files: weakref.WeakValueDictionary[str, FileBlocks] = weakref.WeakValueDictionary()
+        self.in_flight: dict[tuple[str, object], tuple[int, tasks.Future[None]]] = {}
+        """The requests that will tell a file's version, by file and range: each one's serial, and
+        a future that is done once its reply has been noted here."""
+        self.open_files: weakref.WeakSet[object] = weakref.WeakSet()
+        """The readers that share the part of the budget set aside for windows."""
         self.streams: weakref.WeakSet[object] = weakref.WeakSet()
-        """The readers that fetch ahead, and so share the part of the budget set aside for that."""
+        """Those that share the part set aside for readahead."""
 
     @property
     def used(self) -> int:
-        with mutex:
-            return int(self._table.currsize)
+        with self.lock:
+            self._sweep(self._clock())
+            return self._used
+
+    def _sweep(self, now: float) -> None:
+        self._next_sweep = now + self._ttl / 8
+        for entry, expires in dict.copy(self._entries).items():
+            if expires <= now:
+                self.discard(entry)
 
     def known(self, key: str) -> FileBlocks | None:
         return self._files.get(key)
 
     def confirm(self, key: str, info: FileInfo, serial: int) -> FileBlocks:
         """Note that a request found the file as `info`, and return that version's blocks."""
-        with mutex:
+        with self.lock:
             file = self._files.get(key)
             if file is None or not same_content(file.info, info):
-                if file is not None and file.confirmed > serial:  # an answer that was overtaken
+                if file is not None and file.confirmed > serial:  # a later request found another
                     return FileBlocks(info)
-                self.forget(key)
+                if file is not None:
+                    self.release(file)
                 file = self._files[key] = FileBlocks(info, shared=True)
             if serial > file.confirmed:
                 file.confirmed, file.info = serial, info
             return file
 
     def find(self, file: FileBlocks, start: int, end: int) -> list[Block]:
-        """The live blocks that overlap a span, in order. Call with the mutex held."""
-        found = []
-        for block in file.overlapping(start, end):
-            if block.filled.doubtful or self._table.get(block) is None:
-                self.discard(block)
-            else:
-                found.append(block)
+        """The live blocks that overlap a span, in order."""
+        found, now = [], self._clock()
+        with self.lock:
+            for block in file.overlapping(start, end):
+                if self._entries.get(block, now) <= now or block.filled.maybe_stranded:
+                    self.discard(block)
+                else:
+                    self._entries.move_to_end(block)
+                    found.append(block)
         return found
 
     def add(self, block: Block) -> None:
-        """Add a block that no other contains. Call with the mutex held."""
+        """Add a block that no other contains. Call with the lock held."""
         file = block.file
-        for other in file.overlapping(block.start, block.end):
+        for other in file.overlapping(block.start, block.end) if file.blocks else ():
             if block.start <= other.start and other.end <= block.end:
                 self.discard(other)
-        self._table[block] = block
+        self.hold(block)
         index = bisect.bisect_left(file.ends, block.end)
         file.blocks.insert(index, block)
         file.ends.insert(index, block.end)
 
-    def discard(self, block: Block) -> None:
-        with mutex:
-            block.file.unlink(block)
-            self._table.expire()
-            self._table.pop(block, None)
+    def hold(self, entry: Block | Window) -> None:
+        """Count an entry against the budget, and evict others to make room for it."""
+        with self.lock:
+            if (now := self._clock()) >= self._next_sweep:
+                self._sweep(now)
+            while self._used + entry.size > self.budget and self._entries:
+                oldest, _ = self._entries.popitem(last=False)
+                self._used -= oldest.size
+                oldest.evict()
+                self._counters.evictions += 1
+            if not self._entries:  # Ctrl-C may have come between a change and its count
+                self._used = 0
+            self._entries[entry] = now + self._ttl
+            self._used += entry.size
+
+    def discard(self, entry: Block | Window) -> None:
+        with self.lock:
+            if self._entries.pop(entry, None) is not None:
+                self._used -= entry.size
+            entry.evict()
 
     def release(self, file: FileBlocks, before: int | None = None) -> None:
         """Drop a file's blocks: all, or those that end before an offset."""
-        with mutex:
+        with self.lock:
             count = len(file.ends) if before is None else bisect.bisect_right(file.ends, before)
             for block in reversed(file.blocks[:count]):
                 self.discard(block)
 
     def forget(self, key: str) -> None:
         """Stop offering a file's blocks to new reads."""
-        with mutex:
+        with self.lock:
             if (file := self._files.pop(key, None)) is not None:
                 self.release(file)
 
     def forget_tree(self, key: str | None) -> None:
-        with mutex:
+        with self.lock:
             for name in list(self._files):
                 if key is None or urls.is_within(name, key):
                     self.forget(name)

@@ -2,6 +2,8 @@
 
 import copy
 import itertools
+import math
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
 
@@ -13,10 +15,9 @@ from keelfs.errors import is_absence
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.rules import same_content
 from keelfs.settings import Settings
-from keelfs.tasks.locks import mutex
 
-MAX_ENTRIES = 32_768
 MAX_LISTED = 100_000
+_MAX_CHANGES = 4096
 
 Ask = Callable[[], Awaitable[FileInfo]]
 
@@ -30,23 +31,6 @@ class Ticket(NamedTuple):
     time: float
 
 
-class _Answer(NamedTuple):
-    expires: float
-    serial: int
-    outcome: FileInfo | OSError
-
-
-class _Changes(cachetools.LRUCache[str, int]):
-    """When we last changed each name. A name that is not here may have changed up to `floor`."""
-
-    floor = 0
-
-    def popitem(self) -> tuple[str, int]:
-        name, serial = super().popitem()
-        self.floor = max(self.floor, serial)
-        return name, serial
-
-
 def lineage(key: str) -> Iterator[str]:
     """A name and the directories above it."""
     name = key.removesuffix("/")
@@ -58,25 +42,28 @@ def lineage(key: str) -> Iterator[str]:
 
 
 class StatCache:
-    def __init__(self, clock: Callable[[], float], counters: Counters) -> None:
+    def __init__(self, capacity: int, clock: Callable[[], float], counters: Counters) -> None:
+        self.capacity = capacity
         self._clock = clock
         self._counters = counters
-        # An answer's life starts when its request left and depends on the URL's settings, so it
-        # carries its own deadline.
-        self._answers: cachetools.LRUCache[str, _Answer] = cachetools.LRUCache(MAX_ENTRIES)
+        self._lock = tasks.table_lock()
+        # When each answer expires, its request's serial, and the answer; least recently used first.
+        self._answers: OrderedDict[str, tuple[float, int, FileInfo | OSError]] = OrderedDict()
         self._listings: cachetools.LRUCache[str, tuple[float, list[FileInfo]]]
         self._listings = cachetools.LRUCache(MAX_LISTED, lambda entry: len(entry[1]) + 1)
         self._listings_dropped = 0
-        self._changes = _Changes(4096)
-        self._changes.floor = next(_serials)
-        self._flights: dict[str, tuple[Ticket, tasks.Future[FileInfo]]] = {}
+        # When we last changed each name. One that is not here may have changed up to `_floor`.
+        self._changes: OrderedDict[str, int] = OrderedDict()
+        self._floor = next(_serials)
+        self._in_flight: dict[str, tuple[Ticket, tasks.Future[FileInfo]]] = {}
 
     def ticket(self) -> Ticket:
         return Ticket(next(_serials), self._clock())
 
     def changed_since(self, key: str, serial: int) -> bool:
         """Whether we may have changed the name since then."""
-        return serial < self._changes.floor or serial < self.last_change(key)
+        # With no lock: the floor is raised before a name goes, and is read after the name.
+        return serial < self._changes.get(key.removesuffix("/"), 0) or serial < self._floor
 
     def last_change(self, key: str) -> int:
         """The serial of our last change to this very name; 0 if none is remembered."""
@@ -84,9 +71,10 @@ class StatCache:
 
     def get(self, key: str) -> FileInfo | None:
         """Return the cached description, raise the cached absence, or return None."""
-        with mutex:
+        with self._lock:
             try:
                 expires, _, outcome = self._answers[key]
+                self._answers.move_to_end(key)
             except KeyError:
                 return None
         if self._clock() >= expires:
@@ -97,30 +85,28 @@ class StatCache:
         return outcome
 
     def agrees(self, key: str, info: FileInfo) -> bool:
-        """Whether the answer kept, fresh or not, shows this content. Call with the mutex held."""
-        answer = self._answers.get(key)
-        if answer is None or isinstance(answer.outcome, OSError):
-            return False
-        return same_content(answer.outcome, info)
+        """Whether the answer kept, fresh or not, shows this content."""
+        outcome = self._answers.get(key, (0, 0, None))[2]
+        return isinstance(outcome, FileInfo) and same_content(outcome, info)
 
     async def load(self, key: str, ask: Ask, settings: Settings) -> FileInfo:
         """Answer a miss. Callers that miss on the same key share one request."""
         began = self.ticket()
         while True:
-            with mutex:
+            with self._lock:
                 if info := self.get(key):
                     return info
-                ticket, flight = self._flights.get(key, (began, None))
+                ticket, request = self._in_flight.get(key, (began, None))
                 if (
-                    flight is None
-                    or flight.done
-                    or flight.doubtful
+                    request is None
+                    or request.done
+                    or request.maybe_stranded
                     or self.changed_since(key, ticket.serial)
                 ):
-                    ticket, flight = self._flights[key] = self.ticket(), tasks.Future()
+                    ticket, request = self._in_flight[key] = self.ticket(), tasks.Future()
                     break
-            await tasks.follow(flight)
-            error = flight.error
+            await tasks.follow(request)
+            error = request.error
             if error is None or isinstance(error, OSError):
                 # A request that left before this call is as good as an answer cached since then.
                 absent = error is not None and is_absence(error)
@@ -129,23 +115,23 @@ class StatCache:
                     self._counters.stat_hits += 1
                     if error is not None:
                         raise copy.copy(error)
-                    return flight.result()
+                    return request.result()
         try:
-            flight.finish(await self._ask_and_land(key, ask, settings, ticket))
+            request.finish(await self._ask_for_all(key, ask, settings, ticket))
         except BaseException as failure:
-            flight.fail(failure)
+            request.fail(failure)
             raise
-        return flight.result()
+        return request.result()
 
-    async def _ask_and_land(
+    async def _ask_for_all(
         self, key: str, ask: Ask, settings: Settings, ticket: Ticket
     ) -> FileInfo:
         try:
             return await self.refresh(key, ask, settings, ticket)
         finally:
-            with mutex:
-                if self._flights.get(key, (None,))[0] is ticket:
-                    del self._flights[key]
+            with self._lock:
+                if self._in_flight.get(key, (None,))[0] is ticket:
+                    del self._in_flight[key]
 
     async def refresh(self, key: str, ask: Ask, settings: Settings, ticket: Ticket) -> FileInfo:
         """Ask the backend, and keep its answer."""
@@ -161,20 +147,22 @@ class StatCache:
 
     def store(self, key: str, outcome: FileInfo | OSError, ticket: Ticket, ttl: float) -> None:
         """Keep an answer, unless something newer is known. With no TTL it only hides older ones."""
-        with mutex:
+        with self._lock:
             known = self._answers.get(key)
-            if not self.changed_since(key, ticket.serial) and not (
-                known and known.serial > ticket.serial
-            ):
-                expires = ticket.time + ttl if ttl else float("-inf")
-                self._answers[key] = _Answer(expires, ticket.serial, outcome)
+            if self.changed_since(key, ticket.serial) or (known and known[1] > ticket.serial):
+                return
+            self._answers[key] = (ticket.time + ttl if ttl else -math.inf, ticket.serial, outcome)
+            if known:
+                self._answers.move_to_end(key)
+            elif len(self._answers) > self.capacity:
+                self._answers.popitem(last=False)
 
     def drop(self, key: str) -> None:
-        with mutex:
+        with self._lock:
             self._answers.pop(key, None)
 
     def listing(self, key: str) -> list[FileInfo] | None:
-        with mutex:
+        with self._lock:
             expires, entries = self._listings.get(key.removesuffix("/"), (0, None))
         if entries is None or self._clock() >= expires:
             return None
@@ -182,33 +170,48 @@ class StatCache:
         return entries
 
     def store_listing(self, key: str, entries: list[FileInfo], ticket: Ticket, ttl: float) -> None:
-        with mutex:
+        with self._lock:
             stale = ticket.serial < self._listings_dropped or self.changed_since(key, ticket.serial)
             if len(entries) < MAX_LISTED and not stale:
                 self._listings[key.removesuffix("/")] = (ticket.time + ttl, entries)
 
     def drop_listings(self) -> None:
         """Forget every listing, and refuse those that are under way."""
-        with mutex:
+        with self._lock:
             self._listings_dropped = next(_serials)
             self._listings.clear()
 
     def changed(self, key: str) -> None:
         """Forget a name and the directories above it, and refuse older answers about them."""
-        with mutex:
+        with self._lock:
             serial = next(_serials)
             for name in lineage(key):
                 self._changes[name] = serial
+                self._changes.move_to_end(name)
                 self._answers.pop(name, None)
                 self._answers.pop(name + "/", None)
                 self._listings.pop(name, None)
+            while len(self._changes) > _MAX_CHANGES:
+                oldest, serial = next(iter(self._changes.items()))
+                self._floor = max(self._floor, serial)
+                del self._changes[oldest]
+
+    def wrote(self, key: str, info: FileInfo, began: Ticket, ttl: float) -> None:
+        """As `changed`, and keep the new file's description."""
+        with self._lock:
+            # With two writes at once, the order of the replies is not that of the writes.
+            alone = not self.changed_since(key, began.serial)
+            self.changed(key)
+            if alone:
+                self.store(key, info, Ticket(next(_serials), began.time), ttl)
 
     def changed_tree(self, key: str | None) -> None:
         """As `changed`, with all that lies below. None stands for everything."""
-        with mutex:
-            self._changes.floor = next(_serials)
+        with self._lock:
+            self._floor = next(_serials)
             for table in (self._answers, self._listings):
-                for name in [name for name in table if key is None or urls.is_within(name, key)]:
-                    del table[name]
+                for name in list(table):
+                    if key is None or urls.is_within(name, key):
+                        table.pop(name, None)
             if key is not None:
                 self.changed(key)

@@ -15,15 +15,15 @@ _SOONEST_SECONDS = 0.5
 _WATCH_SECONDS = 0.1
 
 
-class _Race:
-    __slots__ = ("began", "first", "second", "size", "start", "won")
+class _Request:
+    __slots__ = ("began", "first", "hedge", "overtaken", "size", "start")
 
     def __init__(self, start: Callable[[], Coroutine[Any, Any, Any]], size: int) -> None:
         self.start = start
         self.size = size
         self.began = time.monotonic()
-        self.second: tasks.Future[None] | None = None
-        self.won = False
+        self.hedge: tasks.Future[None] | None = None
+        self.overtaken = False
         self.first = tasks.spawn(start())
 
 
@@ -32,33 +32,33 @@ class Hedger:
 
     def __init__(self, counters: Counters) -> None:
         self._counters = counters
-        self._races: set[_Race] = set()
+        self._requests: set[_Request] = set()
         self._samples: deque[tuple[float, int]] = deque(maxlen=32)
-        self._allowance = 2.0
+        self._allowance = 2.0  # how many more hedges may be sent
         self._watcher: tasks.Future[None] | None = None
 
     async def run(self, start: Callable[[], Coroutine[Any, Any, Any]], size: int) -> None:
-        race = _Race(start, size)
+        request = _Request(start, size)
         with mutex:
-            self._races.add(race)
+            self._requests.add(request)
         try:
             self._keep_watch()
-            await race.first
+            await request.first
             with mutex:
-                self._samples.append((time.monotonic() - race.began, size))
+                self._samples.append((time.monotonic() - request.began, size))
                 self._allowance += 0.1  # a link that is slow all round is not helped by more load
         except tasks.Cancelled:
-            if not race.won:
+            if not request.overtaken:
                 raise
         finally:
             with mutex:
-                self._races.discard(race)
-            if race.second is not None:
-                await tasks.settle(race.second)
+                self._requests.discard(request)
+            if request.hedge is not None:
+                await tasks.settle(request.hedge)
             self._keep_watch()
 
     def _keep_watch(self) -> None:
-        if len(self._samples) < _ENOUGH_SAMPLES or not self._races:
+        if len(self._samples) < _ENOUGH_SAMPLES or not self._requests:
             return
         watcher = self._watcher
         if watcher is None or watcher.done or watcher.orphaned:
@@ -68,28 +68,28 @@ class Hedger:
         while True:
             await tasks.sleep(_WATCH_SECONDS)
             with mutex:
-                self._races = {race for race in self._races if not race.first.orphaned}
-                if not self._races:
+                self._requests = {each for each in self._requests if not each.first.orphaned}
+                if not self._requests:
                     self._watcher = None
                     return
                 seconds, size = sorted(self._samples)[(len(self._samples) - 1) * 3 // 4]
                 now = time.monotonic()
                 due = []
-                for race in self._races:
-                    expected = seconds * max(race.size / max(size, 1), 1)
-                    late = now - race.began > max(_SLOWER_BY * expected, _SOONEST_SECONDS)
-                    if late and race.second is None and self._allowance >= 1:
+                for request in self._requests:
+                    expected = seconds * max(request.size / max(size, 1), 1)
+                    late = now - request.began > max(_SLOWER_BY * expected, _SOONEST_SECONDS)
+                    if late and request.hedge is None and self._allowance >= 1:
                         self._allowance -= 1
-                        # Known to the race before it starts, so that it cannot outlive it.
+                        # It starts once the lock is released. By then `run` knows to stop it.
                         go: tasks.Future[None] = tasks.Future()
-                        race.second = tasks.spawn(self._overtake(race, go))
+                        request.hedge = tasks.spawn(self._overtake(request, go))
                         due.append(go)
             for go in due:
                 go.finish(None)
 
-    async def _overtake(self, race: _Race, go: tasks.Future[None]) -> None:
+    async def _overtake(self, request: _Request, go: tasks.Future[None]) -> None:
         await go
         self._counters.hedges += 1
-        await race.start()
-        race.won = True
-        race.first.cancel()
+        await request.start()
+        request.overtaken = True
+        request.first.cancel()

@@ -4,15 +4,14 @@ import bisect
 from collections.abc import Sequence
 
 from keelfs import allocation, buffers, tasks
-from keelfs.cache import ranges
-from keelfs.cache.blocks import BLOCK_OVERHEAD, Block, BlockCache, FileBlocks, Filling
+from keelfs.cache.block_cache import BLOCK_OVERHEAD, Block, BlockCache, FileBlocks, Filling
 from keelfs.counters import Counters
 from keelfs.filesystems.types import Span
-from keelfs.tasks import mutex
+from keelfs.reading import ranges
 
-# More spans than this are a strided read, whose crumbs are not worth a block each.
+# A read of more spans is not cached: they are tiny, and would each cost a block.
 _MAX_KEPT_SPANS = 4096
-# Reads that wait for one another all end on one stack.
+# A read that ends resumes those that wait for its blocks, by recursion. This bounds the stack.
 _MAX_DEPTH = 16
 _WORTH_POPULATING = 128 << 10
 
@@ -69,7 +68,8 @@ class Plan:
         self.missing = Layout()
         self.total = sum(end - start for start, end in spans)
         self._cache = cache
-        self._borrowed: list[tuple[Block, int, memoryview]] = []
+        self.borrows: list[tuple[Block, int, memoryview]] = []
+        """The cached blocks to copy from: each with an offset in the file, and where that goes."""
         self._repeats: list[tuple[memoryview, memoryview]] = []
         self._duplicates: list[tuple[memoryview, memoryview]] = []
         self._added: list[Block] = []
@@ -79,7 +79,7 @@ class Plan:
         cost = self.total + BLOCK_OVERHEAD * len(spans)
         self._keep = keep and cost <= room and len(spans) <= _MAX_KEPT_SPANS
         try:
-            with mutex:
+            with cache.lock:
                 self._lay_out(spans, into, counters)
         except BaseException:
             self.abandon()
@@ -88,6 +88,7 @@ class Plan:
     def _lay_out(
         self, spans: Sequence[Span], into: Sequence[memoryview] | None, counters: Counters
     ) -> None:
+        # Of the spans so far, the one that reaches furthest into the file.
         reach_start, reach, reach_view = 0, 0, memoryview(b"")
         for index in sorted(range(len(spans)), key=spans.__getitem__):
             start, end = spans[index]
@@ -146,7 +147,7 @@ class Plan:
                 gaps.append((position, view[position - origin : block.start - origin]))
                 position = block.start
             if part := view[position - origin : block.end - origin]:
-                self._borrowed.append((block, position, part))
+                self.borrows.append((block, position, part))
                 position += len(part)
         if rest := view[position - origin :]:
             gaps.append((position, rest))
@@ -166,7 +167,7 @@ class Plan:
     async def copy_from_cache(self) -> Layout:
         """Copy what other reads fetched. Return the buffers whose reads failed."""
         lost = Layout()
-        for block, start, view in self._borrowed:
+        for block, start, view in self.borrows:
             if not block.filled.done:
                 await tasks.follow(block.filled)
             if block.filled.error is None:
