@@ -93,11 +93,11 @@ class Session:
 
     def matches(self, operand: str, *, links: bool = False) -> list[FileInfo]:
         """What an operand names: the file of that very name, or else the pattern's matches."""
-        from keelfs.client.globbing import is_pattern
+        from keelfs.client import patterns_among
 
-        if info := self.find(operand, links=links):
-            return [info]
-        return self.client.glob_entries(operand) if is_pattern(operand) else []
+        if patterns_among(self.client, [operand]):
+            return self.client.glob_entries(operand)
+        return list(filter(None, [self.find(operand, links=links)]))
 
     def expand(
         self, operands: Iterable[str], *, links: bool = False, missing_ok: bool = False

@@ -1,7 +1,7 @@
 """The client: every call of the public API."""
 
 from keelfs.client.client import Client, default_client, shared_client
-from keelfs.client.listing import forget_listings, stat_or_none
+from keelfs.client.listing import forget_listings, look_at, patterns_among, stat_or_none
 from keelfs.client.read_files import DirectReadFile, ReadFile, TextReadFile
 from keelfs.client.trees import SyncResult
 from keelfs.client.write_files import TextWriteFile, WriteFile
@@ -17,6 +17,8 @@ __all__ = [
     "WriteFile",
     "default_client",
     "forget_listings",
+    "look_at",
+    "patterns_among",
     "shared_client",
     "stat_or_none",
 ]

@@ -19,7 +19,9 @@ Route = Callable[[str], Mount]
 
 
 def is_pattern(text: str) -> bool:
-    """Tell whether `glob` would take any of this text for more than itself."""
+    """Tell whether `glob` would take any of this text, up to an HTTP query, as a wildcard."""
+    if text.lower().startswith(("http://", "https://")):
+        text = re.split("[?#]", text, maxsplit=1)[0]
     return any(map(_MAGIC.search, text.split("/")))
 
 

@@ -184,6 +184,25 @@ def stat_or_none(client: Listing, url: URL, *, fresh: bool = False) -> FileInfo 
         raise
 
 
+def look_at(client: Listing, names: Iterable[str]) -> list[FileInfo | None]:
+    """Describe each name as it is now, in parallel; None where nothing is."""
+    answers = client.stat_many(names, fresh=True, return_exceptions=True)
+    for answer in answers:
+        if isinstance(answer, OSError) and not is_absence(answer):
+            raise answer
+    return [None if isinstance(answer, OSError) else answer for answer in answers]
+
+
+def patterns_among(client: Listing, names: Iterable[str]) -> set[str]:
+    """Return the names to be taken as patterns. One that exists as it is written is not.
+
+    Only a name with `*`, `?` or `[...]` costs a request.
+    """
+    candidates = list(filter(globbing.is_pattern, names))
+    found = zip(candidates, look_at(client, candidates) if candidates else [], strict=True)
+    return {name for name, info in found if not info and not client.backend(name).is_link(name)}
+
+
 def forget_listings(client: Listing, url: str) -> None:
     """See to it that the next listings at a URL are fresh. Cached content stays."""
     if client.settings(url).listing_ttl:

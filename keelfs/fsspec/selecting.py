@@ -9,6 +9,8 @@ from glob import has_magic
 
 from keelfs import tasks, urls
 from keelfs.client import Client, forget_listings
+from keelfs.client import look_at as look_at
+from keelfs.client import patterns_among as patterns_among
 from keelfs.errors import is_absence, os_error
 from keelfs.filesystems import FileInfo
 from keelfs.urls import without_slash
@@ -28,26 +30,6 @@ def directory(url: str) -> FileInfo:
 def width(client: Client, url: str, count: int) -> int:
     """How many of `count` listings to make at once."""
     return max(min(client.backend(url).parallelism, _LISTED_AT_ONCE, count), 1)
-
-
-def look_at(client: Client, names: list[str]) -> list[FileInfo | None]:
-    """Describe each name as it is now; None where nothing is."""
-    answers = client.stat_many(names, fresh=True, return_exceptions=True)
-    for answer in answers:
-        if isinstance(answer, OSError) and not is_absence(answer):
-            raise answer
-    return [None if isinstance(answer, OSError) else answer for answer in answers]
-
-
-def patterns_among(client: Client, names: Iterable[str]) -> set[str]:
-    """The names that are to be taken as patterns: one that exists as it is written is not."""
-    doubtful = list(filter(has_magic, names))
-    found = look_at(client, doubtful) if doubtful else []
-    return {
-        name
-        for name, info in zip(doubtful, found, strict=True)
-        if info is None and not client.backend(name).is_link(name)
-    }
 
 
 def matches(client: Client, pattern: str, maxdepth: int | None) -> list[FileInfo]:
