@@ -70,7 +70,7 @@ class File:
         self.cache_room: int = backend.settings.cache_bytes // 2
         self.remote = backend.capabilities.remote
         self.head = b""
-        self._client = client
+        self.client = client
         self._location = url
         handle = client.open(url, "rb")
         self._handle: Handle | None = handle
@@ -99,7 +99,7 @@ class File:
                 _holding.add(self)
                 return
         if not urls.split_scheme(self.url)[0]:  # the working directory may change
-            self._location = self._client.backend(self.url).key(self.url)
+            self._location = self.client.backend(self.url).key(self.url)
         self._handle.close()
         self._handle = None
 
@@ -113,7 +113,7 @@ class File:
         if self.closed:
             raise ValueError("I/O operation on closed file")
         if self._handle is None:
-            return self._client.open(self._location, "rb", if_version=self.version)
+            return self.client.open(self._location, "rb", if_version=self.version)
         return nullcontext(self._handle)
 
     @property
@@ -166,7 +166,7 @@ class File:
 
     def confirm_current(self) -> None:
         """Raise `FileChangedError` unless the URL still leads to this version."""
-        now = stat_or_none(self._client, self._location, fresh=True)
+        now = stat_or_none(self.client, self._location, fresh=True)
         if now is None or now.version != self.version:
             raise file_changed(self.url, "Another save has replaced this one; open it again")
 

@@ -1,13 +1,12 @@
 """`open` and `load`."""
 
-from __future__ import annotations
-
 import fnmatch
 import re
 from collections.abc import Collection, ItemsView, Iterable, Iterator, Mapping, ValuesView
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 from keelfs import urls
+from keelfs.client import Client
 from keelfs.errors import redact
 from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.arrays.entries import Catalog, Entry
@@ -15,9 +14,6 @@ from keelfs.tensors.arrays.framework import Framework
 from keelfs.tensors.dtypes import Array, Shape
 from keelfs.tensors.files import Progress, chosen_client
 from keelfs.tensors.models.finder import Finder
-
-if TYPE_CHECKING:
-    from keelfs.client import Client
 
 
 class LazyTensor:
@@ -137,7 +133,7 @@ class TensorFile(Mapping[str, LazyTensor]):
         """Close the files. Arrays that were read stay valid."""
         self._catalog.close()
 
-    def __enter__(self) -> TensorFile:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,24 +1,22 @@
 """`save`."""
 
-from __future__ import annotations
-
 import re
 import sys
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 from keelfs import urls
+from keelfs.client import Client
 from keelfs.errors import redact
 from keelfs.tensors.arrays.batch import Meter
-from keelfs.tensors.arrays.outgoing import Outgoing
-from keelfs.tensors.files import Progress, chosen_client, root_as_directory
+from keelfs.tensors.arrays.outgoing import CountingSink, Outgoing
+from keelfs.tensors.files import Progress, chosen_client, is_file, root_as_directory
 from keelfs.tensors.formats import npy, npz
 from keelfs.tensors.formats.kinds import check_format, format_by_name, suffix_of
-from keelfs.tensors.models import publishing, shard_writer
+from keelfs.tensors.models import file_names, publishing
 from keelfs.tensors.models.file_names import INDEX_SUFFIX
-
-if TYPE_CHECKING:
-    from keelfs.client import Client
+from keelfs.tensors.models.shard_writer import ModelWriter
 
 _SUFFIXES = (".safetensors", ".npy", ".npz", ".pt", ".pth", ".bin")
 # `.h5` may be meant as a format; the ends of `Llama-3.1-8B` and `step.1000` cannot be.
@@ -30,6 +28,7 @@ def save(
     tensors: Mapping[str, Any],
     *,
     format: str | None = None,
+    variant: str | None = None,
     metadata: Mapping[str, str] | None = None,
     max_shard_size: int | str | None = None,
     progress: Progress | None = None,
@@ -38,7 +37,8 @@ def save(
     """Save NumPy arrays or torch tensors durably, in `format` or the one that the suffix names.
 
     A directory stands for the `model.safetensors` in it. `metadata` and `max_shard_size` (bytes,
-    or a text such as "5GB") are for safetensors. A save that fails leaves the earlier one whole.
+    or a text such as "5GB") are for safetensors. `variant`, such as "fp16", goes into the names as
+    in transformers. A save that fails leaves the earlier one whole.
     """
     url, client = urls.to_url(url), chosen_client(client)
     if not isinstance(tensors, Mapping):
@@ -46,32 +46,40 @@ def save(
     for name in tensors:
         if not isinstance(name, str):
             raise TypeError(f"a tensor's name must be a str, not {name!r}")
+    file_names.check_variant(variant)
     url, format = _destination(client, url, format)
+    if variant is not None:
+        if format_by_name(url) is None:
+            raise ValueError(f"{redact(url)}: a variant needs a directory or a format's suffix")
+        url = file_names.with_variant(url, variant)
     if format == "safetensors":
         if max_shard_size is not None and suffix_of(url) != ".safetensors":
             raise ValueError(f"{redact(url)}: shards need a directory or a .safetensors name")
-        shard_writer.save(client, url, _outgoing(tensors), metadata, max_shard_size, progress)
+        index_url = url + INDEX_SUFFIX
+        if variant and not is_file(client, index_url):  # else that index would hide the new one
+            index_url = file_names.variant_index(url)
+        writer = ModelWriter(client, url, index_url)
+        writer.save(_outgoing(tensors), metadata, max_shard_size, progress)
         return
     if metadata or max_shard_size is not None:
         raise ValueError(f"{format} takes no metadata or max_shard_size; safetensors does")
     if format == "pytorch":
-        from keelfs.tensors.torch import saving
+        from keelfs.tensors.torch.memory import torch
+        from keelfs.tensors.torch.saving import state_dict
 
-        state = saving.state_dict(tensors)
+        state = state_dict(tensors)
         total = sum(tensor.numel() * tensor.itemsize for tensor in state.values())
+        write: Callable[[Any], None] = partial(torch.save, state)
     else:
         members = list(map(npy.Member, _outgoing(tensors)))
         total = sum(member.tensor.nbytes for member in members)
         if format == "npy" and len(members) != 1:
             raise ValueError(f"a .npy file holds one array, not {len(members)}; .npz holds many")
+        write = members[0].write if format == "npy" else partial(npz.write, members=members)
     meter = Meter(progress, total)
     with publishing.create(client, url, size_hint=total) as stream:
-        if format == "npy":
-            members[0].write(stream, meter)
-        elif format == "npz":
-            npz.write(stream, members, meter)
-        else:
-            saving.save_object(state, stream, meter)
+        with CountingSink(stream, meter) as sink:
+            write(sink)
         meter.finish()
 
 

@@ -13,7 +13,8 @@ import keelfs
 from keelfs import tensors
 from keelfs.tensors import FormatError
 from keelfs.tensors.crc import crc32c, mask
-from keelfs.tensors.formats import json_limits, npz, pickles, zips
+from keelfs.tensors.formats import json_limits, npz, zips
+from keelfs.tensors.formats.pytorch import pickles
 from keelfs.tensors.records import indexed
 from tests.tensors.support import allocating_under, few_descriptors, safetensors_bytes, same
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+import keelfs
 from keelfs import tensors
 from keelfs.tensors import FormatError
 from tests.tensors.support import same
@@ -80,12 +81,83 @@ def test_wrong_choices(tmp_path, options):
         tensors.load(tmp_path, **options)
 
 
+STRAYS = """
+    .DS_Store ._unet.safetensors .last.pt training_args.bin optimizer.pt optimizer_1.bin scaler.pt
+    optimizer_0_rank3.bin rank0-of-8-optimizer.pt scheduler.bin sampler_1.bin dl_state_dict.bin
+    rng_state.pth rng_state_0.pth random_states_0.pkl user_content.pt voices.index Thumbs.db
+    unet.safetensors:Zone.Identifier unet.safetensors.part .cache/huggingface/model.safetensors
+"""
+
+
 @pytest.mark.parametrize("name", ["unet.safetensors", "arrays.npz"])
 def test_stray_files_change_nothing(tmp_path, name):
+    for stray in STRAYS.split():
+        keelfs.write_bytes(tmp_path / stray, b"other")
+    with pytest.raises(FileNotFoundError, match="No model"):
+        tensors.load(tmp_path)
     tensors.save(tmp_path / name, model(1))
-    for stray in f"._{name}", "training_args.bin", "optimizer.pt", "rng_state_0.pth", ".DS_Store":
-        (tmp_path / stray).write_bytes(b"other")
     same(tensors.load(tmp_path), model(1))
+
+
+@pytest.mark.parametrize(
+    ("winner", "other"),
+    [
+        ("model.safetensors", "consolidated.safetensors"),
+        ("pytorch_model.bin", "adapter_model.safetensors"),
+        ("adapter_model.safetensors", "adapter_model.bin"),
+        ("adapter_model.bin", "embeddings.safetensors"),
+        ("diffusion_pytorch_model.safetensors", "sdxl_vae.safetensors"),
+        ("diffusion_pytorch_model.bin", "diffusion_pytorch_model.fp16.safetensors"),
+        ("net.bin", "net.fp16.safetensors"),
+        ("net.safetensors", "net_00001-of-00002.safetensors"),
+    ],
+)
+def test_the_model_that_the_libraries_would_load(tmp_path, winner, other):
+    for value, name in enumerate([winner, other]):
+        tensors.save(tmp_path / name, model(value), format="safetensors")
+    same(tensors.load(tmp_path), model(0))
+
+
+def test_megatrons_folder_is_called_a_distributed_checkpoint(tmp_path):
+    for name in "common.pt", ".metadata", "__0_0.distcp", "metadata.json":
+        (tmp_path / name).write_bytes(b"other")
+    with pytest.raises(FileNotFoundError, match="distributed checkpoint"):
+        tensors.load(tmp_path)
+
+
+def test_saving_a_variant_leaves_the_others_alone(place):
+    def save(value, **options):
+        tensors.save(place.url, model(value), client=place.client, **options)
+        return set(place.client.listdir(place.url))
+
+    plain = save(1, max_shard_size=8)
+    assert save(2, variant="fp16") - plain == {"model.fp16.safetensors"}
+    assert save(3, variant="fp16", max_shard_size=8) - plain == {
+        "model.fp16-00001-of-00002.safetensors",
+        "model.fp16-00002-of-00002.safetensors",
+        "model.safetensors.index.fp16.json",
+    }
+    same(tensors.load(place.url, variant="fp16", client=place.client), model(3))
+    assert save(4, variant="fp16") - plain == {"model.fp16.safetensors"}
+    same(tensors.load(place.url, client=place.client), model(1))
+
+
+@pytest.mark.parametrize("size", [None, 8])
+@pytest.mark.parametrize(
+    "index",
+    [".safetensors.index.ema.json", ".safetensors.ema.index.json", ".ema.safetensors.index.json"],
+)
+def test_no_earlier_index_hides_a_saved_variant(memory_place, index, size):
+    write_sharded(memory_place, "net" + index, "net.ema{}.safetensors", 1)
+    tensors.save(memory_place / "net.safetensors", model(2), variant="ema", max_shard_size=size)
+    same(tensors.load(memory_place.url, variant="ema"), model(2))
+
+
+@pytest.mark.parametrize(("name", "variant"), [("", "../x"), ("weights", "fp16")])
+def test_a_variant_that_cannot_be_named_is_not_saved(tmp_path, name, variant):
+    with pytest.raises(ValueError, match="variant"):
+        tensors.save(tmp_path / name, model(1), format="safetensors", variant=variant)
+    assert not keelfs.listdir(tmp_path)
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

@@ -1,13 +1,11 @@
 """Where a tensor lies, and how any part of it gets into memory. Every format builds on these."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,9 +21,6 @@ from keelfs.tensors.arrays.selection import (
 from keelfs.tensors.dtypes import Array, DType, Shape, dense_strides, raw_bytes
 from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, open_named
-
-if TYPE_CHECKING:
-    from keelfs.client import Client
 
 # Reading through a gap this short costs less than one more range.
 _CHEAP_GAP = 4096
@@ -94,12 +89,12 @@ class Catalog:
         """What the file holds beside tensors."""
         return self._metadata
 
-    def _open_named(self, client: Client, locations: Sequence[str]) -> list[File]:
+    def _open_named(self, locations: Sequence[str]) -> list[File]:
         """Open more files, which the first one names. They are closed with it."""
         index = self._files[0]
         if index.closed:
             raise ValueError("I/O operation on closed file")
-        files = open_named(client, index, locations)
+        files = open_named(index.client, index, locations)
         self._files += files
         return files
 

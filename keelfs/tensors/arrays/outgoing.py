@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.dtypes import Array, DType, Shape, raw_bytes
+from keelfs.tensors.files import Sink
 
 # What is copied at a time when a tensor must be gathered, converted or fetched from a device.
 _COPY_BYTES = 8 * 2**20
@@ -51,6 +53,39 @@ class Outgoing:
         limit = _VIEW_BYTES if self._is_row_major(value) and dtype == self.dtype else _COPY_BYTES
         for block in _blocks(value, max(limit // dtype.itemsize, 1)):
             yield raw_bytes(np.asarray(self._as_array(block), dtype, order="C"))
+
+
+class CountingSink:
+    """Reports progress, and makes its `with` block raise the first write that failed.
+
+    `zipfile` and `torch.save` go on writing as they close, and would hide that error with others.
+    """
+
+    def __init__(self, stream: Sink, meter: Meter) -> None:
+        self._stream = stream
+        self._meter = meter
+        self._failure: BaseException | None = None
+
+    def write(self, data: Any) -> int:
+        """Take all of a flat buffer of bytes."""
+        if self._failure is None:
+            try:
+                self._stream.write(data)
+                self._meter.advance(len(data))
+            except BaseException as error:
+                self._failure = error
+                raise
+        return len(data)
+
+    def flush(self) -> None:
+        """Do nothing: only closing the stream publishes it."""
+
+    def __enter__(self) -> Any:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._failure is not None:
+            raise self._failure from None
 
 
 def _blocks(value: Any, limit: int) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 import collections
 import io
+import os
 import pathlib
 from typing import Any
 
@@ -12,12 +13,13 @@ from torch.distributed.checkpoint.filesystem import _StoragePrefix
 from torch.distributed.checkpoint.metadata import Metadata
 
 from keelfs import registry, urls
+from keelfs.client import Client
 from keelfs.errors import InvalidURLError, PluginError
-from keelfs.tensors.files import File
-from keelfs.tensors.formats.pickles import unpickle
+from keelfs.tensors.files import File, chosen_client
+from keelfs.tensors.formats.pytorch.pickles import unpickle
 from keelfs.tensors.torch.memory import torch
 
-__all__ = ["Place", "is_url", "metadata_url", "read_metadata"]
+__all__ = ["Directory", "Place", "metadata_url", "read_metadata"]
 
 MAX_METADATA_BYTES = 4 * 2**30
 # It grows with the number of ranks, so no fixed amount of memory suits every job.
@@ -48,14 +50,31 @@ def metadata_url(directory: str, rank: int | None) -> str:
     return urls.join(directory, ".metadata" if rank is None else f"__{rank}.metadata")
 
 
-def is_url(checkpoint_id: Any) -> bool:
-    """Whether keelfs has a filesystem for this."""
-    try:
-        url = urls.to_url(checkpoint_id)
-        registry.lookup(urls.scheme_of(url), url)
-    except (TypeError, InvalidURLError, PluginError):
-        return False
-    return True
+class Directory:
+    """Where a checkpoint lies: the part of torch's interface that reader and writer share."""
+
+    def __init__(self, url: urls.URL, *, client: Client | None = None) -> None:
+        self._client = chosen_client(client)
+        self._url = urls.to_url(url)
+
+    @property
+    def checkpoint_id(self) -> str:
+        """The checkpoint's directory."""
+        return self._url
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
+        """Whether keelfs has a filesystem for this URL."""
+        try:
+            url = urls.to_url(checkpoint_id)
+            registry.lookup(urls.scheme_of(url), url)
+        except (TypeError, InvalidURLError, PluginError):
+            return False
+        return True
+
+    def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
+        """Prepare for another save or load, elsewhere if `checkpoint_id` is given."""
+        self._url = urls.to_url(checkpoint_id or self._url)
 
 
 def read_metadata(file: File) -> Metadata:
@@ -77,4 +96,4 @@ def _resolve(module: str, name: str) -> Any:
         return dtype
     if module in ("pathlib", "pathlib._local") and name.endswith("Path"):  # where it was saved
         return pathlib.PureWindowsPath if "Windows" in name else pathlib.PurePosixPath
-    return _ALLOWED.get((module, name))
+    return _ALLOWED.get((module.replace("._shard.checkpoint", ".checkpoint"), name))  # torch 1.13

@@ -1,7 +1,5 @@
 """Loads a distributed checkpoint, fetching only the part of each item that this rank needs."""
 
-from __future__ import annotations
-
 import dataclasses
 import io
 import os
@@ -9,30 +7,27 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from torch.distributed.checkpoint import storage
 from torch.distributed.checkpoint.metadata import Metadata, StorageMeta
 from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner, ReadItem
 from torch.futures import Future
 
-from keelfs import urls
 from keelfs.errors import file_changed
 from keelfs.tasks import parallel_map
 from keelfs.tensors.arrays.batch import Batch
 from keelfs.tensors.arrays.selection import shape_of
-from keelfs.tensors.dcp.metadata import Place, is_url, metadata_url, read_metadata
+from keelfs.tensors.dcp.metadata import Directory, Place, metadata_url, read_metadata
 from keelfs.tensors.errors import FormatError, shown
-from keelfs.tensors.files import Cursor, File, beside, chosen_client, open_named
-from keelfs.tensors.formats import pytorch, zips
-from keelfs.tensors.formats.pickles import NotAllowed
-from keelfs.tensors.formats.torch_pickle import View
+from keelfs.tensors.files import Cursor, File, beside, open_named
+from keelfs.tensors.formats import zips
+from keelfs.tensors.formats.pytorch.pickles import NotAllowed
+from keelfs.tensors.formats.pytorch.reader import read_archive
+from keelfs.tensors.formats.pytorch.views import View
 from keelfs.tensors.torch.framework import TorchFramework
 from keelfs.tensors.torch.loading import load_weights
 from keelfs.tensors.torch.memory import torch
-
-if TYPE_CHECKING:
-    from keelfs.client import Client
 
 # An item is a `torch.save` archive: its pickle lies in the first bytes, its directory in the last.
 _EDGE_BYTES = 2048
@@ -47,30 +42,15 @@ class _Request(NamedTuple):
     end: int
 
 
-class StorageReader(storage.StorageReader):
+class StorageReader(Directory, storage.StorageReader):
     """The `storage_reader` of `dcp.load`, for the directory at `url`."""
 
-    def __init__(self, url: urls.URL, *, client: Client | None = None) -> None:
-        self._client = chosen_client(client)
-        self._url = urls.to_url(url)
-        self._places: dict[Any, Place] = {}
-        self._save_id: str | None = None
-        self._index: File | None = None
-
-    @property
-    def checkpoint_id(self) -> str:
-        """The checkpoint's directory."""
-        return self._url
-
-    @classmethod
-    def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
-        """Whether keelfs has a filesystem for this URL."""
-        return is_url(checkpoint_id)
+    _index: File | None = None
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         """Prepare for another load, from elsewhere if `checkpoint_id` is given."""
-        self._url = urls.to_url(checkpoint_id or self._url)
-        self._places, self._index = {}, None
+        super().reset(checkpoint_id)
+        self._index = None
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
         """Read `.metadata` with an unpickler that can run no other code."""
@@ -85,7 +65,7 @@ class StorageReader(storage.StorageReader):
         self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
     ) -> None:
         """Learn where the items lie."""
-        self._places = metadata.storage_data
+        self._places: dict[Any, Place] = metadata.storage_data
         self._save_id = metadata.storage_meta.save_id if metadata.storage_meta else None
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
@@ -168,7 +148,7 @@ def _plan_tensor(cursor: Cursor, item: ReadItem, batch: Batch) -> Any:
     places = zip(item.storage_offsets, item.lengths, strict=True)
     region = tuple(range(start, start + length) for start, length in places)
     try:
-        saved = pytorch.read_archive(zips.Archive(cursor, _EDGE_BYTES))
+        saved = read_archive(zips.Archive(cursor, _EDGE_BYTES))
     except NotAllowed:
         tensor = load_weights(cursor.file, io.BytesIO(cursor.bytes_at(cursor.start, cursor.end)))
         _check_fit(cursor.file, name, region, tensor, torch.Tensor)

@@ -1,11 +1,8 @@
 """Saves a distributed checkpoint without touching the earlier one until the new one is whole."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import io
-import os
 import pickle
 import uuid
 import warnings
@@ -20,17 +17,18 @@ from keelfs import urls
 from keelfs.client import Client, stat_or_none
 from keelfs.errors import FileChangedError, os_error
 from keelfs.tensors.arrays.batch import Meter
-from keelfs.tensors.dcp.metadata import Place, is_url, metadata_url, read_metadata
-from keelfs.tensors.files import beside, chosen_client
+from keelfs.tensors.arrays.outgoing import CountingSink
+from keelfs.tensors.dcp.metadata import Directory, Place, metadata_url, read_metadata
+from keelfs.tensors.files import beside
 from keelfs.tensors.models import publishing
-from keelfs.tensors.torch.saving import save_object
+from keelfs.tensors.torch.memory import torch
 
 _LAYOUT_VERSION = "1.0.0"
 _DATA_SUFFIX = ".distcp"
 _TAKEN = "A checkpoint is here already"
 
 
-class StorageWriter(storage.StorageWriter):
+class StorageWriter(Directory, storage.StorageWriter):
     """The `storage_writer` of `dcp.save` and `dcp.async_save`, for the directory at `url`.
 
     Each save's data files have names of their own and `.metadata` is switched last, so a save
@@ -40,26 +38,11 @@ class StorageWriter(storage.StorageWriter):
     def __init__(
         self, url: urls.URL, *, overwrite: bool = True, client: Client | None = None
     ) -> None:
-        self._client = chosen_client(client)
+        super().__init__(url, client=client)
         self._overwrite = overwrite
         self._rank = 0
         self._lone_rank: int | None = None
-        self._url = urls.to_url(url)
         self._save_id = str(uuid.uuid4())
-
-    @property
-    def checkpoint_id(self) -> str:
-        """The checkpoint's directory."""
-        return self._url
-
-    @classmethod
-    def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
-        """Whether keelfs has a filesystem for this URL."""
-        return is_url(checkpoint_id)
-
-    def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
-        """Prepare for another save, elsewhere if `checkpoint_id` is given."""
-        self._url = urls.to_url(checkpoint_id or self._url)
 
     def storage_meta(self) -> StorageMeta:
         """What identifies this save."""
@@ -92,7 +75,7 @@ class StorageWriter(storage.StorageWriter):
             with publishing.create(self._client, url, size_hint=size) as stream:
                 for item in plan.items:
                     start = stream.tell()
-                    _write_item(stream, planner.resolve_data(item))
+                    write_item(stream, planner.resolve_data(item))
                     place = Place(name, start, stream.tell() - start)
                     results.append(storage.WriteResult(item.index, place.length, place))
         future: Future[list[storage.WriteResult]] = Future()
@@ -144,11 +127,13 @@ def _files_in(url: str, metadata: Metadata) -> set[str]:
     return {beside(url, name) for name in names if name.endswith(_DATA_SUFFIX)}
 
 
-def _write_item(stream: Any, data: Any) -> None:
+def write_item(stream: Any, data: Any) -> None:
+    """Write a tensor, or the bytes of another value, as torch's own writer does."""
     if isinstance(data, io.BytesIO):
         stream.write(data.getbuffer())
         return
     tensor = data.detach().cpu()
     if tensor.untyped_storage().nbytes() != tensor.nbytes:  # `torch.save` writes all the storage
         tensor = tensor.clone()
-    save_object(tensor, stream, Meter(None, 0))
+    with CountingSink(stream, Meter(None, 0)) as sink:
+        torch.save(tensor, sink)

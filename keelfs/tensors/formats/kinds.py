@@ -4,7 +4,8 @@ import posixpath
 
 from keelfs import urls
 from keelfs.tensors.files import File
-from keelfs.tensors.formats import npy, pytorch, zips
+from keelfs.tensors.formats import npy, zips
+from keelfs.tensors.formats.pytorch import legacy
 
 FORMATS = ("safetensors", "pytorch", "npy", "npz", "tensorflow")
 SUFFIXES = {
@@ -38,7 +39,7 @@ def format_by_content(file: File) -> str | None:
     if head.startswith(zips.MAGIC):
         first_member = head[zips.LOCAL_HEADER.size :][: int.from_bytes(head[26:28], "little")]
         return "npz" if first_member.endswith(b".npy") else "pytorch"
-    return "pytorch" if pytorch.is_legacy(file) else None
+    return "pytorch" if legacy.is_legacy(file) else None
 
 
 def check_format(name: str | None) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 from numpy.lib import format as npy_format
 
-from keelfs.tensors.arrays.batch import Batch, Meter
+from keelfs.tensors.arrays.batch import Batch
 from keelfs.tensors.arrays.entries import Catalog, Entry, Plain, Transposed
 from keelfs.tensors.arrays.outgoing import Outgoing
 from keelfs.tensors.arrays.selection import Selection
@@ -132,13 +132,12 @@ class Member:
         fields = {"descr": descr, "fortran_order": tensor.is_column_major, "shape": tensor.shape}
         self._header = _encode_header(repr(fields))
 
-    def write(self, stream: Sink, meter: Meter) -> None:
+    def write(self, stream: Sink) -> None:
         """Stream it out."""
         tensor = self.tensor
         stream.write(self._header)
         for chunk in tensor.chunks(tensor.dtype, column_major=tensor.is_column_major):
             stream.write(chunk.data)
-            meter.advance(len(chunk))
 
 
 def _is_foreign(dtype: DType) -> bool:

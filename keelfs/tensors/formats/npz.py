@@ -1,6 +1,5 @@
 """NumPy's `.npz`: a ZIP archive of `.npy` files, stored or deflated."""
 
-import errno
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from keelfs.tasks import parallel_map
-from keelfs.tensors.arrays.batch import Batch, Meter
+from keelfs.tensors.arrays.batch import Batch
 from keelfs.tensors.arrays.entries import Catalog, Checksum, Encoded, Entry, Plain
 from keelfs.tensors.dtypes import Array, raw_bytes
 from keelfs.tensors.files import Cursor, File
@@ -144,22 +143,12 @@ class _Deflated(Encoded):
         self._checksum.compare(crc)
 
 
-def write(stream: Any, members: Sequence[npy.Member], meter: Meter) -> None:
+def write(stream: Any, members: Sequence[npy.Member]) -> None:
     """Write the arrays stored, as `numpy.savez` does."""
-    try:
-        _write_archive(stream, members, meter)
-    except OSError as error:
-        # zipfile goes on writing as it closes, and those failures hide the first.
-        while error.errno == errno.EIO and isinstance(error.__context__, OSError):
-            error = error.__context__
-        raise error from None
-
-
-def _write_archive(stream: Any, members: Sequence[npy.Member], meter: Meter) -> None:
     with zipfile.ZipFile(stream, "w") as archive:
         for member in members:
             name = member.tensor.name + ".npy"
             if zipfile.ZipInfo(name).filename != name:
                 raise ValueError(f"a member of an .npz file cannot be named {name!r}")
             with archive.open(name, "w", force_zip64=True) as member_stream:
-                member.write(member_stream, meter)
+                member.write(member_stream)

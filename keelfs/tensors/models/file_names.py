@@ -6,13 +6,18 @@ from collections.abc import Collection
 INDEX_SUFFIX = ".index.json"
 
 # A variant goes before the shard's number today, and went after it in older releases.
-_SHARD = re.compile(r"(?P<stem>.*)-\d+-of-\d+(-[0-9a-f]+)?(\.[\w-]+)?\.\w+", re.DOTALL)
+_SHARD = re.compile(r"(?P<stem>.*)[-_]\d+-of-\d+(-[0-9a-f]+)?(\.[\w-]+)?\.\w+", re.DOTALL)
 _VARIANT_INDEX = re.compile(
     r"(?P<stem>.*)\.(?P<suffix>safetensors|bin)"
     r"\.(index\.(?P<new>[^./]+)|(?P<old>[^./]+)\.index)\.json",
     re.DOTALL,
 )
-_TRAINER_STATE = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state(_\d+)?)\.\w+")
+# What transformers' Trainer and accelerate save beside a model, in the same format.
+_TRAINER_STATE = re.compile(
+    r"(rank\d+-of-\d+-)?"
+    r"(training_args|optimizer|scheduler|scaler|sampler|rng_state|dl_state_dict|user_content)"
+    r"(_\d+)?(_rank\d+)?\.\w+"
+)
 
 
 def is_shard(name: str, stems: Collection[str] | None = None) -> bool:
@@ -21,9 +26,9 @@ def is_shard(name: str, stems: Collection[str] | None = None) -> bool:
     return match is not None and (stems is None or match["stem"] in stems)
 
 
-def is_trainer_state(name: str) -> bool:
-    """Whether this is what a trainer saves beside a model, in the same format."""
-    return _TRAINER_STATE.fullmatch(name) is not None
+def is_stray(name: str) -> bool:
+    """Whether this is a trainer's state or a hidden file, such as macOS's `._model.bin`."""
+    return name.startswith(".") or _TRAINER_STATE.fullmatch(name) is not None
 
 
 def single_name(name: str) -> str:
@@ -38,8 +43,13 @@ def forms(single: str) -> list[str]:
     names = [single, single + INDEX_SUFFIX]
     plain, variant = split_variant(single)
     if variant:
-        names += [f"{plain}.index.{variant}.json", f"{plain}.{variant}{INDEX_SUFFIX}"]
+        names += [variant_index(single), f"{plain}.{variant}{INDEX_SUFFIX}"]
     return names
+
+
+def variant_index(single: str) -> str:
+    """The index that transformers and diffusers write for the shards of a variant."""
+    return "{}.index.{}.json".format(*split_variant(single))
 
 
 def split_variant(single: str) -> tuple[str, str | None]:
@@ -48,9 +58,13 @@ def split_variant(single: str) -> tuple[str, str | None]:
     return (match[1] + match[3], match[2]) if match else (single, None)
 
 
-def with_variant(single: str, variant: str | None) -> str:
+def with_variant(single: str, variant: str) -> str:
     """The inverse of `split_variant`."""
-    if variant is None or split_variant(single)[1] == variant:
-        return single
     stem, _, suffix = single.rpartition(".")
-    return f"{stem}.{variant}.{suffix}"
+    return single if split_variant(single)[1] == variant else f"{stem}.{variant}.{suffix}"
+
+
+def check_variant(variant: str | None) -> None:
+    """Refuse a `variant=` argument that cannot be part of a name."""
+    if variant is not None and not re.fullmatch(r"[\w-]+", variant):
+        raise ValueError(f"variant must be a word such as 'fp16', not {variant!r}")

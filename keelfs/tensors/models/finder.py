@@ -1,29 +1,25 @@
 """Finds out what a URL holds, and opens it with that format."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from keelfs import urls
+from keelfs.client import Client
 from keelfs.errors import is_absence, os_error
+from keelfs.filesystems import FileInfo
 from keelfs.tasks import in_thread
 from keelfs.tensors.arrays.entries import Catalog
 from keelfs.tensors.errors import FormatError, shown
-from keelfs.tensors.files import File, is_file, root_as_directory, without_query
-from keelfs.tensors.formats import npy, npz, pytorch, safetensors
+from keelfs.tensors.files import File, is_file, root_as_directory, stem_of, without_query
+from keelfs.tensors.formats import npy, npz, safetensors
 from keelfs.tensors.formats.kinds import SUFFIXES, check_format, format_by_content, format_by_name
+from keelfs.tensors.formats.pytorch import reader as pytorch
 from keelfs.tensors.formats.tensorflow import bundle
 from keelfs.tensors.models import file_names, shards
 from keelfs.tensors.models.file_names import single_name, split_variant, with_variant
-
-if TYPE_CHECKING:
-    from keelfs import FileInfo
-    from keelfs.client import Client
 
 _READERS: dict[str, Callable[[File], Catalog]] = {
     "safetensors": safetensors.read,
@@ -31,7 +27,12 @@ _READERS: dict[str, Callable[[File], Catalog]] = {
     "npz": npz.read,
     "pytorch": pytorch.read,
 }
-_USUAL_MODELS = ("model.safetensors", "pytorch_model.bin")
+# What transformers, diffusers and peft call their models, the one that wins first.
+_USUAL_MODELS = (
+    *("model.safetensors", "pytorch_model.bin"),
+    *("diffusion_pytorch_model.safetensors", "diffusion_pytorch_model.bin"),
+    *("adapter_model.safetensors", "adapter_model.bin"),
+)
 _PREFERRED_FORMATS = (("safetensors",), ("tensorflow",), ("pytorch", "npy", "npz"))
 
 
@@ -46,8 +47,7 @@ class Finder:
 
     def __post_init__(self) -> None:
         check_format(self.format)
-        if self.variant is not None and not re.fullmatch(r"[\w-]+", self.variant):
-            raise ValueError(f"variant must be a word such as 'fp16', not {self.variant!r}")
+        file_names.check_variant(self.variant)
 
     def open(self, url: str) -> Catalog:
         """The tensors that `url` stands for."""
@@ -103,12 +103,12 @@ class Finder:
     def _read(self, file: File) -> Catalog:
         url = without_query(file.url)
         if single_name(url) != url:
-            return shards.Sharded(self.client, file, self._read_single)
+            return shards.Sharded(file, self._read_single)
         if url.endswith(".index") and self.format in (None, "tensorflow"):
-            return bundle.Bundle(self.client, file)
+            return bundle.Bundle(file)
         if urls.basename(url) == "checkpoint" and not format_by_content(file):
             with file:
-                return self._open_file(bundle.latest_checkpoint(self.client, file))
+                return self._open_file(bundle.latest_checkpoint(file))
         return self._read_single(file)
 
     def _read_single(self, file: File) -> Catalog:
@@ -149,25 +149,29 @@ class Finder:
 
     def _models_among(self, files: Mapping[str, FileInfo]) -> dict[str, str]:
         """The models of the wanted format and variant, by their names without that variant."""
+        # FAISS and TFRecord have `.index` files too.
+        prefixes = {name.rpartition(".data-")[0] for name in files}
         names = {
             name
             for name in map(single_name, files)
             if (kind := format_by_name(name))
             and self.format in (None, kind)
             and not file_names.is_shard(name)
-            and not name.startswith("._")  # macOS keeps a file's attributes in one of these
+            and not file_names.is_stray(name)
+            and not (name == "common.pt" and ".metadata" in files)  # Megatron's, with no weights
+            and (kind != "tensorflow" or name.removesuffix(".index") in prefixes)
         }
-        names = {name for name in names if not file_names.is_trainer_state(name)} or names
         parts = {name: split_variant(name) for name in names}
         if self.variant:
             return {
                 plain: name for name, (plain, variant) in parts.items() if variant == self.variant
             }
+        # `epoch.1.pt` beside `epoch.pt` is another model; the libraries vary only these.
+        varied = {stem_of(name) for name in names if name.endswith((".safetensors", ".bin"))}
         return {
             name: name
             for name, (plain, variant) in parts.items()
-            # `epoch.1.pt` beside `epoch.pt` is another model; the libraries vary only these.
-            if not (variant and plain in names and plain.endswith((".safetensors", ".bin")))
+            if not (variant and stem_of(plain) in varied)
         }
 
     def _why_no_model(self, files: Mapping[str, FileInfo]) -> str:

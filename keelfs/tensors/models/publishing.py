@@ -4,8 +4,6 @@ A set of data files belongs to the index that names them. Only the save that tak
 away removes them, so exactly one save may do so: a conditional write decides which, or a lock.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

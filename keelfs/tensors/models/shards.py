@@ -1,11 +1,9 @@
 """Hugging Face's sharded layout: a JSON index that says which file holds each tensor."""
 
-from __future__ import annotations
-
 import json
 import threading
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from keelfs import urls
 from keelfs.tasks import parallel_map
@@ -13,9 +11,6 @@ from keelfs.tensors.arrays.entries import Catalog, Entry
 from keelfs.tensors.errors import FormatError, shown
 from keelfs.tensors.files import File, beside, is_file, without_query
 from keelfs.tensors.formats.json_limits import MAX_KEYS, check_json
-
-if TYPE_CHECKING:
-    from keelfs.client import Client
 
 MAX_INDEX_BYTES = 100_000_000
 
@@ -32,7 +27,7 @@ class Index(NamedTuple):
     retired: bool | None = None
 
     @classmethod
-    def read(cls, file: File) -> Index:
+    def read(cls, file: File) -> Self:
         """Read and check an index."""
         data = file.read_all(MAX_INDEX_BYTES)
         try:
@@ -64,14 +59,13 @@ class Index(NamedTuple):
 class Sharded(Catalog):
     """A model in several files. Each is opened when one of its tensors is first needed."""
 
-    def __init__(self, client: Client, index: File, read_shard: Callable[[File], Catalog]) -> None:
+    def __init__(self, index: File, read_shard: Callable[[File], Catalog]) -> None:
         super().__init__([index], {})
         weight_map = Index.read(index).weight_map
         shard_urls = {shard: beside(index.url, shard) for shard in set(weight_map.values())}
         self._shard_of = {name: shard_urls[shard] for name, shard in weight_map.items()}
         self._names = self._shard_of.keys()
         self._all_named = False
-        self._client = client
         self._read_shard = read_shard
         self._shards: dict[str, Catalog] = {}
         self._lock = threading.Lock()
@@ -83,7 +77,7 @@ class Sharded(Catalog):
             try:
                 self._open(shard_urls)
             except FileNotFoundError:  # part of a model is enough, until the rest is asked for
-                shard_urls = [url for url in shard_urls if is_file(self._client, url)]
+                shard_urls = [url for url in shard_urls if is_file(self._files[0].client, url)]
                 self._open(shard_urls)
             unnamed = {
                 name: url
@@ -122,6 +116,6 @@ class Sharded(Catalog):
             missing = [url for url in shard_urls if url not in self._shards]
             if not missing:
                 return
-            files = self._open_named(self._client, missing)
+            files = self._open_named(missing)
             catalogs = parallel_map(self._read_shard, files, min(len(files), _PARALLEL_HEADERS))
             self._shards.update(zip(missing, catalogs, strict=True))

@@ -13,7 +13,13 @@ from keelfs.tensors.files import File
 from keelfs.tensors.torch.memory import numpy_dtype, torch
 from keelfs.tensors.torch.saving import checked_dtype, on_host
 
-TENSOR = torch.Tensor
+
+def safe_globals() -> set[str]:
+    """The names that `torch.serialization.add_safe_globals` has allowed."""
+    return {
+        it[1] if isinstance(it, tuple) else f"{it.__module__}.{it.__qualname__}"
+        for it in torch.serialization.get_safe_globals()
+    }
 
 
 def load_weights(file: File, stream: Any) -> Any:

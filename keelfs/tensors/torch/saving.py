@@ -1,14 +1,12 @@
 """torch tensors as the source of a save."""
 
 from collections.abc import Mapping
-from typing import IO, Any, cast
+from typing import Any
 
 import numpy as np
 
-from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.arrays.outgoing import Outgoing
 from keelfs.tensors.dtypes import Array, DType
-from keelfs.tensors.files import Sink
 from keelfs.tensors.torch.memory import array_over, numpy_dtype, tensor_over, torch
 
 
@@ -97,33 +95,3 @@ def _memory_order(array: Array) -> list[int]:
     axes = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
     transposed = not array.flags.c_contiguous and array.transpose(axes).flags.c_contiguous
     return axes if transposed else sorted(axes)
-
-
-def save_object(value: object, stream: Sink, meter: Meter) -> None:
-    """`torch.save`, but a failed write raises its own error, which torch would bury."""
-    sink = _Counting(stream, meter)
-    try:
-        torch.save(value, cast(IO[bytes], sink))
-    finally:
-        if sink.failure is not None:
-            raise sink.failure
-
-
-class _Counting:
-    def __init__(self, stream: Sink, meter: Meter) -> None:
-        self._stream = stream
-        self._meter = meter
-        self.failure: BaseException | None = None
-
-    def write(self, data: bytes) -> int:
-        if self.failure is None:
-            try:
-                self._stream.write(data)
-                self._meter.advance(len(data))
-            except BaseException as error:
-                self.failure = error
-                raise
-        return len(data)
-
-    def flush(self) -> None:
-        pass

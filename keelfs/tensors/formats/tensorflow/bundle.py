@@ -1,13 +1,11 @@
 """TensorFlow's checkpoints: `prefix.index` says where in `prefix.data-*` each tensor lies."""
 
-from __future__ import annotations
-
 import functools
 import math
 import re
 import threading
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -25,9 +23,6 @@ from keelfs.tensors.formats.tensorflow.entries import (
     slice_key,
 )
 from keelfs.tensors.formats.tensorflow.table import MAGIC, read_table
-
-if TYPE_CHECKING:
-    from keelfs.client import Client
 
 MAX_INDEX_BYTES = 256 * 2**20
 MAX_STATE_BYTES = 16 * 2**20
@@ -77,7 +72,7 @@ def refuse_version_1(file: File) -> None:
         raise file.error(_VERSION_1)
 
 
-def latest_checkpoint(client: Client, state: File) -> str:
+def latest_checkpoint(state: File) -> str:
     """The index of the checkpoint that a `checkpoint` file names."""
     from google.protobuf import text_format
 
@@ -102,8 +97,8 @@ def latest_checkpoint(client: Client, state: File) -> str:
     if "-?????-of-" in path:
         raise state.error(_VERSION_1)
     prefix = beside(state.url, re.sub("/+", "/", path).removeprefix("/"))
-    if not is_file(client, prefix + ".index") and is_file(client, prefix):
-        with File(client, prefix) as file:
+    if not is_file(state.client, prefix + ".index") and is_file(state.client, prefix):
+        with File(state.client, prefix) as file:
             refuse_version_1(file)
     return prefix + ".index"
 
@@ -111,7 +106,7 @@ def latest_checkpoint(client: Client, state: File) -> str:
 class Bundle(Catalog):
     """A checkpoint. Each data file is opened when one of its tensors is first needed."""
 
-    def __init__(self, client: Client, index: File) -> None:
+    def __init__(self, index: File) -> None:
         from google.protobuf.message import DecodeError
 
         from keelfs.tensors.protos import BundleEntry, BundleHeader
@@ -134,7 +129,6 @@ class Bundle(Catalog):
         skipped = [name for name, kind in kinds.items() if kind in _OPAQUE]
         super().__init__([index], {}, {"skipped": skipped} if skipped else {})
         self._names = {name: None for name, kind in kinds.items() if kind not in _OPAQUE}
-        self._client = client
         self._index = index
         self._header = header
         self._table = table
@@ -195,7 +189,7 @@ class Bundle(Catalog):
         if missing[0] < 0 or missing[-1] >= count:
             raise self._index.error(f"corrupt: it names data files beyond its {count}")
         locations = [f"{prefix}.data-{shard:05d}-of-{count:05d}" for shard in missing]
-        self._data.update(zip(missing, self._open_named(self._client, locations), strict=True))
+        self._data.update(zip(missing, self._open_named(locations), strict=True))
 
     def _entry(self, name: str, parts: list[tuple[Box, Any]]) -> Entry:
         record = self._record(self._table[name.encode()])

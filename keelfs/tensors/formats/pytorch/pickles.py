@@ -1,18 +1,21 @@
-"""An unpickler that can reach nothing but what it is given."""
+"""An unpickler that can reach nothing but what it is given, and has stand-ins for the rest."""
 
 import contextlib
 import io
 import pickle
 import pickletools
 import sys
+from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 from keelfs.tensors.errors import FormatError, shown
 from keelfs.tensors.files import File
+from keelfs.tensors.formats.pytorch.objects import StandIn, UnexpectedCall
 
 MAX_MEMORY_BYTES = 512 * 2**20
 
+_CLASS_BYTES = 4096
 # What an instruction may add to the stack, the memo or a container, beside a new object.
 _SLOT_BYTES = 40
 _EMPTY_BYTES = {"EMPTY_SET": 216, "EMPTY_DICT": 64, "EMPTY_LIST": 56, "MARK": 56}
@@ -54,18 +57,22 @@ class _Unpickler(pickle._Unpickler):
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(pickle._Unpickler.dispatch)
     stack: list[Any]
     room: int
-
-    def __init__(self, file: File, stream: Any, resolve: Callable[[str, str], Any]) -> None:
-        super().__init__(stream, encoding="utf-8")
-        self._file = file
-        self._resolve = resolve
+    resolve: Callable[[str, str], Any]
+    stand_ins: dict[str, type]
 
     def find_class(self, module: str, name: str) -> Any:
-        found = self._resolve("builtins" if module == "__builtin__" else module, name)
-        if found is None:
-            reason = f"its pickle asks for {shown(f'{module}.{name}')}, which is not allowed"
-            raise NotAllowed(self._file.url, reason)
-        return found
+        # Protocol 2, which torch writes, has the names of Python 2.
+        module, name = NAME_MAPPING.get((module, name), (IMPORT_MAPPING.get(module, module), name))
+        if (module, name) == ("_codecs", "encode"):  # and spells `bytes` as this call
+            return lambda text, _encoding: text.encode("latin-1")
+        if (found := self.resolve(module, name)) is not None:
+            return found
+        if (name := f"{module}.{name}") not in self.stand_ins:
+            self.room -= _CLASS_BYTES + len(name)
+            if self.room < 0:
+                raise _TooLarge
+            self.stand_ins[name] = type(name, (StandIn,), {"__slots__": (), "name": name})
+        return self.stand_ins[name]
 
     def _build(self) -> None:
         if callable(self.stack[-2]):
@@ -99,13 +106,17 @@ def unpickle(
     stream: Any,
     resolve: Callable[[str, str], Any],
     persistent_load: Callable[[Any], Any] | None = None,
+    stand_ins: dict[str, type] | None = None,
     extra_room: int = 0,
 ) -> Any:
     """Load the next pickle of `stream`. `resolve(module, name)` gives a global, or None.
 
-    Its objects may take `MAX_MEMORY_BYTES` and `extra_room`.
+    `stand_ins` gains a class for each global that it does not give.
+    The objects may take `MAX_MEMORY_BYTES` and `extra_room`.
     """
-    unpickler = _Unpickler(file, stream, resolve)
+    unpickler = _Unpickler(stream, encoding="utf-8", errors="surrogateescape")
+    unpickler.resolve = resolve
+    unpickler.stand_ins = {} if stand_ins is None else stand_ins
     unpickler.room = limit = MAX_MEMORY_BYTES + extra_room
     start = stream.tell()
     most = (stream.seek(0, io.SEEK_END) - start) * (_SLOT_BYTES + max(_EMPTY_BYTES.values()))
@@ -116,9 +127,12 @@ def unpickle(
     try:
         try:
             return unpickler.load()
-        except NotAllowed:
+        except (NotAllowed, UnexpectedCall):
             _meter_the_rest(stream, unpickler.room)  # torch's loader, which has no limit, is next
             raise
+    except UnexpectedCall as call:
+        reason = f"its pickle asks for {shown(str(call))}, which is not allowed"
+        raise NotAllowed(file.url, reason) from None
     except _TooLarge:
         raise file.error(f"its pickle is past the limit of {limit:,} bytes of objects") from None
     except (FormatError, OSError):

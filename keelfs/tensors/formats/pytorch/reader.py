@@ -1,91 +1,60 @@
 """The files of `torch.save`: a pickle that describes tensors, and the storages that they view."""
 
+import contextlib
+import importlib.util
 import io
-import math
+import sys
 import zipfile
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from keelfs.tensors.arrays.entries import Catalog, Checksum, Entry, Plain, Transposed
-from keelfs.tensors.dtypes import dense_strides
-from keelfs.tensors.errors import shown
+from keelfs.tensors.arrays.entries import Catalog, Checksum, Entry
+from keelfs.tensors.errors import FormatError, shown
 from keelfs.tensors.files import Cursor, File, stem_of
 from keelfs.tensors.formats import zips
-from keelfs.tensors.formats.pickles import NotAllowed
-from keelfs.tensors.formats.torch_pickle import TorchPickle, View
+from keelfs.tensors.formats.pytorch import legacy
+from keelfs.tensors.formats.pytorch.objects import StandIn
+from keelfs.tensors.formats.pytorch.pickles import NotAllowed
+from keelfs.tensors.formats.pytorch.views import Place, Saved, TorchPickle, View
 
-# An expanded view is loaded in full, so it may be larger than its file, but only by this much.
-MAX_EXPANSION_BYTES = 256 * 2**20
 MAX_VALUES = 5_000_000
 MAX_PICKLE_BYTES = 256 * 2**20
 
-_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _ALIGNMENT = 64
 _HAS_DESCRIPTOR = 8
 
 
-class _Place(NamedTuple):
-    start: int
-    size: int
-    crc: int = 0  # none: `torch.save` can be told to leave them out
-
-
-class Saved(NamedTuple):
-    """The object that was saved, with a `View` for each tensor, and where each storage lies."""
-
-    file: File
-    root: Any
-    places: dict[str, _Place]
-
-    def entry(self, name: str, view: View) -> Entry:
-        """Check a tensor against its storage."""
-        file, unit = self.file, view.dtype.itemsize
-        place = self.places.get(view.storage.key)
-        if place is None or place.size != view.storage.nbytes:
-            raise file.error(f"corrupt: the data of {shown(name)} is missing or of the wrong size")
-        nbytes = math.prod(view.shape) * unit
-        if not nbytes:
-            return Plain(file, place.start, view.dtype, view.shape)
-        steps = list(zip(view.shape, view.strides, strict=True))
-        last = view.offset + sum((size - 1) * stride for size, stride in steps)
-        if (last + 1) * unit > place.size or nbytes > file.size + MAX_EXPANSION_BYTES:
-            raise file.error(f"corrupt: the shape {view.shape} of {shown(name)} exceeds its data")
-
-        # Axes of one element keep their places; the others go by descending stride.
-        long_axes = [axis for axis, (size, _) in enumerate(steps) if size > 1]
-        by_stride = iter(sorted(long_axes, key=lambda axis: -view.strides[axis]))
-        axes = tuple(next(by_stride) if size > 1 else axis for axis, (size, _) in enumerate(steps))
-        shape = tuple(view.shape[axis] for axis in axes)
-        stored = Plain(file, place.start + view.offset * unit, view.dtype, shape)
-        dense = dense_strides(view.shape, 1, axes)
-        if any(view.strides[axis] != dense[axis] for axis in long_axes):
-            stored.strides = tuple(view.strides[axis] * unit for axis in axes)
-        elif place.crc and nbytes == place.size:
-            stored.checksum = Checksum(file, name, zips.crc32, place.crc)
-        return stored if list(axes) == sorted(axes) else Transposed(stored, axes)
-
-
 def read(file: File) -> Catalog:
     """Find the tensors. What `TorchPickle` cannot describe is left to torch's `weights_only`."""
-    cursor = Cursor(file, 0, file.size)
     try:
         if file.head.startswith(zips.MAGIC):
-            saved = read_archive(zips.Archive(cursor))
+            saved = read_archive(zips.Archive(Cursor(file, 0, file.size)))
         else:
-            saved = _read_legacy(cursor)
+            saved = legacy.read(file)
     except NotAllowed as refusal:
-        try:
-            from keelfs.tensors.torch import loading
-        except ModuleNotFoundError:
+        if importlib.util.find_spec("torch") is None:
             reason = f"{refusal.reason} without torch, whose weights_only loader may take it"
             raise file.error(reason) from None
-        with file.handle() as handle:
-            root = loading.load_weights(file, handle)
-        return catalog_of(file, root, loading.TENSOR, loading.Loaded)
-    return catalog_of(file, saved.root, View, saved.entry)
+        return _read_with_torch(file)
+    if saved.stood_in_for and sys.modules.get("torch"):
+        from keelfs.tensors.torch.loading import safe_globals
+
+        # The program has allowed a class, so it wants real objects, if torch can make them all.
+        if not safe_globals().isdisjoint(saved.stood_in_for):
+            with contextlib.suppress(FormatError):
+                return _read_with_torch(file)
+    return _catalog(file, saved.root, View, saved.entry)
 
 
-def catalog_of(
+def _read_with_torch(file: File) -> Catalog:
+    from keelfs.tensors.torch.loading import Loaded, load_weights
+    from keelfs.tensors.torch.memory import torch
+
+    with file.handle() as handle:
+        return _catalog(file, load_weights(file, handle), torch.Tensor, Loaded)
+
+
+def _catalog(
     file: File, root: Any, tensor_type: type, entry: Callable[[str, Any], Entry]
 ) -> Catalog:
     """Nested containers give dotted names. Values that are not tensors go to the metadata."""
@@ -94,9 +63,16 @@ def catalog_of(
     pending: list[tuple[str | None, Any]] = [(None, root)]
     # A pickle can refer to a container many times over, or from within itself.
     budget = min(MAX_VALUES, 4 * file.size)
+    seen: set[StandIn] = set()
     while pending:
         path, value = pending.pop()
         name = stem_of(file.url) if path is None else path
+        if isinstance(value, StandIn):
+            # Objects often refer back to their owners. A layer may be used under two names.
+            if value not in seen or value.is_module:
+                seen.add(value)
+                pending.append((path, _content(file, value)))
+            continue
         if isinstance(value, tensor_type):
             if name in entries:
                 raise file.error(f"two of its tensors have the name {shown(name)}")
@@ -109,15 +85,23 @@ def catalog_of(
         if isinstance(value, Mapping):
             children = list(value.items())
         elif isinstance(value, list | tuple) and any(
-            isinstance(item, tensor_type | Mapping | list | tuple) for item in value
+            isinstance(item, tensor_type | StandIn | Mapping | list | tuple) for item in value
         ):
             children = list(enumerate(value))
         else:
-            metadata[name] = value
+            is_class = isinstance(value, type) and issubclass(value, StandIn)
+            metadata[name] = value.name if is_class else value
             continue
         prefix = "" if path is None else path + "."
         pending += [(f"{prefix}{key}", child) for key, child in reversed(children)]
     return Catalog([file], entries, metadata)
+
+
+def _content(file: File, value: StandIn) -> Any:
+    try:
+        return value.content()
+    except Exception as error:  # a damaged pickle fails in any way at all
+        raise file.error(f"corrupt {shown(value.name)} in its pickle ({shown(error)})") from None
 
 
 def read_archive(archive: zips.Archive) -> Saved:
@@ -141,21 +125,22 @@ def read_archive(archive: zips.Archive) -> Saved:
             Checksum(file, name, zips.crc32, crc).compare(zips.crc32(data, 0))
         return data
 
-    root = TorchPickle(file).load(io.BytesIO(content("data.pkl")))
+    pickles = TorchPickle(file)
+    root = pickles.load(io.BytesIO(content("data.pkl")))
     if "byteorder" in members and places["byteorder"].size != len("little"):
         raise NotAllowed(file.url, "it is big-endian, which is not supported")
     storages = {name[5:]: place for name, place in places.items() if name.startswith("data/")}
-    return Saved(file, root, storages)
+    return pickles.saved(root, storages)
 
 
-def _places(archive: zips.Archive, members: dict[str, zipfile.ZipInfo]) -> dict[str, _Place]:
+def _places(archive: zips.Archive, members: dict[str, zipfile.ZipInfo]) -> dict[str, Place]:
     starts = {name: _aligned_start(archive, member) for name, member in members.items()}
     unknown = [name for name, start in starts.items() if not start]
     headers = archive.heads([members[name] for name in unknown], zips.LOCAL_HEADER.size)
     for name, header in zip(unknown, headers, strict=True):
         starts[name] = archive.data_start(members[name], header)
     return {
-        name: _Place(starts[name], member.compress_size, member.CRC)
+        name: Place(starts[name], member.compress_size, member.CRC)
         for name, member in members.items()
     }
 
@@ -172,26 +157,3 @@ def _aligned_start(archive: zips.Archive, member: zipfile.ZipInfo) -> int:
         if (start - archive.cursor.start) % _ALIGNMENT == 0 and 0 < start - header_end < 4096:
             return start
     return 0
-
-
-def is_legacy(file: File) -> bool:
-    """Whether the file starts as those before torch 1.6 do."""
-    return _LEGACY_MAGIC.to_bytes(10, "little") in file.head[:32]
-
-
-def _read_legacy(cursor: Cursor) -> Saved:
-    """Read the older format: five pickles, then each storage after a count of its elements."""
-    file, pickles = cursor.file, TorchPickle(cursor.file)
-    if not is_legacy(file):
-        raise file.error(f"not from torch.save, or truncated: it starts with {file.head[:16]!r}")
-    *_, root, keys = (pickles.load(cursor) for _ in range(5))
-    if not isinstance(keys, list) or sorted(map(str, keys)) != sorted(pickles.storages):
-        raise file.error("corrupt: its list of storages does not match its tensors")
-    places = {}
-    position = cursor.tell()
-    for key in map(str, keys):
-        places[key] = _Place(position + 8, pickles.storages[key].nbytes)
-        position += 8 + places[key].size
-    if position > file.size:
-        raise file.error(f"truncated: it describes {position} bytes, but it has {file.size}")
-    return Saved(file, root, places)

@@ -1,0 +1,1 @@
+"""The files of `torch.save`, read without torch and without running their code."""
