@@ -62,6 +62,19 @@ def test_the_bytes_are_the_formats(tmp_path, compression, decode):
     assert list(read_records(write(path, [], compression), compression=compression)) == []
 
 
+@pytest.mark.parametrize("compression", [None, "GZIP"])
+def test_flushing_publishes_nothing(place, compression):
+    with RecordWriter(place / "r", compression, client=place.client) as writer:
+        writer.write("é")
+        writer.flush()
+        assert not place.client.exists(place / "r")
+        writer.write(b"b")
+    found = read_records(place / "r", compression=compression, client=place.client)
+    assert list(found) == ["é".encode(), b"b"]
+    with pytest.raises(ValueError, match="closed"):
+        writer.flush()
+
+
 def test_joined_gzip_files(tmp_path):
     (tmp_path / "r").write_bytes(gzip.compress(framed(FEW)) * 2)
     assert list(read_records(tmp_path / "r", compression="GZIP")) == FEW * 2
@@ -201,7 +214,7 @@ def test_a_writer_publishes_only_when_it_ends_well(tmp_path, compression):
     path = write(tmp_path / "r", [b"old"], compression)
     with pytest.raises(TypeError), RecordWriter(path, compression) as writer:
         writer.write(b"new")
-        writer.write("text")
+        writer.write(5)
     with pytest.raises(ValueError, match="closed"):
         writer.write(b"late")
     assert list(read_records(path, compression=compression)) == [b"old"]

@@ -66,6 +66,9 @@ def test_records_both_ways(tmp_path, compression):
         for record in RECORDS:
             their_writer.write(record)
             our_writer.write(record)
+            if len(record) < 2:
+                their_writer.flush()
+                our_writer.flush()
     assert list(tensors.read_records(theirs, compression=compression)) == RECORDS
     assert list(tf.data.TFRecordDataset(ours, compression).as_numpy_iterator()) == RECORDS
     if not compression:

@@ -28,17 +28,22 @@ class RecordWriter:
         draft = new_draft(chosen_client(client), urls.to_url(url), "w", deflater, options)
         self._stream = WriteFile(draft)
 
-    def write(self, data: bytes | bytearray | memoryview) -> None:
-        """Add one record."""
+    def write(self, data: bytes | bytearray | memoryview | str) -> None:
+        """Add one record. Text is stored as UTF-8."""
         draft = self._stream.draft
         if draft.closed:
             raise ValueError("write to a closed RecordWriter")
+        data = data.encode() if isinstance(data, str) else data
         payload = data if isinstance(data, bytes) else memoryview(data).tobytes()
         parts = [header_for(len(payload)), payload, trailer_for(payload)]
         if len(payload) < _JOIN_BYTES:
             draft.write(b"".join(parts))
         else:
             draft.write_together(*parts)
+
+    def flush(self) -> None:
+        """Hand buffered records to the backend. Readers still see none of them before `close`."""
+        self._stream.flush()
 
     def close(self) -> None:
         """Publish the file. If a write has failed, there is none, and this raises."""
