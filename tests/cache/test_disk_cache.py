@@ -195,6 +195,17 @@ def test_the_least_recently_used_entry_goes_first(cache_dir):
     assert [path.name for path in entries(cache_dir)] == [names[0], names[2], names[3]]
 
 
+def test_small_entries_seldom_need_the_ledger_and_keep_the_limit(cache_dir, monkeypatch):
+    caches, turns, write = [DiskCache(str(cache_dir), 8 * MIB) for _ in range(20)], [], os.pwrite
+    monkeypatch.setattr(os, "pwrite", lambda *args: turns.append(write(*args)))
+    for number in range(4000):
+        caches[number % 20].store(f"{number:040x}", memoryview(b"x"))
+        if number % 100 == 0:
+            assert caches[0].usage().bytes <= 8 * MIB
+    assert caches[0].usage().bytes > 6 * MIB
+    assert len(turns) == 1000
+
+
 def test_the_directory_is_private_and_names_its_format(new_client, url, cache_dir):
     downloaded(client := new_client(), url)
     directory = Path(client.disk_cache().directory)

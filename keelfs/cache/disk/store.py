@@ -33,7 +33,10 @@ _LEDGER_LOCK = 0
 _LEDGER_PATIENCE = 5
 _ENTRY_PATIENCE = 30
 # Eviction scans the whole directory, so it makes room for many entries at once.
-_FILL_AFTER_EVICTION = 0.9
+_FILL_AFTER_EVICTION = 0.85
+# A process reserves this fraction of the limit at a time, and stores entries out of that credit.
+_PORTIONS = 512
+_MOST_CREDITORS = 32
 _TOUCH_AFTER_SECONDS = 1
 
 
@@ -43,6 +46,12 @@ class Usage(NamedTuple):
     bytes: int
     blocks: int
     limit: int
+
+
+class _Credit:
+    def __init__(self) -> None:
+        self.lock = tasks.RLock()
+        self.left = 0
 
 
 def _chunks(size: int) -> int:
@@ -65,6 +74,7 @@ class DiskCache:
         self.limit = limit
         self._ledger = os.path.join(self.directory, "ledger")
         self._warned = False
+        self._credit = tasks.PerProcess(_Credit)
         try:
             self._make_directory()
         except OSError as error:
@@ -82,7 +92,7 @@ class DiskCache:
         if status.st_mode & 0o077:
             os.chmod(self.directory, 0o700)
 
-    def lock(self, name: str) -> contextlib.AbstractContextManager[bool]:
+    def lock(self, name: str) -> contextlib.AbstractContextManager[object]:
         """Held while an entry is fetched, so that others wait for it instead of fetching too."""
         return locks.hold(self._ledger, 1 + int(name[:15], 16), _ENTRY_PATIENCE)
 
@@ -112,18 +122,26 @@ class DiskCache:
     ) -> bool:
         count, end = _chunks(size), offset + len(view)
         sums = struct.unpack(f"<{count}I", os.pread(descriptor, 4 * count, 0))
-        # Chunk by chunk, so that each is still in the processor's cache when it is checked.
-        for number in range(offset // _CHUNK, _chunks(end)):
+        numbers, chunks, partial = range(offset // _CHUNK, _chunks(end)), [], []
+        for number in numbers:
             first, last = number * _CHUNK, min((number + 1) * _CHUNK, size)
-            whole = offset <= first and last <= end
-            chunk = view[first - offset : last - offset] if whole else new_bytes(last - first)[1]
-            if os.preadv(descriptor, [chunk], 4 * count + first) != len(chunk):
-                return False
-            if _checksum(name, number, chunk) != sums[number]:
-                return False
-            if not whole:
-                part = chunk[max(offset - first, 0) : end - first]
-                view[max(first - offset, 0) :][: len(part)] = part
+            if offset <= first and last <= end:
+                chunks.append(view[first - offset : last - offset])
+            else:
+                chunks.append(new_bytes(last - first)[1])
+                partial.append((first, chunks[-1]))
+        # In one call, since each gives up the GIL.
+        if os.preadv(descriptor, chunks, 4 * count + numbers.start * _CHUNK) != sum(
+            map(len, chunks)
+        ):
+            return False
+        if any(
+            _checksum(name, n, chunk) != sums[n] for n, chunk in zip(numbers, chunks, strict=True)
+        ):
+            return False
+        for first, chunk in partial:
+            part = chunk[max(offset - first, 0) : end - first]
+            view[max(first - offset, 0) :][: len(part)] = part
         return True
 
     def read_small(self, name: str) -> bytes | None:
@@ -152,48 +170,59 @@ class DiskCache:
         path = f"{self.directory}/{name}"
         staging = f"{path}.{os.urandom(4).hex()}.part"
         try:
-            descriptor = self._reserve(staging, size)
-            try:
-                if os.writev(descriptor, [table, data]) != size:
-                    raise os_error(errno.ENOSPC, staging)
-            finally:
-                os.close(descriptor)
-            with self._books():  # a scan could miss a file that is being renamed
+            # With no credit, a file appears and is renamed under the lock: a scan cannot miss it.
+            on_credit = self._spend(_charge(size))
+            with contextlib.nullcontext() if on_credit else self._reserving(_charge(size)):
+                descriptor = os.open(staging, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+                try:
+                    if os.writev(descriptor, [table, data]) != size:
+                        raise os_error(errno.ENOSPC, staging)
+                finally:
+                    os.close(descriptor)
                 os.replace(staging, path)
         except BaseException as error:
             with contextlib.suppress(OSError):
                 os.unlink(staging)
             if not isinstance(error, OSError):
                 raise
+            self._credit.get().left = 0  # the directory may be gone, and the ledger with it
             if not self._warned and not isinstance(error, FileNotFoundError):  # that is eviction
                 self._warned = True
                 log.warning("The disk cache cannot store blocks; reading goes on: %s", error)
 
-    def _reserve(self, path: str, size: int) -> int:
-        """Create a file at its full size and book it, so that every scan counts it."""
-        if not os.path.exists(self._ledger):
-            self._make_directory()
-        with self._books() as ledger:
-            booked = os.pread(ledger, 32, 0).strip()
-            room = self.limit - _DISK_BLOCK - _charge(size)
-            # The ledger only ever overstates; eviction counts afresh.
-            used = int(booked) if booked.isdigit() else self._evict(room)
-            if used > room:
-                used = self._evict(int(room * _FILL_AFTER_EVICTION))
-            os.pwrite(ledger, b"%-32d" % (used + _charge(size)), 0)
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-            try:
-                os.ftruncate(descriptor, size)
-            except BaseException:
-                os.close(descriptor)
-                raise
-            return descriptor
+    def _spend(self, charge: int) -> bool:
+        """Take room for an entry from this process's credit, unless the entry is too large.
+
+        Beside a thread that runs Python, a turn at the ledger takes 40 ms, and all others wait.
+        """
+        if charge > (portion := self.limit // _PORTIONS):
+            return False
+        credit = self._credit.get()
+        with credit.lock:
+            if credit.left < charge:
+                with self._reserving(portion - credit.left):
+                    credit.left = portion
+            credit.left -= charge
+        return True
 
     @contextlib.contextmanager
-    def _books(self) -> Iterator[int]:
-        ledger = locks.descriptor_of(self._ledger)
-        with locks.hold(self._ledger, _LEDGER_LOCK, _LEDGER_PATIENCE) as locked:
-            if not locked:
+    def _reserving(self, charge: int) -> Iterator[None]:
+        """Make room for so many bytes and add them to the ledger, which stays locked."""
+        with self._locked_ledger() as ledger:
+            noted = os.pread(ledger, 32, 0).strip()
+            room = self.limit - _DISK_BLOCK - charge
+            # The ledger only ever overstates; eviction counts afresh.
+            if not noted.isdigit() or (used := int(noted)) > room:
+                used = self._evict(int(room * _FILL_AFTER_EVICTION))
+            os.pwrite(ledger, b"%-32d" % (used + charge), 0)
+            yield
+
+    @contextlib.contextmanager
+    def _locked_ledger(self) -> Iterator[int]:
+        if not os.path.exists(self._ledger):
+            self._make_directory()
+        with locks.hold(self._ledger, _LEDGER_LOCK, _LEDGER_PATIENCE) as ledger:
+            if ledger is None:
                 raise os_error(errno.EBUSY, self._ledger, "The disk cache cannot be locked")
             yield ledger
 
@@ -209,7 +238,10 @@ class DiskCache:
         return found
 
     def _evict(self, goal: int) -> int:
-        """Delete the least recently used entries, down to `goal` bytes; return what is left."""
+        """Delete the least recently used entries, down to `goal` bytes.
+
+        Return what is left, plus the credit that other processes may hold.
+        """
         entries = sorted(self._entries())
         used = sum(charge for _, charge, _ in entries)
         for _, charge, name in entries:
@@ -217,7 +249,7 @@ class DiskCache:
                 break
             self.discard(name)
             used -= charge
-        return used
+        return used + self.limit // _PORTIONS * _MOST_CREDITORS
 
     def discard(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -230,6 +262,5 @@ class DiskCache:
 
     def clear(self) -> None:
         """Delete every entry, and no file that the cache did not make."""
-        with self._books() as ledger:
-            self._evict(-1)
-            os.pwrite(ledger, b"%-32d" % 0, 0)
+        with self._locked_ledger() as ledger:
+            os.pwrite(ledger, b"%-32d" % self._evict(-1), 0)
