@@ -36,6 +36,29 @@ class SettingError(ValueError, TypeError):
     """A setting has an unknown name or an unusable value."""
 
 
+class FormatError(ValueError):
+    """The file at `filename` is corrupt, cut short or not in the format that its name says.
+
+    It is no `OSError`: those mean that the bytes could not be fetched, and may pass.
+    """
+
+    # A `DataLoader` raises a worker's error again by calling its class with one message.
+    def __init__(self, filename: str, reason: str = "") -> None:
+        filename = redact(filename)
+        super().__init__(filename, reason)
+        self.filename = filename
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.filename}: {self.reason}" if self.reason else self.filename
+
+
+def shown(value: object) -> str:
+    """A value from a file as it goes into a message: escaped and short."""
+    text = repr(value)
+    return text if len(text) <= 120 else text[:117] + "..."
+
+
 def redact(url: str) -> str:
     """Hide the password in `scheme://user:password@host`, and an HTTP URL's user and query."""
     if "@" in url:

@@ -16,7 +16,7 @@ from keelfs.errors import os_error
 _SUFFIXES = {"gz": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}
 NAMES = frozenset(_SUFFIXES.values())
 
-_GZIP_BITS = 31
+_WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _INPUT_STEP = 64 << 10
 _OUTPUT_STEP = 256 << 10
 
@@ -41,8 +41,8 @@ class Codec(NamedTuple):
 class _Inflater:
     """Gives zlib's decompressor the interface of the others, which keep unread input."""
 
-    def __init__(self, zlib: Any) -> None:
-        self._stream = zlib.decompressobj(_GZIP_BITS)
+    def __init__(self, zlib: Any, bits: int) -> None:
+        self._stream = zlib.decompressobj(bits)
         self.needs_input, self.eof, self.unused_data = True, False, b""
 
     def decompress(self, data: bytes, limit: int) -> bytes:
@@ -63,10 +63,11 @@ def codec_for(url: str, compression: str | None) -> Codec | None:
     name = inferred(url) if compression == "infer" else compression
     if name is None:
         return None
-    if name == "gzip":
+    if name in _WINDOW_BITS:
         zlib = importlib.import_module("zlib")
-        deflater = functools.partial(zlib.compressobj, wbits=_GZIP_BITS)
-        return Codec(name, deflater, functools.partial(_Inflater, zlib), zlib.error, b"\0")
+        deflater = functools.partial(zlib.compressobj, wbits=_WINDOW_BITS[name])
+        inflater = functools.partial(_Inflater, zlib, _WINDOW_BITS[name])
+        return Codec(name, deflater, inflater, zlib.error, b"\0")
     if name == "zstd":
         home = "compression" if sys.version_info >= (3, 14) else "backports"
         zstd = importlib.import_module(f"{home}.zstd")
@@ -82,14 +83,18 @@ def codec_for(url: str, compression: str | None) -> Codec | None:
     raise ValueError(f"Invalid compression {name!r}: use gzip, zstd, bz2, xz, infer or None")
 
 
-class _Decompressed(io.RawIOBase):
+class Decompressed(io.RawIOBase):
     """The content of all the streams in a file.
 
     The standard library's files take a damaged stream after the first for the end of the file.
+    This raises what `error` makes of the reason.
     """
 
-    def __init__(self, file: DirectReadFile | ReadFile, codec: Codec) -> None:
-        self.name = file.info.url
+    def __init__(
+        self, file: io.BufferedIOBase, codec: Codec, name: str, error: Callable[[str], Exception]
+    ) -> None:
+        self.name = name
+        self._error = error
         self._file = file
         self._codec = codec
         self._start()
@@ -134,8 +139,7 @@ class _Decompressed(io.RawIOBase):
                 if output:
                     self._position += len(output)
                     return output
-        reason = f"This is not a whole {self._codec.name} file: {self._damage}"
-        raise os_error(errno.EIO, self.name, reason)
+        raise self._error(f"This is not a whole {self._codec.name} file: {self._damage}")
 
     def readinto(self, buffer: Buffer) -> int:
         view = writable_view(buffer)
@@ -175,7 +179,8 @@ class CompressedReadFile(io.BufferedReader):
     mode = "rb"
 
     def __init__(self, file: DirectReadFile | ReadFile, codec: Codec, reopen: Reopen) -> None:
-        super().__init__(_Decompressed(file, codec), _OUTPUT_STEP)
+        error = functools.partial(os_error, errno.EIO, file.info.url)
+        super().__init__(Decompressed(file, codec, file.info.url, error), _OUTPUT_STEP)
         self.info = file.info
         """The file as it is stored."""
         self._reopen = reopen

@@ -11,8 +11,8 @@ import safetensors.numpy
 
 import keelfs
 from keelfs import tensors
+from keelfs.crc import crc32c, mask
 from keelfs.tensors import FormatError
-from keelfs.tensors.crc import crc32c, mask
 from keelfs.tensors.formats import json_limits, npz, zips
 from keelfs.tensors.formats.pytorch import pickles
 from keelfs.tensors.records import indexed

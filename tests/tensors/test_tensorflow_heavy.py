@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import keelfs
 from keelfs import tensors
+from keelfs.crc import crc32c, mask
 from keelfs.tensors import FormatError
-from keelfs.tensors.crc import crc32c, mask
 from keelfs.tensors.formats.tensorflow import table
 from tests.tensors.support import Reports, mutations, noise, same, traffic
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from keelfs.tensors.crc import crc32c, mask
+from keelfs.crc import crc32c, mask
 from keelfs.tensors.errors import FormatError
 from keelfs.tensors.files import File
 from keelfs.tensors.inflate import GZIP, ZLIB

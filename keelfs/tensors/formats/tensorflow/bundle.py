@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from keelfs import urls
+from keelfs.crc import crc32c, unmask
 from keelfs.tensors.arrays.entries import Catalog, Checksum, Entry, Plain
-from keelfs.tensors.crc import crc32c, unmask
 from keelfs.tensors.dtypes import DType, Shape, checked_shape, dtype_named
 from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, beside, is_file, without_query

@@ -5,7 +5,7 @@ Whatever is wrong with the data raises `ValueError` or `IndexError`.
 
 from collections.abc import Iterator
 
-from keelfs.tensors.crc import crc32c, mask
+from keelfs.crc import crc32c, mask
 
 # Shared prefixes and compression let a small file hold far more than its size.
 MAX_ENTRIES = 1_000_000

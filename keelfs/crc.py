@@ -1,10 +1,8 @@
 """TensorFlow's checksum: CRC-32C, masked."""
 
-from typing import Any, overload
+from typing import Any
 
 from fastcrc.crc32 import iscsi as crc32c
-
-from keelfs.tensors.dtypes import Array
 
 __all__ = ["crc32c", "mask", "unmask"]
 
@@ -12,10 +10,6 @@ _DELTA = 0xA282EAD8
 _WORD = 0xFFFFFFFF
 
 
-@overload
-def mask(crc: int) -> int: ...
-@overload
-def mask(crc: Array) -> Array: ...
 def mask(crc: Any) -> Any:
     """A CRC as it is stored. Takes a number or an array of uint32."""
     return ((crc >> 15 | crc << 17) + _DELTA) & _WORD
