@@ -64,7 +64,7 @@ def test_the_readme_lists_every_page():
 
 def test_every_setting_and_public_name_is_in_the_manual():
     settings, api = ((ROOT / "docs" / name).read_text() for name in ("settings.md", "api.md"))
-    names = [field.name for field in dataclasses.fields(keelfs.Settings)]
+    names = [field.name for field in dataclasses.fields(keelfs.Client().settings())]
     assert [name for name in names if f"`{name}`" not in settings] == []
     assert [name for name in keelfs.__all__ if not re.search(rf"`(keelfs\.)?{name}\b", api)] == []
 

@@ -1,28 +1,29 @@
 """`Client`: pickling, and the clients that the process shares."""
 
-import dataclasses
-import functools
 import pickle
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import cachetools
 
-from keelfs import settings, urls
+from keelfs import urls
+from keelfs.client.configuration import Configuration, Unavailable, comparable
 from keelfs.client.disk import Disk
 from keelfs.client.listing import Listing
 from keelfs.client.moving import Moving
 from keelfs.client.opening import Opening
-from keelfs.client.routing import Configuration, Unavailable, comparable
 from keelfs.registry import workers
-from keelfs.tasks import mutex
+from keelfs.settings.classes import Scope
+from keelfs.tasks import mutex, setup_lock
+
+_Sources = dict[tuple[str, str], str]
 
 
 class Client(Opening, Listing, Moving, Disk):
     """Files at any URL, under one set of settings and one set of caches.
 
-    Settings are keyword arguments, or `KEELFS_<NAME>` variables. A client may be shared by
-    threads, survives `fork`, and pickles with its settings.
+    Settings are keyword arguments, `KEELFS_<NAME>` variables or keys of the settings file. A
+    client may be shared by threads, survives `fork`, and pickles with its settings.
     """
 
     _is_default = False
@@ -39,61 +40,59 @@ class Client(Opening, Listing, Moving, Disk):
         return self._twin()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        configuration = self._routes.configuration
-        if any(values.get("session") is not None for values in configuration.values()):
+        configuration = self.configuration
+        if any(values.get("session") is not None for values in configuration.by_prefix.values()):
             raise _SessionPickleError(
                 "A keelfs client that was given a boto3 session cannot be pickled; "
                 "use the settings profile, region and endpoint_url instead"
             )
-        return _configured, (configuration,)
+        return _configured, (configuration.by_prefix, configuration.sources)
 
     def __repr__(self) -> str:
-        shown = [
-            f"{prefix!r}: {settings.describe(values)}" if prefix else settings.describe(values)
-            for prefix, values in self._routes.configuration.items()
-        ]
-        return f"keelfs.Client({'; '.join(filter(None, shown))})"
+        return f"keelfs.Client({self.configuration})"
 
 
 class _SessionPickleError(pickle.PicklingError, TypeError):
     """Code that probes for picklability catches one or the other."""
 
 
-@functools.cache
-def _default() -> Client:
-    client = Client()
-    client._is_default = True
-    return client
+_default: Client | None = None
 
 
 def default_client() -> Client:
     """Return the client behind the module's functions."""
-    with mutex:
-        return _default()
+    global _default
+    if _default is None:
+        with setup_lock:
+            if _default is None:
+                client = Client()
+                client._is_default = True
+                _default = client
+    return _default
 
 
 def _pack_settings() -> workers.Step:
+    configuration = default_client().configuration
     # A session holds live connections and credentials, even where it happens to pickle.
-    return _inherit_settings, {
+    packed = {
         prefix: {
             name: None if name == "session" and value is not None else workers.pack(value)
             for name, value in values.items()
         }
-        for prefix, values in default_client()._routes.configuration.items()
+        for prefix, values in configuration.by_prefix.items()
     }
+    return _inherit_settings, Configuration(packed, configuration.sources)
 
 
-def _inherit_settings(packed: dict[str, dict[str, bytes | None]]) -> None:
+def _inherit_settings(packed: Configuration) -> None:
     client = default_client()
-    own, changes = client._routes.configuration, Configuration()
-    for prefix, values in packed.items():
-        changes[prefix] = {}
+    for prefix, values in packed.by_prefix.items():
         for name, value in values.items():
             # Importing the main module again may have set it here too. Any clock will do.
-            again = own.get(prefix, {}).get(name)
+            again = client.configuration.by_prefix.get(prefix, {}).get(name)
             otherwise = Unavailable if again is None and name != "clock" else again
-            changes[prefix][name] = workers.unpack(value, otherwise)
-    client._amend(changes)
+            values[name] = workers.unpack(value, otherwise)
+    client._amend(packed)
 
 
 _shared: cachetools.LRUCache[Any, Client] = cachetools.LRUCache(64)
@@ -107,12 +106,15 @@ def _freeze(value: Any) -> Any:
     return value if value.__hash__ else id(value)
 
 
-def _configured(configuration: Configuration) -> Client:
+def _configured(by_prefix: dict[str, dict[str, Any]], sources: _Sources | None = None) -> Client:
     """A new client. Those with equal settings, such as a worker's tasks, share their caches."""
-    key = _freeze(configuration)
+    configuration, key = (
+        Configuration(by_prefix, sources or {}),
+        _freeze([by_prefix, sources or {}]),
+    )
     with mutex:
         client = _shared.get(key)
-        if client is None or client._routes.configuration != configuration:
+        if client is None or client.configuration != configuration:
             client = _shared[key] = Client.__new__(Client)
             client._adopt(configuration)
         return client._twin()
@@ -120,16 +122,14 @@ def _configured(configuration: Configuration) -> Client:
 
 def joint_client(first: Client, url: str, second: Client, other: str) -> Client:
     """Return a client that has, for two URLs of different schemes, the settings of their own."""
-    fields = [field.name for field in dataclasses.fields(settings.Settings)]
     scheme = urls.split_scheme(comparable(other))[0]
     sides = {"": first.settings(url), scheme: second.settings(other)}
-    return _configured(
-        {prefix: {name: getattr(side, name) for name in fields} for prefix, side in sides.items()}
-    )
+    return _configured({prefix: side.within(*get_args(Scope)) for prefix, side in sides.items()})
 
 
 def shared_client(**values: Any) -> Client:
     """Return a client that shares caches with others of these settings; with none, the default."""
     if not values:
         return default_client()
-    return _configured({"": settings.from_environment() | settings.parse(values)})
+    configuration = Configuration.initial(values)
+    return _configured(configuration.by_prefix, configuration.sources)

@@ -205,5 +205,5 @@ def patterns_among(client: Listing, names: Iterable[str]) -> set[str]:
 
 def forget_listings(client: Listing, url: str) -> None:
     """See to it that the next listings at a URL are fresh. Cached content stays."""
-    if client.settings(url).listing_ttl:
+    if client._mount(url).settings.listing_ttl:
         client._caches.stat_cache.drop_listings()

@@ -4,39 +4,19 @@ import collections
 import contextlib
 import errno
 import functools
-import os
 from collections.abc import Iterable
 from typing import Any, Literal, Self, overload
 
-from keelfs import registry, settings, urls
+from keelfs import registry, urls
 from keelfs.cache import Caches, Mount
+from keelfs.client.configuration import Configuration, Unavailable, comparable
 from keelfs.errors import SettingError, os_error, redact
-from keelfs.filesystems import FileInfo, ReadableFileSystem, WriteOptions
-from keelfs.registry.table import resolved
+from keelfs.filesystems import FileInfo, FileSystem, ReadableFileSystem, WriteOptions
+from keelfs.registry import Registration, declared
+from keelfs.registry.table import BUILT_IN, resolved
 from keelfs.settings import Settings
-from keelfs.tasks import mutex, setup_lock
+from keelfs.tasks import PerProcess, RLock, mutex, setup_lock
 from keelfs.urls import URL, to_url
-
-# The settings given for each prefix; those for all URLs are under "".
-Configuration = dict[str, dict[str, Any]]
-# The backends built for one prefix, by scheme.
-_Mounts = dict[str, tuple[registry.Registration, Mount]]
-
-
-class Unavailable:
-    """As a setting's value: the parent process had one that could not be brought to this worker."""
-
-
-def comparable(url: str) -> str:
-    """One spelling of a URL, to match against prefixes."""
-    scheme, path = urls.scheme_of(url), urls.split_scheme(url)[1]
-    if scheme == "file":
-        if path != url and path.startswith("localhost/"):
-            path = path.removeprefix("localhost")
-        return urls.as_directory("file://" + os.path.abspath(path))
-    if scheme in ("memory", "ram"):
-        return urls.as_directory("memory:/" + os.path.normpath("/" + path.lstrip("/")))
-    return urls.as_directory(f"{scheme}://{path}")
 
 
 def _longest(prefixes: list[str], url: str) -> str:
@@ -58,31 +38,53 @@ class _Routes:
 
     def __init__(self, configuration: Configuration) -> None:
         self.configuration = configuration
-        self.prefixes = sorted(filter(None, configuration), key=len, reverse=True)
-        self.mounts: dict[str, _Mounts] = {prefix: {} for prefix in ("", *self.prefixes)}
+        self.prefixes = sorted(filter(None, configuration.by_prefix), key=len, reverse=True)
+        self.mounts: dict[str, dict[str, tuple[Registration, Mount]]]
+        self.mounts = {prefix: {} for prefix in ("", *self.prefixes)}
+        """By prefix and scheme."""
         self.general_mounts = self.mounts[""]
+        self._backends: list[tuple[Registration, dict[str, Any], FileSystem]] = []
+        self._locks: PerProcess[dict[str, Any]] = PerProcess(dict)
 
-    def settings_under(self, prefix: str) -> Settings:
-        values: dict[str, Any] = {}
-        for shorter in sorted(self.configuration, key=len):
-            if prefix.startswith(shorter):
-                values |= self.configuration[shorter]
-        return Settings(**values)
+    def prefix_of(self, url: str) -> str:
+        return _longest(self.prefixes, url)
 
-    def usable_settings(self, prefix: str, scheme: str) -> Settings:
+    def build(self, claim: Registration, url: str, caches: Caches) -> Mount:
+        """Return the mount for a URL, making it unless another thread just has."""
+        prefix, scheme = self.prefix_of(url), claim.scheme
+        values = self._usable_settings(prefix, claim)
+        # A plugin's factory may do I/O, which neither `fork` nor another scheme should wait for.
+        is_ours = claim.origin == BUILT_IN
+        with setup_lock if is_ours else self._locks.get().setdefault(scheme, RLock()):
+            known = self.mounts[prefix].get(scheme)
+            if known is None or known[0] is not claim:
+                if known is not None:
+                    caches.forget_tree(None)  # the scheme has a new backend
+                serves = functools.partial(_falls_under, self.prefixes, prefix)
+                mount = Mount(self._backend(claim, values, url), values, caches, serves)
+                known = self.mounts[prefix][scheme] = (claim, mount)
+        return known[1]
+
+    def _backend(self, claim: Registration, values: Settings, url: str) -> FileSystem:
+        """Prefixes that differ only in what they cache share credentials and connection limits."""
+        needs = values.within("store", "requests")
+        for made_by, made_for, backend in self._backends:
+            if made_by is claim and made_for == needs:
+                return backend
+        self._backends.append((claim, needs, backend := claim.create(values, url)))
+        return backend
+
+    def _usable_settings(self, prefix: str, claim: Registration) -> Settings:
         """Refuse to go on without a setting that may decide which store a URL leads to."""
-        values = self.settings_under(prefix)
-        for name, value in vars(values).items():
-            if value is Unavailable and scheme not in ("file", "memory", "ram"):
+        values = self.configuration.under(prefix, declared.settings_class(claim))
+        for name, value in values.within("store", "requests", "cache").items():
+            if value is Unavailable and claim.scheme not in ("file", "memory", "ram"):
                 where = f" under {redact(prefix)!r}" if prefix else ""
                 raise SettingError(
                     f"The parent process's setting {name!r}{where} could not be brought to this "
                     "worker, since it does not pickle; give it to keelfs.configure here too"
                 )
         return values
-
-    def prefix_of(self, url: str) -> str:
-        return _longest(self.prefixes, url)
 
 
 class _Caches(Caches):
@@ -94,11 +96,12 @@ class Routing:
     """The part of `Client` that holds its state."""
 
     def __init__(self, **values: Any) -> None:
-        self._adopt({"": settings.from_environment() | settings.parse(values)})
+        self._adopt(Configuration.initial(values))
 
     def _adopt(self, configuration: Configuration, parent: Caches | None = None) -> None:
-        self._routes = _Routes(configuration)
-        self._caches = _Caches(self.settings(), parent)
+        routes, caches = _Routes(configuration), _Caches(configuration.under("", Settings), parent)
+        with mutex:
+            self._routes, self._caches = routes, caches
 
     def _twin(self) -> Self:
         """Another client, which shares caches and connections until either is configured."""
@@ -114,26 +117,37 @@ class Routing:
         A prefix is matched at `/`, and the longest wins. The caches start afresh; open files
         keep the settings that they were opened with.
         """
-        parsed = settings.parse(values)
-        where = "" if prefix is None else comparable(to_url(prefix))
-        if where and (fixed := sorted(parsed.keys() & settings.CLIENT_WIDE)):
-            raise SettingError(f"The setting {fixed[0]!r} is for the whole client, not a prefix")
-        self._amend({where: parsed})
+        where = "" if prefix is None else to_url(prefix) or comparable("")
+        self._amend(Configuration.from_code(values, where))
 
     def _amend(self, changes: Configuration) -> None:
-        with mutex:
-            old = self._routes.configuration
-            new = old | {where: old.get(where, {}) | values for where, values in changes.items()}
-            if self._caches.shared:
+        # A new mount waits for this lock, so none sees the new routes with the old entries.
+        with setup_lock:
+            new = self.configuration | changes
+            with mutex:
+                if not (shared := self._caches.shared):
+                    self._routes = _Routes(new)
+            if shared:
                 self._adopt(new, self._caches)
             else:
-                self._routes = _Routes(new)
-                self._caches.restart(self.settings())
+                self._caches.restart(new.under("", Settings))
+
+    @property
+    def configuration(self) -> Configuration:
+        """What this client was given, and where each setting came from."""
+        return self._routes.configuration
 
     def settings(self, url: URL | None = None) -> Settings:
-        """Return the settings in force for a URL, or those for all URLs."""
-        routes = self._routes
-        return routes.settings_under("" if url is None else routes.prefix_of(to_url(url)))
+        """Return the settings in force for a URL, or those for all URLs.
+
+        They are those of all built-in backends, unless the URL is of a plugin that has its own.
+        """
+        routes, prefix, kind = self._routes, "", declared.all_built_in()
+        if url is not None:
+            prefix = routes.prefix_of(url := to_url(url))
+            if (claim := declared.claim_for(urls.scheme_of(url))) and claim.origin != BUILT_IN:
+                kind = declared.settings_class(claim)
+        return routes.configuration.under(prefix, kind)
 
     def backend(self, url: URL) -> ReadableFileSystem:
         """Return the backend that serves a URL, to ask what it can do or about a file, uncached."""
@@ -179,21 +193,10 @@ class Routing:
             return known[1]
         if not build:
             return None
+        claim = registry.lookup(scheme, url)
         with setup_lock:
-            claim = registry.lookup(scheme, url)
-            with mutex:  # these two belong together
-                routes, caches = self._routes, self._caches
-            prefix = routes.prefix_of(url)
-            mounts = routes.mounts[prefix]
-            known = mounts.get(scheme)
-            if known is None or known[0] is not claim:
-                if known is not None:
-                    caches.forget_tree(None)  # the scheme has a new backend
-                values = routes.usable_settings(prefix, scheme)
-                serves = functools.partial(_falls_under, routes.prefixes, prefix)
-                mount = Mount(claim.create(values, url), values, caches, serves)
-                known = mounts[scheme] = (claim, mount)
-        return known[1]
+            routes, caches = self._routes, self._caches
+        return routes.build(claim, url, caches)
 
     def _writable(self, url: str) -> Mount:
         mount = self._mount(url)

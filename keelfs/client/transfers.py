@@ -1,7 +1,6 @@
 """Copying files, one or many, within a bound on memory."""
 
 import contextlib
-import dataclasses
 import errno
 import queue
 from collections import deque
@@ -17,27 +16,10 @@ from keelfs.filesystems.rules import check_condition, same_content, write_all
 from keelfs.filesystems.types import HasAttributes
 from keelfs.reading.hedging import Hedger
 from keelfs.reading.read import Read
-from keelfs.settings import Settings
 
 CHUNK = 4 << 20
 _LOCAL_COPIES_AT_ONCE = 4
 _ATTEMPTS = 3
-# These say how a store is used. The other settings may say which store it is, or who asks.
-_POLICY = {
-    "cache",
-    "immutable",
-    "durable",
-    "concurrency",
-    "timeout",
-    "connect_timeout",
-    "max_attempts",
-    "retry_timeout",
-}
-_IDENTITY = [
-    field.name
-    for field in dataclasses.fields(Settings)
-    if field.name not in _POLICY and not field.name.endswith("_ttl")
-]
 
 
 class Copy(NamedTuple):
@@ -183,7 +165,7 @@ def shares_backend(origin: Mount, src: str, target: Mount, dst: str) -> bool:
         return False
     return not one.capabilities.remote or (
         urls.scheme_of(one.key(src)) == urls.scheme_of(other.key(dst))
-        and all(getattr(one.settings, name) == getattr(other.settings, name) for name in _IDENTITY)
+        and one.settings.within("store") == other.settings.within("store")
     )
 
 

@@ -43,6 +43,8 @@ class ReadableFileSystem(abc.ABC):
     """Whether `fetch` learns size and version from the read itself, with no call before it."""
     takes_content_type = False
     """Whether files have a media type, which `WriteOptions.content_type` sets."""
+    settings_class: type[Settings] | None = None
+    """A plugin's own settings: a frozen dataclass, of which `settings` is then an instance."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -90,7 +92,10 @@ class ReadableFileSystem(abc.ABC):
 
     def store_id(self, url: str) -> str:
         """Name the server that holds `url`, for caches that outlive the process."""
-        return repr(sorted((self.settings.backend_options or {}).items()))
+        own = (
+            self.settings.within("store") if self.settings_class else self.settings.backend_options
+        )
+        return repr(sorted((own or {}).items()))
 
     def version_lag(self, info: FileInfo) -> float:
         """Return for how many seconds after a write the next may leave the version as it is.

@@ -140,7 +140,7 @@ class Base(AsyncFileSystem, metaclass=_Instances):  # type: ignore[misc]
 def restore(client: Client, kind: type[Base], options: dict[str, Any]) -> Base:
     """Unpickle an instance, with what `keelfs.configure` had set where it was pickled."""
     fs: Base = kind(**options)
-    if fs.client._routes.configuration != client._routes.configuration:
+    if fs.client.configuration != client.configuration:
         fs = kind(**options, skip_instance_cache=True)
         fs.client = client
     return fs

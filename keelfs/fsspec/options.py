@@ -1,13 +1,11 @@
 """fsspec's keyword arguments: each is honoured or refused, unless it only tunes a transfer."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from keelfs.errors import SettingError
+from keelfs.filesystems.s3.settings import S3Settings
 from keelfs.settings import Settings
-
-SETTING_NAMES = frozenset(field.name for field in dataclasses.fields(Settings))
 
 # keelfs sizes its own requests and has its own cache, and the results are the same.
 TUNING = frozenset(
@@ -26,7 +24,7 @@ def refuse_unknown(options: Mapping[str, Any], within: str = "") -> None:
             raise SettingError(f"keelfs cannot honour the option {within + name!r}")
 
 
-def take_settings(options: dict[str, Any]) -> dict[str, Any]:
+def take_settings(options: dict[str, Any], kind: type[Settings] = S3Settings) -> dict[str, Any]:
     """Take out keelfs's own settings, and the options that every fsspec filesystem has."""
     values: dict[str, Any] = {}
     lifetime = options.pop("listings_expiry_time", None)
@@ -34,7 +32,7 @@ def take_settings(options: dict[str, Any]) -> dict[str, Any]:
         lifetime = 0
     if lifetime is not None and lifetime < Settings.stat_ttl:
         values |= {"stat_ttl": lifetime, "listing_ttl": 0, "missing_ttl": 0}
-    for name in SETTING_NAMES & options.keys():
+    for name in kind.__dataclass_fields__.keys() & options.keys():
         if (value := options.pop(name)) is not None:
             values[name] = value
     return values

@@ -14,7 +14,7 @@ from keelfs.fsspec.local import KeelFileFileSystem, KeelMemoryFileSystem
 from keelfs.fsspec.options import TUNING, take_settings
 from keelfs.fsspec.s3 import KeelS3FileSystem, S3FileSystem
 from keelfs.fsspec.sharing import SharingFileSystem
-from keelfs.registry import workers
+from keelfs.registry import declared, workers
 
 _OWN = "keel+"
 _BUILT_IN: dict[str, type[KeelFileSystem]] = {
@@ -34,7 +34,8 @@ class _AnyScheme(SharingFileSystem):
 
     @classmethod
     def _settings_for(cls, options: dict[str, Any]) -> dict[str, Any]:
-        values = take_settings(options)
+        claim = registry.lookup(scheme := cls.protocol[0].removeprefix(_OWN), f"{scheme}://")
+        values = take_settings(options, declared.settings_class(claim))
         if own := {name: value for name, value in options.items() if name not in TUNING}:
             values["backend_options"] = {**values.get("backend_options", {}), **own}
         return values

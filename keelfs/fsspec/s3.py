@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from keelfs import tasks, urls
 from keelfs.errors import NoSuchBucketError, SettingError, os_error
 from keelfs.filesystems import FileInfo
+from keelfs.filesystems.s3.settings import S3Settings
 from keelfs.fsspec import selecting
 from keelfs.fsspec.filesystem import awaitable
 from keelfs.fsspec.options import refuse_unknown, take_settings
@@ -76,7 +77,7 @@ class KeelS3FileSystem(SharingFileSystem):
         extra = take_write_args(options)
         if any(name.startswith("SSECustomer") for name in extra):
             raise SettingError("A customer's key goes in the filesystem's s3_additional_kwargs")
-        if options.get("requester_pays") == self.client.settings().requester_pays:
+        if options.get("requester_pays") == self._settings.requester_pays:
             del options["requester_pays"]
         refuse_unknown(options)
         return extra or None
@@ -86,6 +87,10 @@ class KeelS3FileSystem(SharingFileSystem):
             return {}
         kind = mimetypes.guess_type(local)[0]
         return {"ContentType": kind} if kind else {}
+
+    @property
+    def _settings(self) -> S3Settings:
+        return self.client.configuration.under("", S3Settings)
 
     def _backend(self, url: str) -> Any:
         return self.client.backend(url)
@@ -98,12 +103,12 @@ class KeelS3FileSystem(SharingFileSystem):
     @property
     def endpoint_url(self) -> str | None:
         """The endpoint, if one was given to keelfs."""
-        return self.client.settings().endpoint_url
+        return self._settings.endpoint_url
 
     @property
     def anon(self) -> bool:
         """Whether requests go unsigned."""
-        return self.client.settings().anonymous
+        return self._settings.anonymous
 
     # Looking.
 

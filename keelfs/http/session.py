@@ -8,13 +8,13 @@ from keelfs.http.engine import engine
 from keelfs.http.limits import Limits
 from keelfs.http.retries import Health
 from keelfs.http.transfer import Transfer
-from keelfs.settings import Settings
+from keelfs.settings import HttpSettings
 
 
 class Session:
     """A backend's limits and retry policy, and what it has learnt of its servers."""
 
-    def __init__(self, settings: Settings, counters: Counters, log: logging.Logger) -> None:
+    def __init__(self, settings: HttpSettings, counters: Counters, log: logging.Logger) -> None:
         self.counters = counters
         self.log = log
         self.limits = Limits(settings.concurrency)

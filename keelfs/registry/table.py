@@ -1,6 +1,5 @@
 """The table of schemes."""
 
-import dataclasses
 import errno
 import functools
 import importlib
@@ -11,13 +10,15 @@ from keelfs import tasks, urls
 from keelfs.errors import PluginError, SettingError, invalid_url, is_absence, os_error
 from keelfs.filesystems import INTERFACE_VERSION, FileSystem
 from keelfs.registry import workers
+from keelfs.registry.built_in import BUILT_INS, RESERVED
 from keelfs.settings import Settings
 from keelfs.tasks import mutex, setup_lock
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-Factory: TypeAlias = Callable[[Settings], FileSystem]
+Factory: TypeAlias = Callable[[Any], FileSystem]
+"""It receives an instance of its attribute `settings_class`, or else all built-in settings."""
 
 ENTRY_POINT_GROUP = "keelfs.filesystems"
 BUILT_IN = "built in"
@@ -104,8 +105,7 @@ def check_claim(claim: Registration) -> None:
         raise invalid_url(url, f"{claim.scheme!r} is another spelling of {usual!r}; register that")
     if not callable(claim.factory):
         raise TypeError("The factory must be a FileSystem class, or a function that makes one")
-    # Looking for plugins would slow every import; `lookup` does it for the built-in schemes.
-    if not claim.replaces and claim.origin != BUILT_IN:
+    if not claim.replaces:
         _entry_point_for(claim.scheme, claim, url)
 
 
@@ -133,29 +133,12 @@ def register(scheme: str, factory: Factory, *, replace: bool = False) -> None:
 
     A `FileSystem` subclass is such a factory. A scheme that is taken needs `replace=True`.
     """
-    module = getattr(factory, "__module__", None) or "unknown module"
-    origin = BUILT_IN if isinstance(factory, _BuiltIn) else module
+    origin = getattr(factory, "__module__", None) or "unknown module"
     check_claim(claim := Registration(scheme.lower(), factory, origin, None, replace))
     add([claim])
 
 
-@dataclasses.dataclass(frozen=True)
-class _BuiltIn:
-    """A factory that imports its backend when first called."""
-
-    module: str
-    name: str
-
-    def __call__(self, settings: Settings) -> FileSystem:
-        module = importlib.import_module(f"keelfs.filesystems.{self.module}")
-        backend: FileSystem = getattr(module, self.name)(settings)
-        return backend
-
-
-register("file", _BuiltIn("posix", "PosixFileSystem"))
-register("memory", _BuiltIn("memory", "MemoryFileSystem"))
-register("ram", _BuiltIn("memory", "MemoryFileSystem"))
-register("s3", _BuiltIn("s3", "S3FileSystem"))
+add([Registration(scheme, BUILT_INS[scheme], BUILT_IN) for scheme in RESERVED])
 
 
 def _entry_points() -> "list[EntryPoint]":
@@ -204,8 +187,8 @@ def _load(entry: "EntryPoint", url: str) -> Registration:
 
 def _fallback(scheme: str) -> Registration | None:
     """The backend for a scheme that nobody has claimed."""
-    if scheme in ("http", "https"):
-        return Registration(scheme, _BuiltIn("web", "WebFileSystem"), BUILT_IN)
+    if scheme in BUILT_INS:
+        return Registration(scheme, BUILT_INS[scheme], BUILT_IN)
     from keelfs.filesystems import fsspec_backend
 
     if not fsspec_backend.serves(scheme):

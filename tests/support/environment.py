@@ -13,7 +13,7 @@ _NO_FILE = os.path.join(os.path.dirname(__file__), "no-such-file")
 
 def without_cloud_settings(environ: Mapping[str, str]) -> dict[str, str]:
     """Copy `environ`, less whatever could steer a client or a server."""
-    return {
+    return {"KEELFS_CONFIG": os.devnull} | {
         name: value
         for name, value in environ.items()
         if not name.startswith(("AWS_", "KEELFS_", "MINIO_", "FSSPEC_"))

@@ -8,6 +8,7 @@ from fsspec.registry import known_implementations
 
 from keelfs.filesystems.base import FileSystem
 from keelfs.settings import Settings
+from keelfs.tasks import setup_lock
 
 _OWN_FACE = "keelfs.fsspec"
 
@@ -32,12 +33,13 @@ def serves(scheme: str) -> bool:
 
 def create(scheme: str, settings: Settings) -> FileSystem:
     """Make the backend for a scheme that fsspec knows."""
-    kind = _implementation(scheme)
-    if isinstance(kind, str):
-        try:
-            kind = pkgutil.resolve_name(kind)
-        except ImportError as error:
-            raise ImportError(known_implementations[scheme].get("err") or str(error)) from error
-    from keelfs.filesystems.fsspec_backend.filesystem import FsspecBackend
+    with setup_lock:
+        kind = _implementation(scheme)
+        if isinstance(kind, str):
+            try:
+                kind = pkgutil.resolve_name(kind)
+            except ImportError as error:
+                raise ImportError(known_implementations[scheme].get("err") or str(error)) from error
+        from keelfs.filesystems.fsspec_backend.filesystem import FsspecBackend
 
     return FsspecBackend(kind, settings)

@@ -21,9 +21,9 @@ from keelfs import tasks
 from keelfs.errors import SettingError, redact
 from keelfs.filesystems.s3.address import Address
 from keelfs.filesystems.s3.credentials import BOTO_ERRORS, Credentials
+from keelfs.filesystems.s3.settings import S3Settings
 from keelfs.filesystems.s3.signing import Keys
 from keelfs.http import Route
-from keelfs.settings import Settings
 from keelfs.tasks import setup_lock
 
 _FITS_IN_HOST_NAME = re.compile(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]").fullmatch
@@ -60,7 +60,7 @@ def _is_ip_address(name: str | None) -> bool:
 class Account:
     """A botocore session, asked only what it knows best. It sends no object request."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: S3Settings) -> None:
         if bool(settings.access_key) != bool(settings.secret_key):
             raise SettingError("The settings access_key and secret_key go together")
         self._settings = settings

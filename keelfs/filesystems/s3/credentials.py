@@ -11,8 +11,8 @@ import botocore.exceptions
 
 from keelfs import http, tasks
 from keelfs.errors import os_error, redact
+from keelfs.filesystems.s3.settings import S3Settings
 from keelfs.filesystems.s3.signing import Keys
-from keelfs.settings import Settings
 
 BOTO_ERRORS = (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError)
 
@@ -22,7 +22,7 @@ _ATTEMPTS = 4
 class Credentials:
     """One worker thread asks botocore at a time, with no lock held: that may take seconds."""
 
-    def __init__(self, settings: Settings, session: Any, reopen: Callable[[], Any]) -> None:
+    def __init__(self, settings: S3Settings, session: Any, reopen: Callable[[], Any]) -> None:
         self._settings = settings
         self._session = session
         self._reopen = reopen

@@ -27,17 +27,18 @@ from keelfs.filesystems.s3.listing import Listing, Orders, iso_time_ns
 from keelfs.filesystems.s3.markers import Markers
 from keelfs.filesystems.s3.objects import Objects
 from keelfs.filesystems.s3.requests import Request, Requester, XmlRequest
+from keelfs.filesystems.s3.settings import S3Settings
 from keelfs.filesystems.s3.upload import MAX_PART, MIN_PART, WRITE_ID, Upload
 from keelfs.filesystems.types import Capabilities, FileInfo, WriteOptions, Writer
-from keelfs.settings import Settings
 
 
 class S3FileSystem(HttpFileSystem):
     """Objects in buckets. A directory is a prefix that some key has, or a `name/` marker."""
 
     takes_content_type = True
+    settings: S3Settings
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: S3Settings) -> None:
         super().__init__(settings)
         self._requester = Requester(settings, self.counters)
         self.session = self._requester.session

@@ -13,8 +13,8 @@ from keelfs.filesystems.s3.account import Account, Endpoint
 from keelfs.filesystems.s3.address import Address
 from keelfs.filesystems.s3.hooks import BeforeSend
 from keelfs.filesystems.s3.replies import Reply
+from keelfs.filesystems.s3.settings import S3Settings
 from keelfs.http import Sink, Transfer, Trouble, http_time
-from keelfs.settings import Settings
 
 log = tasks.logger("keelfs.s3")
 
@@ -78,7 +78,7 @@ class XmlRequest(Request):
 
 
 class Requester:
-    def __init__(self, settings: Settings, counters: Counters) -> None:
+    def __init__(self, settings: S3Settings, counters: Counters) -> None:
         self.settings = settings
         self.account = Account(settings)
         self._hooks = BeforeSend(self.account.session)

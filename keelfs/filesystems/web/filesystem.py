@@ -15,7 +15,7 @@ from keelfs.filesystems.web.copies import Copies
 from keelfs.filesystems.web.options import Options
 from keelfs.filesystems.web.reading import Reader
 from keelfs.filesystems.web.requests import Get
-from keelfs.settings import Settings
+from keelfs.settings import HttpSettings
 
 log = tasks.logger("keelfs.http")
 
@@ -25,7 +25,7 @@ class WebFileSystem(HttpFileSystem):
 
     capabilities = Capabilities(writable=False, remote=True, mtime_resolution_ns=10**9)
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: HttpSettings) -> None:
         super().__init__(settings)
         self.session = http.Session(settings, self.counters, log)
         self._options = Options(settings)

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 
 from keelfs.errors import SettingError
 from keelfs.http import Route
-from keelfs.settings import Settings
+from keelfs.settings import HttpSettings
 
 # These tune what keelfs plans itself, or ask for what it always does.
 _TUNING = {"block_size", "cache_type", "cache_options", "encoded", "simple_links", "same_scheme"}
@@ -23,7 +23,7 @@ def basic_auth(user: str, password: str) -> str:
 
 
 class Options:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: HttpSettings) -> None:
         given = dict(settings.backend_options or {})
         client = dict(given.pop("client_kwargs", None) or {})
         headers = {**(client.pop("headers", None) or {}), **(given.pop("headers", None) or {})}

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from keelfs import urls
 from keelfs.client import Client
 from keelfs.errors import FileChangedError
-from keelfs.settings import parse_size
+from keelfs.settings import values
 from keelfs.tasks import for_each
 from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.arrays.outgoing import Outgoing
@@ -31,7 +31,7 @@ _SHARD_MEMORY = 64 << 20  # a few parts in flight, and a tensor's piece on its w
 def _bytes(size: int | str) -> int:
     if isinstance(size, str):
         with contextlib.suppress(ValueError):
-            size = parse_size(size)
+            size = values.size(size)
     if isinstance(size, str | bool) or not size >= 1:
         raise ValueError(f"max_shard_size must be bytes or a size such as '5GB', not {size!r}")
     return size

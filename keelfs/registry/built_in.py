@@ -1,0 +1,45 @@
+"""The backends that come with keelfs. Each is imported when it is first used."""
+
+import dataclasses
+import importlib
+from typing import Any
+
+from keelfs.filesystems import FileSystem
+from keelfs.settings import Settings
+from keelfs.tasks import setup_lock
+
+
+def _imported(name: str) -> Any:
+    module, _, member = name.partition(":")
+    with setup_lock:
+        return getattr(importlib.import_module(f"keelfs.{module}"), member)
+
+
+@dataclasses.dataclass(frozen=True)
+class BuiltIn:
+    """A factory, given the names of a backend's class and of its settings' class."""
+
+    backend: str
+    settings: str = "settings:Settings"
+
+    @property
+    def settings_class(self) -> type[Settings]:
+        kind: type[Settings] = _imported(self.settings)
+        return kind
+
+    def __call__(self, settings: Settings) -> FileSystem:
+        backend: FileSystem = _imported(f"filesystems.{self.backend}")(settings)
+        return backend
+
+
+BUILT_INS = {
+    "file": BuiltIn("posix:PosixFileSystem"),
+    "memory": BuiltIn("memory:MemoryFileSystem"),
+    "ram": BuiltIn("memory:MemoryFileSystem"),
+    "s3": BuiltIn("s3.filesystem:S3FileSystem", "filesystems.s3.settings:S3Settings"),
+    "http": BuiltIn("web:WebFileSystem", "settings:HttpSettings"),
+    "https": BuiltIn("web:WebFileSystem", "settings:HttpSettings"),
+}
+
+RESERVED = ("file", "memory", "ram", "s3")
+"""A plugin needs `replace=True` for these. It may simply claim the others."""
