@@ -13,7 +13,7 @@ import safetensors.numpy
 import keelfs
 from keelfs import tensors
 from keelfs.tensors import FormatError
-from keelfs.tensors.dtypes import dtype_named
+from keelfs.tensors.arrays.dtypes import dtype_named
 from keelfs.tensors.models import shards
 from tests.tensors.support import Faults, Reports, same, traffic
 

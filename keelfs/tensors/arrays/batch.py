@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from keelfs.tasks import for_each
-from keelfs.tensors.dtypes import Array
+from keelfs.tensors.arrays.dtypes import Array
 from keelfs.tensors.files import File, Progress, Range
 
 _PARALLEL_TASKS = 8

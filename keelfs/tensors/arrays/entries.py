@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from keelfs.tensors.arrays.batch import Batch
+from keelfs.tensors.arrays.dtypes import Array, DType, Shape, dense_strides, raw_bytes
 from keelfs.tensors.arrays.selection import (
     Selection,
     as_positions,
@@ -18,7 +19,6 @@ from keelfs.tensors.arrays.selection import (
     shifted,
     take,
 )
-from keelfs.tensors.dtypes import Array, DType, Shape, dense_strides, raw_bytes
 from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, open_named
 

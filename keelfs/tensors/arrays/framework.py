@@ -7,9 +7,9 @@ import numpy as np
 
 from keelfs.allocation import WORTH_HUGE_PAGES, ask_for_huge_pages
 from keelfs.tensors.arrays.batch import Batch, Meter
+from keelfs.tensors.arrays.dtypes import Array, DType, Shape, dense_strides
 from keelfs.tensors.arrays.entries import Entry
 from keelfs.tensors.arrays.selection import parse_index, shape_of
-from keelfs.tensors.dtypes import Array, DType, Shape, dense_strides
 
 
 class Framework:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from keelfs.tensors.arrays.batch import Meter
-from keelfs.tensors.dtypes import Array, DType, Shape, raw_bytes
+from keelfs.tensors.arrays.dtypes import Array, DType, Shape, raw_bytes
 from keelfs.tensors.files import Sink
 
 # What is copied at a time when a tensor must be gathered, converted or fetched from a device.

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from keelfs.tensors.arrays.batch import Batch
+from keelfs.tensors.arrays.dtypes import Array, DType, Shape, dtype_named, raw_bytes
 from keelfs.tensors.arrays.entries import Entry, Plain
 from keelfs.tensors.arrays.selection import Selection, shifted, take
-from keelfs.tensors.dtypes import Array, DType, Shape, dtype_named, raw_bytes
 from keelfs.tensors.files import File
 
 BITS = {"float4_e2m1fn": 4, "float6_e2m3fn": 6, "float6_e3m2fn": 6}

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from keelfs.tensors.dtypes import Array, Shape
+from keelfs.tensors.arrays.dtypes import Array, Shape
 
 # Ascending positions along one axis.
 Positions: TypeAlias = range | Array

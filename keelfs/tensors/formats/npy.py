@@ -10,10 +10,10 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from keelfs.tensors.arrays.batch import Batch
+from keelfs.tensors.arrays.dtypes import Array, DType, Shape, checked_shape, name_of
 from keelfs.tensors.arrays.entries import Catalog, Entry, Plain, Transposed
 from keelfs.tensors.arrays.outgoing import Outgoing
 from keelfs.tensors.arrays.selection import Selection
-from keelfs.tensors.dtypes import Array, DType, Shape, checked_shape, name_of
 from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, Sink, stem_of
 

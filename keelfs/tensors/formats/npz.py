@@ -9,11 +9,11 @@ import numpy as np
 
 from keelfs.tasks import parallel_map
 from keelfs.tensors.arrays.batch import Batch
+from keelfs.tensors.arrays.dtypes import Array, raw_bytes
 from keelfs.tensors.arrays.entries import Catalog, Checksum, Encoded, Entry, Plain
-from keelfs.tensors.dtypes import Array, raw_bytes
 from keelfs.tensors.files import Cursor, File
 from keelfs.tensors.formats import npy, zips
-from keelfs.tensors.inflate import MAX_RATIO, RAW, inflate
+from keelfs.tensors.formats.inflate import MAX_RATIO, RAW, inflate
 
 # For all headers longer than `_HEAD_BYTES` together: deflated, they take next to no room.
 MAX_LONG_HEADER_BYTES = 8 * 2**20

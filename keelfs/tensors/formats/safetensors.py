@@ -8,9 +8,9 @@ from typing import Any
 
 from keelfs.tensors.arrays import packed
 from keelfs.tensors.arrays.batch import Meter
+from keelfs.tensors.arrays.dtypes import Array, DType, Shape, checked_shape, dtype_named, name_of
 from keelfs.tensors.arrays.entries import Catalog, Entry, Plain
 from keelfs.tensors.arrays.outgoing import Outgoing
-from keelfs.tensors.dtypes import Array, DType, Shape, checked_shape, dtype_named, name_of
 from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, Sink
 from keelfs.tensors.formats.json_limits import check_json

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from keelfs.tensors.dtypes import Array
+from keelfs.tensors.arrays.dtypes import Array
 
 Values: TypeAlias = Array | list[bytes]
 
@@ -15,7 +15,7 @@ Values: TypeAlias = Array | list[bytes]
 def _protobuf() -> tuple[Any, type[Exception]]:
     from google.protobuf.message import DecodeError
 
-    from keelfs.tensors.protos import Example
+    from keelfs.tensors.formats.tensorflow.protos import Example
 
     return Example, DecodeError
 

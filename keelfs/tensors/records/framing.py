@@ -8,7 +8,7 @@ import numpy as np
 from keelfs.crc import crc32c, mask
 from keelfs.tensors.errors import FormatError
 from keelfs.tensors.files import File
-from keelfs.tensors.inflate import GZIP, ZLIB
+from keelfs.tensors.formats.inflate import GZIP, ZLIB
 
 HEADER_BYTES = 12
 FRAME_BYTES = 16

@@ -13,7 +13,7 @@ import numpy as np
 from keelfs import urls
 from keelfs.errors import redact
 from keelfs.tasks import parallel_map
-from keelfs.tensors.dtypes import Array
+from keelfs.tensors.arrays.dtypes import Array
 from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, chosen_client, is_file, without_query
 from keelfs.tensors.records.framing import (

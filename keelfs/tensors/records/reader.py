@@ -19,7 +19,7 @@ from keelfs.client.globbing import is_pattern
 from keelfs.errors import os_error
 from keelfs.tasks import parallel_map
 from keelfs.tensors.files import File, chosen_client, without_query
-from keelfs.tensors.inflate import MAX_RATIO, inflate
+from keelfs.tensors.formats.inflate import MAX_RATIO, inflate
 from keelfs.tensors.records.framing import check_compression, read_batches, window_bits
 
 MAX_COMPRESSED_RECORD_BYTES = 4 * 2**30

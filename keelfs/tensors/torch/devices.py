@@ -9,8 +9,8 @@ import numpy as np
 
 from keelfs.tasks import parallel_map
 from keelfs.tensors.arrays.batch import Batch, Meter
+from keelfs.tensors.arrays.dtypes import Array, dense_strides
 from keelfs.tensors.arrays.entries import Entry, Plain, Transposed
-from keelfs.tensors.dtypes import Array, dense_strides
 from keelfs.tensors.torch.memory import array_over, torch, torch_dtype
 
 _BUFFERS = 4

@@ -7,11 +7,11 @@ import numpy as np
 
 from keelfs.allocation import WORTH_HUGE_PAGES, ask_for_huge_pages
 from keelfs.tensors.arrays.batch import Batch, Meter
+from keelfs.tensors.arrays.dtypes import Array, DType, Shape, dense_strides
 from keelfs.tensors.arrays.entries import Entry
 from keelfs.tensors.arrays.framework import Framework
 from keelfs.tensors.arrays.packed import Packed
 from keelfs.tensors.arrays.selection import Selection
-from keelfs.tensors.dtypes import Array, DType, Shape, dense_strides
 from keelfs.tensors.torch.devices import stream_to_device
 from keelfs.tensors.torch.loading import Loaded
 from keelfs.tensors.torch.memory import array_over, torch, torch_dtype

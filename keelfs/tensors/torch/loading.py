@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from keelfs.tensors.arrays.batch import Batch
+from keelfs.tensors.arrays.dtypes import Array
 from keelfs.tensors.arrays.entries import Entry
 from keelfs.tensors.arrays.selection import Selection, take
-from keelfs.tensors.dtypes import Array
 from keelfs.tensors.files import File
 from keelfs.tensors.torch.memory import numpy_dtype, torch
 from keelfs.tensors.torch.saving import checked_dtype, on_host

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from keelfs.tensors.dtypes import Array, DType, dtype_named, name_of
+from keelfs.tensors.arrays.dtypes import Array, DType, dtype_named, name_of
 
 try:
     import torch

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from keelfs.tensors.arrays.dtypes import Array, DType
 from keelfs.tensors.arrays.outgoing import Outgoing
-from keelfs.tensors.dtypes import Array, DType
 from keelfs.tensors.torch.memory import array_over, numpy_dtype, tensor_over, torch
 
 

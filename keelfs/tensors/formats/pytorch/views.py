@@ -5,8 +5,8 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+from keelfs.tensors.arrays.dtypes import DType, Shape, checked_shape, dense_strides, dtype_named
 from keelfs.tensors.arrays.entries import Checksum, Entry, Plain, Transposed
-from keelfs.tensors.dtypes import DType, Shape, checked_shape, dense_strides, dtype_named
 from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File
 from keelfs.tensors.formats import zips

@@ -11,8 +11,8 @@ import numpy as np
 
 from keelfs import urls
 from keelfs.crc import crc32c, unmask
+from keelfs.tensors.arrays.dtypes import DType, Shape, checked_shape, dtype_named
 from keelfs.tensors.arrays.entries import Catalog, Checksum, Entry, Plain
-from keelfs.tensors.dtypes import DType, Shape, checked_shape, dtype_named
 from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, beside, is_file, without_query
 from keelfs.tensors.formats.tensorflow.entries import (
@@ -76,7 +76,7 @@ def latest_checkpoint(state: File) -> str:
     """The index of the checkpoint that a `checkpoint` file names."""
     from google.protobuf import text_format
 
-    from keelfs.tensors.protos import CheckpointState
+    from keelfs.tensors.formats.tensorflow.protos import CheckpointState
 
     data = state.read_all(MAX_STATE_BYTES)
     try:
@@ -109,7 +109,7 @@ class Bundle(Catalog):
     def __init__(self, index: File) -> None:
         from google.protobuf.message import DecodeError
 
-        from keelfs.tensors.protos import BundleEntry, BundleHeader
+        from keelfs.tensors.formats.tensorflow.protos import BundleEntry, BundleHeader
 
         data = index.read_all(MAX_INDEX_BYTES)
         try:

@@ -10,9 +10,9 @@ import numpy as np
 
 from keelfs.crc import crc32c
 from keelfs.tensors.arrays.batch import Batch
+from keelfs.tensors.arrays.dtypes import Array, DType, Shape
 from keelfs.tensors.arrays.entries import Checksum, Encoded, Entry
 from keelfs.tensors.arrays.selection import Selection, everything, shape_of, shifted
-from keelfs.tensors.dtypes import Array, DType, Shape
 from keelfs.tensors.errors import shown
 from keelfs.tensors.formats.tensorflow.table import read_varint
 
