@@ -1,1 +1,1 @@
-"""TensorFlow's checkpoints, and the checksum and messages that its records use too."""
+"""TensorFlow's checkpoints, and the messages that its records use too."""
