@@ -1,7 +1,7 @@
 """Files for reading from asyncio.
 
-A hop to a thread costs far more than a small read. So once reads follow one another, each hop
-also reads what is likely to be asked for next, and the loop hands that out.
+A trip to a worker thread costs far more than a small read, so each file has a buffer that the loop
+reads from. What is fetched ahead from a server is the blocking file's business.
 """
 
 import asyncio
@@ -10,7 +10,6 @@ import functools
 import io
 import os
 import weakref
-from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -24,17 +23,14 @@ _Call: TypeAlias = tuple[str, int]
 
 _READLINE = ("readline", -1)
 _STR_OVERHEAD = 64
-_LEAST_AHEAD = 64 << 10
-_MOST_AHEAD = 2 << 20
-_AHEAD_IN_ALL = 32 << 20
-# Reads of this size are made ahead one by one, so that each result is handed out uncopied.
-_UNCOPIED_FROM = 16 << 10
+_BUFFER = 1 << 20
+_ALL_BUFFERS = 32 << 20
 
-_reading_ahead: "weakref.WeakSet[_Reader]" = weakref.WeakSet()
+_open_readers: "weakref.WeakSet[_Reader]" = weakref.WeakSet()
 
 
 class _Reader:
-    """Nothing is held ahead during a hop, so handing out what is held needs no lock."""
+    """The buffer is empty while a thread is at work, so reading from it needs no lock."""
 
     def __init__(self, file: BinaryReadFile | TextReadFile) -> None:
         self.info = file.info
@@ -43,31 +39,29 @@ class _Reader:
         self.mode = file.mode
         self._file: Any = file
         self._lock = asyncio.Lock()
-        self._hops_in_a_row = 0
+        self._sequential = False
+        _open_readers.add(self)
 
     @property
     def closed(self) -> bool:
         """Whether the file has been closed."""
         return bool(self._file.closed)
 
-    def _allowance(self) -> int:
-        """Count a hop, and return how much it may read ahead: nothing for a first read."""
-        self._hops_in_a_row += 1
-        if self._hops_in_a_row == 1 or not self._file.seekable():  # a pipe would wait for more
+    def _buffer_size(self) -> int:
+        """How much this trip may buffer: nothing for the first read after opening or a seek."""
+        sequential, self._sequential = self._sequential, True
+        if not sequential or not self._file.seekable():  # a pipe would wait for more
             return 0
-        _reading_ahead.add(self)
-        grown = _LEAST_AHEAD << min(2 * (self._hops_in_a_row - 2), 16)
-        share = max(_AHEAD_IN_ALL // len(_reading_ahead), io.DEFAULT_BUFFER_SIZE)
-        return min(grown, _MOST_AHEAD, share)
+        return min(_BUFFER, _ALL_BUFFERS // len(_open_readers))
 
-    def _forget(self) -> None:
-        self._hops_in_a_row = 0
-        _reading_ahead.discard(self)
+    def _drop_buffer(self) -> None:
+        self._sequential = False
 
     async def close(self) -> None:
         """Close the file."""
         async with self._lock:
-            self._forget()
+            self._drop_buffer()
+            _open_readers.discard(self)
             await clean_up(self._file.close)
 
     async def __aenter__(self) -> Self:
@@ -85,125 +79,98 @@ class BinaryReader(_Reader):
 
     def __init__(self, file: BinaryReadFile) -> None:
         super().__init__(file)
-        # What was read ahead: `_held` bytes that end at the offset `_end`.
-        self._window = io.BytesIO()
-        self._pieces: deque[bytes] = deque()
-        self._held = self._end = 0
+        self._set_buffer(0)
+        # A remote file's `read1` gives what it has fetched, and asks the server for no more.
+        self._refill = self._file.read if isinstance(file, io.BufferedReader) else self._file.read1
 
-    def _take(self, size: int) -> bytes:
-        self._held -= size
-        data = self._window.read(size)
-        while len(data) < size:
-            self._window = io.BytesIO(self._pieces.popleft())
-            data += self._window.read(size - len(data))
-        return data
+    def _set_buffer(self, start: int, data: bytes = b"") -> None:
+        self._buffer, self._start, self._size = io.BytesIO(data), start, len(data)
 
-    def _take_line(self, size: int | None) -> bytes | None:
-        """Return the next line if all of it is held."""
-        if self._pieces:
-            self._window = io.BytesIO(b"".join([self._window.read(), *self._pieces]))
-            self._pieces.clear()
-        line = self._window.readline(size)
-        if line[-1:] == b"\n" or (line and len(line) == size):
-            self._held -= len(line)
-            return line
-        self._window.seek(-len(line), os.SEEK_CUR)
-        return None
+    def _position(self) -> int:
+        return self._start + self._buffer.tell()
 
-    def _forget(self) -> None:
-        super()._forget()
-        self._end -= self._held
-        self._window, self._pieces, self._held = io.BytesIO(), deque(), 0
+    def _drop_buffer(self) -> None:
+        super()._drop_buffer()
+        self._set_buffer(self._position())
 
-    def _catch_up(self, position: int) -> None:
+    def _run_at(self, position: int, action: Callable[..., T], *args: Any) -> T:
         if self._file.seekable() and self._file.tell() != position:
             self._file.seek(position)
+        return action(*args)
 
-    def _read_on(
-        self, read: Callable[[int], bytes], size: int, allowance: int, step: int
-    ) -> tuple[bytes, list[bytes]]:
-        self._catch_up(self._end)
-        data = read(size)
-        pieces: list[bytes] = []
-        if data and allowance:
+    async def _read_past_buffer(self, read: Callable[[int], bytes], size: int) -> bytes:
+        """Return the rest of the buffer, and what `read` adds to make up `size`."""
+        start, rest = self._position(), self._buffer.read()
+        self._set_buffer(start)
+        limit = self._buffer_size() if size < _BUFFER // 4 else 0  # large reads are not copied
+
+        def read_and_refill() -> tuple[bytes, bytes]:
+            data = rest + read(size - len(rest) if size > 0 else size)
             with contextlib.suppress(OSError):  # the read that needs these bytes will report it
-                while len(pieces) < allowance // step and (piece := self._file.read(step)):
-                    pieces.append(piece)
-        return data, pieces
+                return data, self._refill(limit)
+            return data, b""
 
-    async def _hop(self, read: Callable[[int], bytes], size: int, step: int = 0) -> bytes:
-        """Return all that is held, and what `read` adds to make up `size`."""
-        allowance = self._allowance()
-        start, held = self._end - self._held, self._take(self._held)
-        rest = size - len(held) if size > 0 else size
-        try:
-            data, pieces = await offload(self._read_on, read, rest, allowance, step or allowance)
-        except BaseException:
-            self._end = start
-            raise
-        self._pieces.extend(pieces)
-        self._held = sum(map(len, pieces))
-        self._end += len(data) + self._held
-        return held + data
+        data, following = await offload(self._run_at, start + len(rest), read_and_refill)
+        self._set_buffer(start + len(data), following)
+        return data
+
+    def _buffered_line(self, size: int | None) -> bytes | None:
+        line = self._buffer.readline(size)
+        if line[-1:] == b"\n" or (line and len(line) == size):
+            return line
+        self._buffer.seek(-len(line), os.SEEK_CUR)
+        return None
 
     async def read(self, size: int | None = -1) -> bytes:
         """Read `size` bytes, fewer only at the end of the file; by default all that are left."""
-        if size is None:
-            size = -1
-        elif 0 < size <= self._held:
-            return self._take(size)
+        size = -1 if size is None else size
+        if 0 < size <= self._size - self._buffer.tell():
+            return self._buffer.read(size)
         async with self._lock:
-            if 0 < size <= self._held:
-                return self._take(size)
-            if not 0 <= size <= _MOST_AHEAD:  # reading a little again beats copying a lot
-                self._forget()
-            elif not size and not self.closed:
-                return b""
-            return await self._hop(self._file.read, size, size if size >= _UNCOPIED_FROM else 0)
+            if 0 <= size <= self._size - self._buffer.tell() and not self.closed:
+                return self._buffer.read(size)
+            if not 0 <= size <= _BUFFER:  # reading a little again beats copying a lot
+                self._drop_buffer()
+            return await self._read_past_buffer(self._file.read, size)
 
     async def readinto(self, buffer: Buffer) -> int:
         """Fill `buffer`, and return the count."""
         view = writable_view(buffer)
-        if len(view) < _MOST_AHEAD // 4:
+        if len(view) <= _BUFFER:
             data = await self.read(len(view))
             view[: len(data)] = data
             return len(data)
-
-        def fill() -> int:
-            self._catch_up(self._end)
-            return int(self._file.readinto(view))
-
         async with self._lock:
-            self._forget()
-            count = await offload(fill)
-            self._end += count
+            self._drop_buffer()
+            count: int = await offload(self._run_at, self._start, self._file.readinto, view)
+            self._start += count
             return count
 
     async def readline(self, size: int | None = -1) -> bytes:
         """Read a line, of at most `size` bytes."""
-        if line := self._take_line(size):
+        if line := self._buffered_line(size):
             return line
         if size == 0:
             return await self.read(0)
         async with self._lock:
-            return self._take_line(size) or await self._hop(self._file.readline, size or -1)
+            line = self._buffered_line(size)
+            return line or await self._read_past_buffer(self._file.readline, size or -1)
 
     async def readlines(self) -> list[bytes]:
         """Read all the lines that are left."""
 
         def split() -> tuple[int, list[bytes]]:
-            self._catch_up(self._end)
             content = self._file.read()
             return len(content), io.BytesIO(content).readlines()
 
         async with self._lock:
-            self._forget()
-            count, lines = await offload(split)
-            self._end += count
+            self._drop_buffer()
+            count, lines = await offload(self._run_at, self._start, split)
+            self._start += count
             return lines
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        while line := self._take_line(-1) or await self.readline():
+        while line := self._buffered_line(-1) or await self.readline():
             yield line
 
     async def read_ranges(
@@ -218,31 +185,26 @@ class BinaryReader(_Reader):
 
     async def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         """Move the position, and return it."""
-
-        def move() -> int:
-            self._catch_up(self._end)
-            return int(self._file.seek(offset, whence))
-
         async with self._lock:
-            here = self._end - self._held
+            here = self._position()
             target = offset + here if whence == os.SEEK_CUR else offset
             plain = whence in (os.SEEK_SET, os.SEEK_CUR) and type(target) is int and target >= 0
             if not plain or self.closed or not self._file.seekable():
-                self._forget()
-                self._end = target = await offload(move)
-            elif here <= target <= self._end:
-                self._take(target - here)
+                self._drop_buffer()
+                self._start = await offload(self._run_at, here, self._file.seek, offset, whence)
+            elif 0 <= target - self._start <= self._size:
+                self._buffer.seek(target - self._start)
             else:
-                self._forget()
-                self._end = target
-            return target
+                self._drop_buffer()
+                self._start = target
+            return self._position()
 
     async def tell(self) -> int:
         """Return the position."""
         async with self._lock:
             if self.closed:
                 raise ValueError("I/O operation on closed file")
-            return self._end - self._held
+            return self._position()
 
 
 class TextReader(_Reader):
@@ -250,36 +212,37 @@ class TextReader(_Reader):
 
     def __init__(self, file: TextReadFile) -> None:
         super().__init__(file)
-        # The results of repeating a call, last first. The file gave `_count` of them from `_mark`.
+        # The buffer: results of repeating `_call`, last first. With those already handed out,
+        # there were `_count` of them, starting at the position `_mark`.
         self._results: list[str] = []
         self._call: _Call = _READLINE
         self._mark: int | None = None
         self._count = 0
-        self._overshot = False
+        self._must_rewind = False
 
-    def _forget(self) -> None:
-        super()._forget()
-        self._overshot |= bool(self._results)
+    def _drop_buffer(self) -> None:
+        super()._drop_buffer()
+        self._must_rewind |= bool(self._results)
         self._count -= len(self._results)
         self._results = []
 
-    def _start(self, call: _Call) -> None:
-        """Put the file where the caller believes it is: text has no way back but from a mark."""
-        if self._overshot and self._mark is not None:
+    def _rewind(self, call: _Call) -> None:
+        """Go back to the caller's position: seek to the mark, and repeat the calls since then."""
+        if self._must_rewind and self._mark is not None:
             self._file.seek(self._mark)
             for _ in range(self._count):
                 getattr(self._file, self._call[0])(self._call[1])
         mark = self._file.tell() if self._file.seekable() else None
-        # Overshot, until the caller has the result.
-        self._call, self._mark, self._count, self._overshot = call, mark, 0, True
+        # If this trip is cancelled, the next has to start from here again.
+        self._call, self._mark, self._count, self._must_rewind = call, mark, 0, True
 
-    def _repeat(self, call: _Call, allowance: int) -> tuple[list[str], bool]:
+    def _repeat(self, call: _Call, room: int) -> tuple[list[str], bool]:
         """Return results of the call, and whether the file has moved beyond them."""
-        self._start(call)
+        self._rewind(call)
         read, size = getattr(self._file, call[0]), call[1]
         results = [text := read(size)]
         try:
-            while (allowance := allowance - len(text) - _STR_OVERHEAD) > 0 and (text := read(size)):
+            while (room := room - len(text) - _STR_OVERHEAD) > 0 and (text := read(size)):
                 results.append(text)
         except (OSError, UnicodeError):  # the read that needs this text will report it
             return results, True
@@ -290,21 +253,21 @@ class TextReader(_Reader):
             return self._results.pop()
         async with self._lock:
             if call != self._call:
-                self._forget()
+                self._drop_buffer()
             if not self._results:
-                results, self._overshot = await offload(self._repeat, call, self._allowance())
+                results, self._must_rewind = await offload(self._repeat, call, self._buffer_size())
                 self._results, self._count = results[::-1], len(results)
             return self._results.pop()
 
     async def _once(self, action: Callable[[], T]) -> T:
         def run() -> T:
-            self._start(_READLINE)
+            self._rewind(_READLINE)
             return action()
 
         async with self._lock:
-            self._forget()
+            self._drop_buffer()
             result = await offload(run)
-            self._overshot = False
+            self._must_rewind = False
             return result
 
     async def read(self, size: int | None = -1) -> str:
