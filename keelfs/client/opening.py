@@ -116,6 +116,11 @@ def parse_mode(
     return kind, {"encoding": encoding or "utf-8", "errors": errors, "newline": newline}
 
 
+def open_and_read(client: Opening, url: URL) -> tuple[DirectReadFile | ReadFile, bytes]:
+    """Return a reader at its end, and all its content. That saves a round trip over two calls."""
+    return client._open_and_read(to_url(url), client._reduce_file)
+
+
 def new_draft(
     client: Opening,
     url: str,

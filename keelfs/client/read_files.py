@@ -12,6 +12,7 @@ from keelfs.buffers import Buffer
 from keelfs.errors import os_error, redact
 from keelfs.filesystems import DirectFile, FileInfo, Progress
 from keelfs.reading import Snapshot, ranges
+from keelfs.reading.parquet import ColumnPrefetcher
 from keelfs.reading.ranges import Range
 from keelfs.reading.snapshot import SMALLEST_WINDOW, STEP
 
@@ -73,10 +74,7 @@ class DirectReadFile(io.BufferedReader):
         *,
         keep: bool = True,
     ) -> list[bytes]:
-        """As `Client.read_ranges`, at this file's version. The position does not move.
-
-        Unless `keep`, nothing is added to the cache.
-        """
+        """As `ReadFile.read_ranges`."""
         if self.closed:
             raise ValueError("I/O operation on closed file")
         return read_direct(self._file, list(wanted), views_of(into), progress)
@@ -91,6 +89,7 @@ class ReadFile(io.BufferedIOBase):
     mode = "rb"
 
     def __init__(self, snapshot: Snapshot, head: bytes, reopen: Reopen) -> None:
+        self.prefetcher: ColumnPrefetcher | None = None
         self.info = snapshot.info
         self._snapshot = snapshot
         self._reopen = reopen
@@ -101,6 +100,7 @@ class ReadFile(io.BufferedIOBase):
         # The run of consecutive reads: where it began, and how often it has left the window.
         self._run_start = 0
         self._run_length = 1
+        self._reading_ahead = False
         self._locked = tasks.PerProcess(tasks.RLock).get
         snapshot.hold(self._window, len(head))
 
@@ -148,10 +148,10 @@ class ReadFile(io.BufferedIOBase):
             self._window.seek(position - self._origin)
         else:
             self._check_open()
-            self._show(position, b"")
+            self._set_window(position, b"")
             self._window_end = -1
 
-    def _show(self, origin: int, data: bytes, offset: int = 0) -> None:
+    def _set_window(self, origin: int, data: bytes, offset: int = 0) -> None:
         window = io.BytesIO(data)
         window.seek(offset)
         self._window, self._origin, self._window_end = window, origin, origin + len(data)
@@ -161,14 +161,15 @@ class ReadFile(io.BufferedIOBase):
         """Tell whether a read past the window goes on from the last, and fetch ahead if so."""
         skipped = position - self._window_end
         if self._window_end < 0 or skipped > max(_ALIGNMENT, self._gap_allowed()):
-            self._run_start, self._run_length = position, 0
+            self._run_start, self._run_length, self._reading_ahead = position, 0, False
             self._snapshot.stop_reading_ahead()
             return False
         self._run_length += 1
-        # Two neighbours prove little: columns and archive members come in pairs by chance.
+        # Two adjacent reads are no sign of a stream: columns and archive members come in pairs.
         if self._run_length < 2 or position - self._run_start < 2 * _ALIGNMENT:
             return False
         self._snapshot.read_ahead(self._run_start, position, max(end, position + step))
+        self._reading_ahead = True
         return True
 
     def _gap_allowed(self) -> int:
@@ -187,9 +188,9 @@ class ReadFile(io.BufferedIOBase):
             start, end = position - position % alignment, position + wanted
             end += -end % alignment
         if data := self._snapshot.peek(position, end):
-            self._show(position, data)
+            self._set_window(position, data)
         else:
-            self._show(start, self._snapshot.read([(start, end)])[0], position - start)
+            self._set_window(start, self._snapshot.read([(start, end)])[0], position - start)
         return True
 
     def _read_large(self, size: int, view: memoryview | None) -> bytes:
@@ -200,7 +201,14 @@ class ReadFile(io.BufferedIOBase):
         data = self._snapshot.read(
             [(position, end)], None if view is None else [view], keep=self._snapshot.shared
         )[0]
-        self._show(end, b"")
+        self._set_window(end, b"")
+        return data
+
+    def _read_column(self, size: int) -> bytes:
+        """Read exactly these bytes: their neighbours belong to columns that may not be wanted."""
+        start = self._position()
+        data = self._snapshot.read([(start, start + size)])[0]
+        self._move(start + size)
         return data
 
     def _available(self, size: int | None) -> tuple[int, bool]:
@@ -214,6 +222,8 @@ class ReadFile(io.BufferedIOBase):
 
     def read(self, size: int | None = -1) -> bytes:
         with self._locked():
+            if self.prefetcher and self.prefetcher.note_read(self._position(), size or 0):
+                return self._read_column(size or 0)
             window = self._window
             left = self._window_end - self._origin - window.tell()
             if size is not None and 0 < size <= left and (data := window.read(size)):
@@ -242,7 +252,10 @@ class ReadFile(io.BufferedIOBase):
             return size
 
     def read1(self, size: int | None = -1) -> bytes:
+        """Read what is at hand, or on its way because the file is being read straight through."""
         with self._locked():
+            if self._reading_ahead and size is not None and size > STEP:
+                return self.read(size)
             data = self._window.read(size)
             while not data and size != 0 and self._refill(1):
                 data = self._window.read(size)
@@ -251,7 +264,7 @@ class ReadFile(io.BufferedIOBase):
     def peek(self, size: int = 0) -> bytes:
         """Return some of the next bytes without moving the position."""
         with self._locked():
-            data = self.read1(max(size, io.DEFAULT_BUFFER_SIZE))
+            data = self.read1(min(max(size, io.DEFAULT_BUFFER_SIZE), STEP))
             self._window.seek(-len(data), os.SEEK_CUR)
             return data
 
@@ -292,6 +305,8 @@ class ReadFile(io.BufferedIOBase):
 
     def close(self) -> None:
         if not self.closed:
+            if self.prefetcher:
+                self.prefetcher.close()
             self._snapshot.close()
             self._window.close()
             super().close()

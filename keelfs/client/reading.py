@@ -14,6 +14,7 @@ from keelfs.client.routing import Routing, batch_width
 from keelfs.errors import file_changed, is_absence, os_error
 from keelfs.filesystems import DirectFile, Progress
 from keelfs.reading import Snapshot
+from keelfs.reading.parquet import ColumnPrefetcher
 from keelfs.reading.ranges import Range
 from keelfs.reading.read import Read
 from keelfs.reading.snapshot import window_size
@@ -219,4 +220,17 @@ class Reading(Routing):
             return DirectReadFile(file, reopen)
         read = Read(mount, url, [(0, window_size(mount))])
         head = _read_newest(mount, url, read, version, None)[0]
-        return ReadFile(Snapshot(mount, url, read.plan.file), head, reopen)
+        reader = ReadFile(snapshot := Snapshot(mount, url, read.plan.file), head, reopen)
+        if ColumnPrefetcher.suits(snapshot, head):
+            reader.prefetcher = ColumnPrefetcher(snapshot, mount.caches.blocks.budget)
+        return reader
+
+    def _open_and_read(self, url: str, reopen: Reopen) -> tuple[DirectReadFile | ReadFile, bytes]:
+        mount = self._mount(url)
+        if file := open_direct(mount, url, None):
+            return (direct := DirectReadFile(file, reopen)), direct.read()
+        read = Read(mount, url, [(0, None)])
+        content = _read_newest(mount, url, read, None, None)[0]
+        reader = ReadFile(Snapshot(mount, url, read.plan.file), b"", reopen)
+        reader.seek(len(content))
+        return reader, content

@@ -4,6 +4,7 @@ import errno
 import functools
 import io
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -11,10 +12,9 @@ from fsspec.compression import compr
 from fsspec.core import get_compression
 
 from keelfs.buffers import Buffer
-from keelfs.client import TextWriteFile
+from keelfs.client import TextWriteFile, patterns_among
 from keelfs.client.compression import NAMES, Compressor, codec_for, inferred
 from keelfs.client.opening import new_draft, parse_mode
-from keelfs.client.read_files import ReadFile
 from keelfs.errors import is_absence, os_error
 from keelfs.filesystems import WriteOptions
 from keelfs.fsspec import selecting
@@ -23,12 +23,10 @@ from keelfs.fsspec.files import (
     AutocommitWriteFile,
     DeferredWriteFile,
     FileCompressor,
-    FsspecWriteFile,
-    RangeFile,
+    FsspecReadFile,
 )
 from keelfs.fsspec.listing import Listing
 from keelfs.fsspec.options import refuse_unknown
-from keelfs.fsspec.parquet import ParquetReadFile
 
 _Bounds = Iterable[int | None] | int | None
 
@@ -37,15 +35,6 @@ def overwrites(mode: str) -> bool:
     if mode not in ("overwrite", "create"):
         raise ValueError(f"Invalid mode {mode!r}: use 'overwrite' or 'create'")
     return mode == "overwrite"
-
-
-def _format_of(url: str, compression: str | None) -> str | None:
-    """Name one of the client's formats, or else one that only fsspec has."""
-    if compression == "infer":
-        compression = inferred(url) or compression
-    if compression and compression not in NAMES:
-        compression = get_compression(url, compression)
-    return compression or None
 
 
 def _compressor(url: str, kind: str, name: str | None) -> Callable[[], Compressor] | None:
@@ -92,7 +81,7 @@ class Contents(Listing):
         """Return one file's content, or `{path: content}` of several, read in parallel."""
         refuse_unknown(options)
         given = list(map(self._to_url, path if is_several(path) else [path]))
-        patterns = selecting.patterns_among(self.client, given)
+        patterns = patterns_among(self.client, given)
         names = set() if recursive else set(given) - patterns
         try:
             found = selecting.select(
@@ -199,62 +188,33 @@ class Contents(Listing):
     ) -> Any:
         """Open one of keelfs's file objects, in mode `r`, `w`, `x` or `a`."""
         url = self._to_url(path)
+        path, autocommit = url[len(self._url_start) :], options.pop("autocommit", not self._intrans)
         given = [options.pop(name, None) for name in ("encoding", "errors", "newline")]
         kind, text = parse_mode(mode, *((None, None, None) if "b" in mode else given))
-        compression = compression and _format_of(url, compression)
-        if kind == "r":
-            return self._reader(url, compression, text, options)
-        autocommit = options.pop("autocommit", not self._intrans)
-        file = self._writer(url, kind, compression, autocommit, options)
-        if not autocommit and self._intrans:
-            self.transaction.files.append(file)
-        return file if text is None else TextWriteFile(file, **text)
-
-    def _reader(self, url: str, compression: str | None, text: Any, options: dict[str, Any]) -> Any:
-        if options:
-            options.pop("autocommit", None)
-            self._write_args(options)  # a reader has no use for them
-        if compression in NAMES or (text is not None and not compression):
-            mode = "rb" if text is None else "r"
-            return self.client.open(url, mode, compression=compression or None, **(text or {}))
-        file: Any = self.client.open(url, "rb")
-        file.fs, file.path, file.size = self, url[len(self._url_start) :], file.info.size
-        if type(file) is ReadFile:
-            ParquetReadFile.adopt_if_useful(file, self.client)
-        if compression:
-            file = compr[compression](file, mode="r")
+        size, extra = options.get("size"), self._write_args(options) if options else None
+        if compression == "infer":
+            compression = inferred(url) or compression
+        if compression not in NAMES:  # then it is one that only fsspec has, or none
+            compression = get_compression(url, compression or None)
+        if kind != "r":
+            if kind == "a" and not autocommit and os.path.isabs(url):
+                reason = "A local append shows at once, so it cannot wait for a transaction"
+                raise os_error(errno.ENOTSUP, url, reason)
+            compressor = _compressor(url, kind, compression)
+            draft = new_draft(self.client, url, kind, compressor, WriteOptions(write_args=extra))
+            writer = AutocommitWriteFile if autocommit else DeferredWriteFile
+            file: Any = writer(draft, self, path)
+            if not autocommit and self._intrans:
+                self.transaction.files.append(file)
+            return file if text is None else TextWriteFile(file, **text)
+        if compression in NAMES or (text and not compression and size is None):
+            return self.client.open(url, mode, compression=compression, **(text or {}))
+        file = self.client.open(url, "rb")
+        file = FsspecReadFile(file, self, path, None if size == file.info.size else size)
+        file.blocksize = block_size if type(block_size) is int and block_size else file.blocksize
+        file = compr[compression](file, mode="r")
         return file if text is None else io.TextIOWrapper(file, **text)
 
-    def _writer(
-        self,
-        url: str,
-        kind: str,
-        compression: str | None,
-        autocommit: bool,
-        options: dict[str, Any],
-    ) -> FsspecWriteFile:
-        if kind == "a" and not autocommit and os.path.isabs(url):
-            reason = "A local append shows at once, so it cannot wait for a transaction"
-            raise os_error(errno.ENOTSUP, url, reason)
-        compressor = _compressor(url, kind, compression or None)
-        extra = WriteOptions(write_args=self._write_args(options))
-        draft = new_draft(self.client, url, kind, compressor, extra)
-        file_type = AutocommitWriteFile if autocommit else DeferredWriteFile
-        return file_type(draft, self, url[len(self._url_start) :])
-
-    def _open(
-        self,
-        path: str,
-        mode: str = "rb",
-        block_size: int | None = None,
-        autocommit: bool = True,
-        cache_options: Any = None,
-        **options: Any,
-    ) -> Any:
-        """fsspec's caching filesystems call this, and then change the reader's insides."""
-        url = self._to_url(path)
-        kind, _ = parse_mode(mode, None, None, None)
-        if kind == "r":
-            file = self._reader(url, None, None, options)
-            return RangeFile(self, file.path, file, block_size)
-        return self._writer(url, kind, None, autocommit, options)
+    def _open(self, path: str, mode: str = "rb", block_size: Any = None, **options: Any) -> Any:
+        """fsspec's caching filesystems call this, and may replace a reader's `cache`."""
+        return self.open(path, mode, block_size, **options | {"size": sys.maxsize})

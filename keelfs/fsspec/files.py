@@ -4,28 +4,93 @@ import io
 from collections.abc import Callable
 from typing import Any
 
+from fsspec.caching import ReadAheadCache
 from fsspec.spec import AbstractBufferedFile
 
-from keelfs.buffers import Buffer, byte_view
+from keelfs.buffers import Buffer
 from keelfs.client import BinaryReadFile, WriteFile, callers
 from keelfs.client.drafts import Draft
+from keelfs.client.shared_reader import SharedReadFile
 from keelfs.client.write_files import SelfClosingWriteFile
+from keelfs.filesystems import FileInfo
 
 
-class FsspecWriteFile(WriteFile):
+def _of_path(name: str) -> Callable[..., Any]:
+    return lambda self, *args, **options: getattr(self.fs, name)(self.path, *args, **options)
+
+
+class _Attributes:
+    """Those of fsspec's files. The ones that s3fs adds raise `AttributeError` elsewhere."""
+
+    blocksize = AbstractBufferedFile.DEFAULT_BLOCK_SIZE
+    version_id = None
+    loc = property(lambda self: self.tell())
+    full_name = property(_of_path("unstrip_protocol"))
+    bucket = property(lambda self: self.fs.split_path(self.path)[0])
+    key = property(lambda self: self.fs.split_path(self.path)[1])
+    url, metadata, getxattr, setxattr = map(_of_path, ("url", "metadata", "getxattr", "setxattr"))
+    readuntil = AbstractBufferedFile.readuntil
+
+
+class _Info(FileInfo):
+    """keelfs's files have the attribute `info`, and fsspec's have the method."""
+
+    details: dict[str, Any]
+
+    def __call__(self) -> dict[str, Any]:
+        return self.details
+
+
+class FsspecReadFile(_Attributes, SharedReadFile):
+    """A binary reader. With a `size`, it ends there, and reads through a cache of fsspec's."""
+
+    def __init__(self, file: BinaryReadFile, fs: Any, path: str, size: int | None = None) -> None:
+        super().__init__(file)
+        self._file, self.name, self.read_ranges = file, file.name, file.read_ranges
+        self.fs, self.path, self.size, self.info = fs, path, file.info.size, _Info(*file.info)
+        self.details = self.info.details = fs._describe(file.info)
+        if size is not None:
+            self.size = min(size, self.size)
+            self.stream = AbstractBufferedFile(fs, path, size=self.size, cache_type="none")
+            self.stream.cache = ReadAheadCache(1 << 20, self._fetch_range, self.size)
+
+    # `blockcache::` puts in a cache of its own, which calls `_fetch_range`, and sets `closed`.
+    closed = property(lambda self: self.stream.closed, lambda self, closed: None)
+    cache = property(
+        lambda self: self.stream.cache, lambda self, cache: setattr(self.stream, "cache", cache)
+    )
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        return self._file.read_ranges([(start, min(end, self.size))])[0]
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        size = None if self.stream is self._file else self.size
+        return type(self), (self._file, self.fs, self.path, size), self.tell()
+
+    def __setstate__(self, position: int) -> None:
+        self.stream.seek(position)
+
+
+class FsspecWriteFile(_Attributes, WriteFile):
     """A writer with the attributes and methods of fsspec's own."""
 
     def __init__(self, draft: Draft, fs: Any, path: str) -> None:
         self.fs, self.path = fs, path
         super().__init__(draft)
 
+    def flush(self, force: bool = False) -> None:
+        """Only closing publishes, whatever `force` says."""
+        super().flush()
+
     def commit(self) -> None:
         """Publish the file now."""
         self.draft.commit()
 
-    def discard(self) -> None:
-        """Close the file and discard what was written."""
-        self.abort()
+    discard = WriteFile.abort
 
 
 class AutocommitWriteFile(SelfClosingWriteFile, FsspecWriteFile):
@@ -65,26 +130,17 @@ class DeferredWriteFile(FsspecWriteFile):
 
 
 class _Outlet(io.RawIOBase):
-    """Collects what a compressing file writes."""
+    """Collects what a compressing file writes. It cannot seek, and tells the zip writer so."""
 
     def __init__(self) -> None:
-        self._pieces: list[bytes] = []
-        self._position = 0
+        self.data = bytearray()
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Buffer) -> int:
-        self._pieces.append(piece := bytes(byte_view(data)))
-        self._position += len(piece)
-        return len(piece)
-
-    def tell(self) -> int:
-        return self._position
-
-    def take(self) -> bytes:
-        pieces, self._pieces = self._pieces, []
-        return b"".join(pieces)
+        self.data += data
+        return memoryview(data).nbytes
 
 
 class FileCompressor:
@@ -94,30 +150,18 @@ class FileCompressor:
         self._outlet = _Outlet()
         self._file = wrap(self._outlet, mode="w")
 
+    def _take(self) -> bytes:
+        data, self._outlet.data = self._outlet.data, bytearray()
+        return bytes(data)
+
     def compress(self, data: Buffer) -> bytes:
         self._file.write(data)
-        return self._outlet.take()
+        return self._take()
 
     def flush(self) -> bytes:
         self._file.close()
-        return self._outlet.take()
+        return self._take()
 
     def __del__(self) -> None:
-        # A zip file's own finaliser complains if its member is still open.
-        if file := vars(self).get("_file"):
+        if file := vars(self).get("_file"):  # a zip file complains if its member is still open
             file.close()
-
-
-class RangeFile(AbstractBufferedFile):  # type: ignore[misc]
-    """A reader of fsspec's own kind, for `blockcache::`, which replaces its cache."""
-
-    def __init__(self, fs: Any, path: str, file: BinaryReadFile, block_size: int | None) -> None:
-        self._file = file
-        super().__init__(fs, path, "rb", block_size, cache_type="none", size=file.info.size)
-
-    def _fetch_range(self, start: int, end: int) -> bytes:
-        return self._file.read_ranges([(start, end)])[0]
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()

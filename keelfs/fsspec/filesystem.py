@@ -1,7 +1,7 @@
 """`KeelFileSystem`: the blocking methods, and fsspec's asynchronous twin of each."""
 
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from typing import Any
 
 from keelfs.aio.bridge import clean_up, offload
@@ -13,13 +13,17 @@ from keelfs.fsspec.contents import Contents
 from keelfs.fsspec.transfers import Transfers
 
 
-def awaitable(name: str) -> Callable[..., Awaitable[Any]]:
-    async def twin(self: Any, *args: Any, **options: Any) -> Any:
-        return await offload(functools.partial(getattr(self, name), *args, **options))
+def add_twins(kind: type, names: str) -> None:
+    """Give each named method fsspec's asynchronous twin, which runs it on a worker thread."""
 
-    twin.__name__ = twin.__qualname__ = f"_{name}"
-    twin.__doc__ = f"As `{name}`, on a worker thread."
-    return twin
+    def twin(name: str) -> Any:
+        async def call(self: Any, /, *args: Any, **options: Any) -> Any:
+            return await offload(functools.partial(getattr(self, name), *args, **options))
+
+        return call
+
+    for name in names.split():
+        setattr(kind, f"_{name}", twin(name))
 
 
 def _discard(file: Any) -> None:
@@ -38,38 +42,6 @@ def _uploads_a_failed_write() -> bool:
 
 class KeelFileSystem(Contents, Transfers):
     """An fsspec filesystem on a `keelfs.Client`. It takes keelfs's settings as options."""
-
-    _cat = awaitable("cat")
-    _cat_file = awaitable("cat_file")
-    _cat_ranges = awaitable("cat_ranges")
-    _checksum = awaitable("checksum")
-    _copy = awaitable("copy")
-    _cp_file = awaitable("cp_file")
-    _du = awaitable("du")
-    _exists = awaitable("exists")
-    _expand_path = awaitable("expand_path")
-    _find = awaitable("find")
-    _get = awaitable("get")
-    _get_file = awaitable("get_file")
-    _glob = awaitable("glob")
-    _info = awaitable("info")
-    _isdir = awaitable("isdir")
-    _isfile = awaitable("isfile")
-    _ls = awaitable("ls")
-    _makedirs = awaitable("makedirs")
-    _mkdir = awaitable("mkdir")
-    _mv = awaitable("mv")
-    _mv_file = awaitable("mv_file")
-    _pipe = awaitable("pipe")
-    _pipe_file = awaitable("pipe_file")
-    _put = awaitable("put")
-    _put_file = awaitable("put_file")
-    _rm = awaitable("rm")
-    _rm_file = awaitable("rm_file")
-    _rmdir = awaitable("rmdir")
-    _size = awaitable("size")
-    _sizes = awaitable("sizes")
-    _touch = awaitable("touch")
 
     def put(self, lpath: Any, rpath: Any, *args: Any, **options: Any) -> None:
         """Upload files in parallel."""
@@ -102,3 +74,11 @@ class KeelFileSystem(Contents, Transfers):
         reader.fs, reader.path = self, self._strip_protocol(path)
         reader.size = getattr(file, "size", None)  # unknown, if it is compressed
         return reader
+
+
+add_twins(
+    KeelFileSystem,
+    "cat cat_file cat_ranges checksum copy cp_file du exists expand_path find get get_file glob "
+    "info isdir isfile ls makedirs mkdir mv mv_file pipe pipe_file put put_file rm rm_file rmdir "
+    "size sizes touch",
+)

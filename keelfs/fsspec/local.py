@@ -9,10 +9,10 @@ from fsspec.implementations.local import make_path_posix
 from keelfs import urls
 from keelfs.errors import os_error
 from keelfs.fsspec.base import LOCAL_SPELLINGS
-from keelfs.fsspec.sharing import SharingFileSystem
+from keelfs.fsspec.filesystem import KeelFileSystem
 
 
-class KeelFileFileSystem(SharingFileSystem):
+class KeelFileFileSystem(KeelFileSystem):
     """Local files. Missing parents are always created."""
 
     protocol = "keel+file"
@@ -66,7 +66,7 @@ class KeelFileFileSystem(SharingFileSystem):
             raise os_error(errno.EINVAL, url, "This would delete the working directory")
 
 
-class KeelMemoryFileSystem(SharingFileSystem):
+class KeelMemoryFileSystem(KeelFileSystem):
     """keelfs's `memory://` files, which are not those of fsspec's own `memory://`."""
 
     protocol = "keel+memory"

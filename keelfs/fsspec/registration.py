@@ -13,7 +13,6 @@ from keelfs.fsspec.filesystem import KeelFileSystem
 from keelfs.fsspec.local import KeelFileFileSystem, KeelMemoryFileSystem
 from keelfs.fsspec.options import TUNING, take_settings
 from keelfs.fsspec.s3 import KeelS3FileSystem, S3FileSystem
-from keelfs.fsspec.sharing import SharingFileSystem
 from keelfs.registry import declared, workers
 
 _OWN = "keel+"
@@ -29,7 +28,7 @@ _BUILT_IN: dict[str, type[KeelFileSystem]] = {
 _registered: set[str] = set()
 
 
-class _AnyScheme(SharingFileSystem):
+class _AnyScheme(KeelFileSystem):
     """A plugin's scheme, or one of fsspec's. Options that are no settings go to its backend."""
 
     @classmethod

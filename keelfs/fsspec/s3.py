@@ -12,10 +12,9 @@ from keelfs.errors import NoSuchBucketError, SettingError, os_error
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.s3.settings import S3Settings
 from keelfs.fsspec import selecting
-from keelfs.fsspec.filesystem import awaitable
+from keelfs.fsspec.filesystem import KeelFileSystem, add_twins
 from keelfs.fsspec.options import refuse_unknown, take_settings
 from keelfs.fsspec.s3_options import take_s3fs_options, take_write_args
-from keelfs.fsspec.sharing import SharingFileSystem
 
 # The keys of `info` that only a HEAD request tells: their headers, and what no header means.
 _FROM_HEADERS = {
@@ -50,7 +49,7 @@ def _is_bucket(url: str) -> bool:
     return "/" not in url.removeprefix("s3://").rstrip("/")
 
 
-class KeelS3FileSystem(SharingFileSystem):
+class KeelS3FileSystem(KeelFileSystem):
     """Objects on S3, as `bucket/key`. A directory exists only while it holds something."""
 
     protocol: ClassVar[str | tuple[str, ...]] = "keel+s3"
@@ -252,9 +251,8 @@ class KeelS3FileSystem(SharingFileSystem):
             raise os_error(errno.ENOENT, literal[0])
         self.client.remove_many(info.url for info in found if not info.is_dir)
 
-    _getxattr = awaitable("getxattr")
-    _metadata = awaitable("metadata")
-    _url = awaitable("url")
+
+add_twins(KeelS3FileSystem, "getxattr metadata url")
 
 
 class S3FileSystem(KeelS3FileSystem):

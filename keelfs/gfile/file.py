@@ -13,6 +13,7 @@ import keelfs
 from keelfs.client import default_client, stat_or_none, unclosed
 from keelfs.client.callers import Cause, Watch
 from keelfs.client.drafts import Guard
+from keelfs.client.opening import open_and_read
 from keelfs.client.write_files import warn_discarded
 from keelfs.gfile.errors import FailedPreconditionError, failure, translated
 from keelfs.gfile.names import Name, text_of, url_of
@@ -90,6 +91,10 @@ class GFile:
     def read(self, n: int = -1) -> Any:
         """Read `n` bytes, or all that are left. In text mode a character is never cut."""
         try:
+            if n == -1 and self._reader is None and self._kind == "r":
+                self._reader, data = open_and_read(default_client(), url_of(self._name))
+                self._size_at_opening = self._reader.info.size
+                return data if self._binary else data.decode()
             reader = self._reader or self._open_reader()
             if n < -1:
                 raise self._refusal(errno.EINVAL, f"Can't read a negative number of bytes: {n}")

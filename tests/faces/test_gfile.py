@@ -255,3 +255,17 @@ def test_r_plus_does_not_take_seeking_for_reading(url, skipped):
         file.seek(0)
         file.write(b"new")
     assert keelfs.read_bytes(url) == b"new"
+
+
+def test_reading_a_whole_file_takes_the_requests_of_read_bytes_and_keeps_its_version(default_place):
+    url, data = default_place / "file", os.urandom(1 << 20)
+    keelfs.write_bytes(url, data)
+    keelfs.invalidate()
+    before = keelfs.stats()["requests"]
+    with gfile.GFile(url, "rb") as file:
+        assert file.read() == data
+        assert keelfs.stats()["requests"] - before == 1
+        default_place.client.write_bytes(url, b"x" * (2 << 20))
+        assert (file.tell(), file.read()) == (len(data), b"")
+        file.seek(-3, os.SEEK_END)
+        assert file.read() == data[-3:]

@@ -43,7 +43,7 @@ def test_sums_over_a_slow_link(minio_server, table, monkeypatch, ahead):
         return call.forward()
 
     if not ahead:
-        monkeypatch.setattr("keelfs.fsspec.parquet._SMALLEST_FILE", len(table) + 1)
+        monkeypatch.setattr("keelfs.reading.parquet._SMALLEST_FILE", len(table) + 1)
     with wired(minio_server) as wire:
         url = wire.put("table.parquet", table)
         wire.relay.always(delay)

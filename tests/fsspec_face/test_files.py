@@ -12,7 +12,7 @@ import zipfile
 import fsspec
 import pytest
 
-from keelfs.client import BinaryReadFile, TextWriteFile, WriteFile
+from keelfs.client import TextWriteFile, WriteFile
 
 
 def test_open_returns_keelfs_files_with_fsspecs_attributes(face):
@@ -20,7 +20,6 @@ def test_open_returns_keelfs_files_with_fsspecs_attributes(face):
         assert isinstance(file, WriteFile)
         file.write(b"one\ntwo\n")
     with face.fs.open(face / "a") as file:
-        assert isinstance(file, BinaryReadFile)
         assert (file.size, file.path, file.fs) == (8, face / "a", face.fs)
         assert file.readline() == b"one\n"
         with pickle.loads(pickle.dumps(file)) as copy:

@@ -70,16 +70,18 @@ def test_two_parquet_columns_of_forty_fetch_little_more_than_their_bytes(minio, 
     assert minio.fs.client.stats()["bytes_read"] - before < 1.5 * read.nbytes
 
 
-def test_parquet_columns_are_fetched_ahead_once_a_second_row_group_is_read(minio, wide):
+@pytest.mark.parametrize("native", [False, True])
+def test_parquet_columns_are_fetched_ahead_once_a_second_row_group_is_read(minio, wide, native):
     def requests_to_read(groups):
         before = minio.fs.client.stats()["requests"]
         for group in groups:
             part = parquet.read_row_group(group, columns=["c3", "c27"])
             assert part.equals(wide.select(["c3", "c27"]).slice(group * 10_000, 10_000))
-        tasks.gather(file._jobs).result()
+        tasks.gather((file if native else file.stream).prefetcher.jobs).result()
         return minio.fs.client.stats()["requests"] - before
 
-    with minio.fs.open(minio / "wide") as file:
+    opener = minio.fs.client if native else minio.fs
+    with opener.open(minio.place / "wide", "rb") as file:
         parquet = pa.parquet.ParquetFile(file)
         assert requests_to_read([1]) == 2
         assert requests_to_read([2]) == 12

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 import fsspec
 import pytest
 
-from keelfs.fsspec.parquet import ParquetReadFile
+from keelfs.reading.parquet import ColumnPrefetcher
 from tests.support.fault_fixtures import MIB, content, wired
 
 DATA = b"PAR1" + content(MIB + 12345)
@@ -30,9 +30,8 @@ def file(request, monkeypatch, tmp_path):
         fs = fsspec.filesystem("blockcache", fs=fs, cache_storage=str(tmp_path))
     elif kind == "parquet":  # having the module is what counts; this file has no footer to read
         monkeypatch.setitem(sys.modules, "pyarrow.parquet", types.ModuleType("pyarrow.parquet"))
-        monkeypatch.setattr(ParquetReadFile, "_fetch_ahead", lambda *span: None)
+        monkeypatch.setattr(ColumnPrefetcher, "_fetch_ahead", lambda *span: None)
     with fs.open(face / "a") as opened:
-        assert isinstance(opened, ParquetReadFile) == (kind == "parquet")
         yield opened
 
 
@@ -78,12 +77,12 @@ def test_threads_that_take_turns_see_one_position(file):
         assert file.read(5) == DATA[30:35]
 
 
-def test_reading_straight_through_is_left_to_the_built_in_reader(local):
-    local.fs.pipe(local / "a", DATA)
-    with local.fs.open(local / "a") as file:
-        file.seek(1)
-        assert file.read(1) + file.read(1) == b"AR"
-        assert type(file).read is io.BufferedReader.read
+def test_lines_begin_where_the_thread_sought_and_a_break_leaves_the_file_open(file):
+    file.seek(1000)
+    for line in file:
+        assert line == io.BytesIO(DATA[1000:]).readline()
+        break
+    assert file.readlines() == io.BytesIO(DATA[1000:]).readlines()[1:]
 
 
 def test_threads_wait_for_the_server_side_by_side(moto_server):
@@ -110,7 +109,7 @@ def test_threads_wait_for_the_server_side_by_side(moto_server):
             first = pool.submit(read, 500_000)
             assert arrived.wait(60)
             second = pool.submit(read, 100)
-            while not file._seeks.overlapped:
+            while not file._seeks().contended:
                 resume.wait(0.001)
             resume.set()
             assert first.result() and second.result()

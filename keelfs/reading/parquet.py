@@ -8,13 +8,11 @@ import bisect
 import importlib
 import itertools
 import sys
-import threading
 from typing import Any
 
 from keelfs import tasks
-from keelfs.client import Client
-from keelfs.client.read_files import ReadFile
 from keelfs.filesystems.types import Span
+from keelfs.reading.snapshot import Snapshot
 
 _MAGIC = b"PAR1"
 _MOST_AHEAD = 32 << 20
@@ -69,43 +67,37 @@ class _Columns:
         return wanted
 
 
-class ParquetReadFile(ReadFile):
-    """A reader that, once it has jumped to a column twice, fetches that column ahead."""
+class ColumnPrefetcher:
+    """Once a reader has jumped to a column in two row groups, fetches it in the others."""
 
-    _allowance: int
-    _columns: _Columns | None
-    _jobs: list[tasks.Future[None]]
-    _planning: threading.Lock
-    _last_end = 0
+    def __init__(self, snapshot: Snapshot, cache_bytes: int) -> None:
+        self._snapshot = snapshot
+        self._allowance = min(cache_bytes // 8, _MOST_AHEAD)
+        self._columns: _Columns | None = None
+        self._planning = tasks.PerProcess(tasks.RLock)
+        self._last_end = 0
+        self.jobs: list[tasks.Future[None]] = []
 
-    @classmethod
-    def adopt_if_useful(cls, file: Any, client: Client) -> None:
-        """Change the class of a remote Parquet file, if pyarrow is there to read its footer."""
+    @staticmethod
+    def suits(snapshot: Snapshot, head: bytes) -> bool:
+        """Whether this is a large Parquet file whose blocks the cache keeps."""
+        return head.startswith(_MAGIC) and snapshot.shared and snapshot.info.size >= _SMALLEST_FILE
+
+    def note_read(self, start: int, size: int) -> bool:
+        """Tell whether a read looks like one of a column, and fetch ahead if so."""
+        jumped, self._last_end = start != self._last_end, start + size
+        if not jumped or not _SMALLEST_READ <= size < self._snapshot.info.size - start:
+            return False
+        # pyarrow parses the footer, but is too large to import just for that.
         if "pyarrow.parquet" not in sys.modules and "pyarrow.dataset" not in sys.modules:
-            return
-        large = file.info.size >= _SMALLEST_FILE
-        if large and file._snapshot.shared and file.peek(4).startswith(_MAGIC):
-            file.__class__ = cls
-            file._allowance = min(client.settings().cache_bytes // 8, _MOST_AHEAD)
-            file._columns, file._jobs, file._planning = None, [], threading.Lock()
-
-    def read(self, size: int | None = -1) -> bytes:
-        with self._locked():
-            start = self._position()
-            jumped = start != self._last_end
-            if not jumped or size is None or not _SMALLEST_READ <= size < self.info.size - start:
-                data = super().read(size)
-            else:
-                self._jobs = [job for job in self._jobs if not job.done]
-                self._jobs.append(tasks.in_thread(self._fetch_ahead, start, start + size))
-                data = self.read_ranges([(start, start + size)])[0]
-                self._move(start + size)
-            self._last_end = start + len(data)
-            return data
+            return False
+        self.jobs = [job for job in self.jobs if not job.done]
+        self.jobs.append(tasks.in_thread(self._fetch_ahead, start, start + size))
+        return True
 
     def _fetch_ahead(self, start: int, end: int) -> None:
         """A failure here is dropped: the read that needs the bytes meets it again, and reports."""
-        with self._planning:
+        with self._planning.get():
             if not self._allowance:
                 return
             if self._columns is None:
@@ -114,17 +106,16 @@ class ParquetReadFile(ReadFile):
                 self._allowance = allowance
             spans = self._columns.after_reading(start, end, self._allowance)
         if spans:
-            self.read_ranges(spans)
+            self._snapshot.read(spans)
 
     def _footer(self) -> Any:
         pyarrow, parquet = map(importlib.import_module, ("pyarrow", "pyarrow.parquet"))
-        length = int.from_bytes(self.read_ranges([(-8, -4)])[0], "little")
+        length = int.from_bytes(self._snapshot.read([(-8, -4)])[0], "little")
         if length > _LARGEST_FOOTER:
             raise ValueError("The footer is too large to be read twice")
-        footer = _MAGIC + self.read_ranges([(-8 - length, None)])[0]
+        footer = _MAGIC + self._snapshot.read([(-8 - length, None)])[0]
         return parquet.read_metadata(pyarrow.BufferReader(footer))
 
     def close(self) -> None:
-        for job in self._jobs:
+        for job in self.jobs:
             job.cancel()
-        super().close()
