@@ -1,5 +1,7 @@
 """Isolation from the user's settings, the choice of tests, and the shared fixtures."""
 
+import functools
+import gc
 import os
 import signal
 import socket
@@ -7,11 +9,14 @@ import tempfile
 import uuid
 
 import pytest
+from botocore.hooks import EventAliaser
 from hypothesis import HealthCheck, settings
 
 from tests.support import servers
 from tests.support.environment import dummy_account, without_cloud_settings
 from tests.support.places import Place, bucket_place
+
+pytest_plugins = ["tests.support.fault_fixtures"]
 
 settings.register_profile(
     "keelfs",
@@ -21,6 +26,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("keelfs")
+
+# Nearly every test makes a botocore session, which spends most of its time on the same few names.
+EventAliaser._alias_event_name = staticmethod(functools.cache(EventAliaser(None)._alias_event_name))
 
 
 def pytest_addoption(parser):
@@ -64,6 +72,12 @@ def pytest_collection_modifyitems(config, items):
         (kept if _is_wanted(item, config) else dropped).append(item)
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept
+
+
+def pytest_collection_finish():
+    # Or every full collection would walk thousands of test items, and all that they imported.
+    gc.collect()
+    gc.freeze()
 
 
 def _is_wanted(item, config):

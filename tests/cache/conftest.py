@@ -43,6 +43,11 @@ class Gate:
             assert self._arrivals.acquire(timeout=60)
 
 
+@pytest.fixture(autouse=True)
+def exact_counts(no_hedges):
+    pass
+
+
 @pytest.fixture
 def gate():
     return Gate

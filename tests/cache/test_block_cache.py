@@ -115,7 +115,7 @@ def test_threads_that_miss_together_download_once(cached, url):
 
     with ThreadPoolExecutor(16) as pool:
         assert all(pool.map(read, range(16)))
-    assert client.stats()["bytes_read"] == len(DATA) or client.stats()["hedges"]
+    assert client.stats()["bytes_read"] == len(DATA)
 
 
 def test_a_request_that_began_before_a_read_cannot_vouch_for_it(gate, tmp_path):
@@ -169,7 +169,7 @@ def test_a_sequential_reader_is_fetched_ahead_and_each_byte_once(cached, url):
         pieces += iter(lambda: file.read(64 * KIB), b"")
     assert b"".join(pieces) == DATA
     assert client.stats()["requests"] < 30
-    assert client.stats()["bytes_read"] == len(DATA) or client.stats()["hedges"]
+    assert client.stats()["bytes_read"] == len(DATA)
 
 
 def test_many_open_files_share_the_budget_without_thrashing(place, cached):

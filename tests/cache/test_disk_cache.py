@@ -312,3 +312,17 @@ def test_scattered_ranges_damage_no_block(new_client, url, caplog):
     with caplog.at_level(logging.INFO, "keelfs"):
         assert client.read_ranges(url, spans) == [DATA[start:end] for start, end in spans]
     assert (client.stats()["disk_misses"], caplog.messages) == (0, [])
+
+
+@pytest.mark.heavy
+def test_processes_that_share_a_damaged_cache(minio_place, cache_dir):
+    minio_place.client.write_bytes(url := minio_place / "f", DATA)
+    for _ in range(2):
+        results = read_together(minio_place.server, cache_dir, [url] * 3)
+        assert {digest for digest, _ in results} == {hashlib.md5(DATA).hexdigest()}
+        large = [path for path in entries(cache_dir) if path.stat().st_size > 100_000]
+        assert large
+        for path in large:
+            with path.open("r+b") as file:
+                file.seek(90_000)
+                file.write(b"damage")

@@ -4,11 +4,13 @@ import gc
 import io
 import random
 import tracemalloc
+from contextlib import ExitStack
 
 import pytest
 
 import keelfs
 from tests.support.fault_fixtures import MIB, content
+from tests.tensors.support import allocating_under
 
 DATA = content(MIB).hex("\n", 40).encode()[:MIB]
 
@@ -70,3 +72,16 @@ def test_files_that_evict_one_another_read_the_right_bytes(memory_place, budget)
         assert getattr(file, call)(*args) == getattr(model, call)(*args)
     for file, _ in pairs:
         file.close()
+
+
+@pytest.mark.heavy
+def test_files_that_are_read_and_left_open_stay_within_the_budget(minio_place):
+    urls = [minio_place / str(index) for index in range(32)]
+    minio_place.client.write_many(dict.fromkeys(urls, content(4 * MIB)))
+    client = keelfs.Client(**minio_place.settings, cache_bytes=8 * MIB)
+    client.exists(urls[0])
+    with allocating_under(32 * MIB), ExitStack() as stack:
+        for url in urls:
+            file = stack.enter_context(client.open(url, "rb"))
+            while file.read(100_000):
+                pass

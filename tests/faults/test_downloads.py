@@ -2,12 +2,16 @@
 
 import dataclasses
 import errno
+import threading
+from types import SimpleNamespace
 
 import pytest
 
 import keelfs
+from keelfs.reading import hedging
 from tests.support import fault_kinds as faults
 from tests.support.fault_fixtures import MIB, content
+from tests.support.fault_relay import Hangup
 
 pytestmark = pytest.mark.usefixtures("no_backoff")
 
@@ -137,45 +141,78 @@ def far_in(call):
     return int(call.headers["range"].removeprefix("bytes=").partition("-")[0]) > 6 * MIB
 
 
+def let_only_the_stalled_range_lag(monkeypatch, relay):
+    """Hedges are rationed, and a busy machine could spend them on ranges that are merely late.
+
+    So their clock stands still, until the relay hangs and all other ranges have arrived.
+    """
+    running, now, run = [], 0, hedging.Hedger.run
+
+    async def counted(*arguments):
+        running.append(None)
+        try:
+            await run(*arguments)
+        finally:
+            running.pop()
+
+    def monotonic():
+        nonlocal now
+        if relay.hanging.is_set() and len(running) == 1:
+            now = 60
+        return now
+
+    monkeypatch.setattr(hedging.Hedger, "run", counted)
+    monkeypatch.setattr(hedging, "time", SimpleNamespace(monotonic=monotonic))
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("fault", [faults.stall, faults.stall_body])
 @pytest.mark.parametrize("how", ["whole", "stream", "copy"])
-def test_the_slowest_range_of_a_big_read_is_hedged(minio_wire, tmp_path, fault, how):
-    url = minio_wire.put("a", data := content(24 * MIB))
-
-    def ends_before_the_timeout():
-        client = minio_wire.new_client(timeout=10)
-        rule = minio_wire.relay.inject(fault, "GetObject", where=far_in)
-        if how == "whole":
-            got = client.read_bytes(url)
-        elif how == "stream":
-            with client.open(url, "rb") as file:
-                got = b"".join(iter(lambda: file.read(100_000), b""))
-        else:
-            client.copy(url, tmp_path / "a", overwrite=True)
-            got = (tmp_path / "a").read_bytes()
-        assert rule.fired and got == data
-        return client.stats()["hedges"] >= 1 and client.stats()["retries"] == 0
-
-    # Hedges are rationed, and a busy machine can spend them on ranges that are merely late.
-    assert any(ends_before_the_timeout() for _ in range(4))
+def test_the_slowest_range_of_a_big_read_is_hedged(minio_wire, tmp_path, monkeypatch, fault, how):
+    client, url = minio_wire.client, minio_wire.put("a", data := content(24 * MIB))
+    let_only_the_stalled_range_lag(monkeypatch, minio_wire.relay)
+    minio_wire.relay.inject(fault, "GetObject", where=far_in)
+    if how == "whole":
+        got = client.read_bytes(url)
+    elif how == "stream":
+        with client.open(url, "rb") as file:
+            got = b"".join(iter(lambda: file.read(100_000), b""))
+    else:
+        client.copy(url, tmp_path / "a")
+        got = (tmp_path / "a").read_bytes()
+    assert got == data
+    assert (client.stats()["hedges"], client.stats()["retries"]) == (1, 0)
 
 
 @pytest.mark.heavy
-def test_a_hedge_that_finds_the_cached_version_again(minio_wire):
+def test_a_hedge_that_finds_the_cached_version_again(minio_wire, monkeypatch):
     """Its 304 must not pass for the bytes that the stalled request still owes."""
     old = content(16 * MIB)
-    client, url = minio_wire.new_client(timeout=2), minio_wire.put("a", old)
+    client, url = minio_wire.client, minio_wire.put("a", old)
+    let_only_the_stalled_range_lag(monkeypatch, minio_wire.relay)
     assert client.read_bytes(url) == old
     minio_wire.put("a", content(16 * MIB, seed=1))
 
+    hedged = threading.Event()
+
+    def stall_until_hedged(call):
+        reply = call.forward()
+        call.send(reply, only=len(reply.body) // 2)
+        minio_wire.relay.hanging.set()
+        hedged.wait(60)
+        raise Hangup
+
     def change_back(call):
         minio_wire.put("a", old)
-        return call.forward()
+        reply = call.forward()
+        assert reply.status == 304
+        threading.Timer(0.5, hedged.set).start()
+        return reply
 
     def first_range(call):
         return call.headers["range"].startswith("bytes=0-")
 
-    minio_wire.relay.inject(faults.stall_body, "GetObject", where=first_range)
+    minio_wire.relay.inject(stall_until_hedged, "GetObject", where=first_range)
     minio_wire.relay.inject(change_back, "GetObject", where=first_range)
     assert client.read_bytes(url) == old
+    assert (client.stats()["hedges"], client.stats()["retries"]) == (1, 1)

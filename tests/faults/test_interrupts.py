@@ -2,13 +2,16 @@
 
 import os
 import signal
+import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from tests.support import fault_kinds as faults
 from tests.support.fault_fixtures import MIB, content, python, run_python
+from tests.support.fault_relay import Call, Hangup
 
 LARGE = content(8 * MIB + 1)
 
@@ -46,31 +49,29 @@ TRANSFERS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def ctrl_c_works():
-    """A shell starts background jobs with SIGINT ignored."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 def seconds_to_stop(wire, transfer, operation, afterwards):
-    """Send Ctrl-C at the first `operation`, and give that and later requests `afterwards`."""
-    sent = []
+    """Send Ctrl-C at the first `operation`, and give that and later requests `afterwards`.
+
+    The time is counted in short sleeps, which leaves out the pauses of a busy machine.
+    """
+    stopped, ticks = threading.Event(), []
 
     def interrupt(call):
         _ = call.body
-        sent.append(time.monotonic())
+        wire.relay.always(afterwards)
         os.kill(os.getpid(), signal.SIGINT)
-        call.hang()
+        while not stopped.wait(0.01):
+            ticks.append(0.01)
+        raise Hangup
 
     wire.relay.inject(interrupt, operation)
-    wire.relay.always(afterwards, where=lambda call: bool(sent))
-    with pytest.raises(KeyboardInterrupt):
-        transfer()
-    seconds = time.monotonic() - sent[0]
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            transfer()
+    finally:
+        stopped.set()
     wire.relay.rules.clear()
-    return seconds
+    return sum(ticks)
 
 
 def eventually(condition):
@@ -85,14 +86,8 @@ def test_ctrl_c_during_a_request(wire, tmp_path, transfer, operation):
     wire.put("d/source", data := content(300_000))
     wire.put("target", b"old")
     client = wire.new_client(timeout=3600)
-    # The best of a few, since a busy machine may hold any one of them up.
-    assert any(
-        seconds_to_stop(
-            wire, lambda: transfer(client, wire, tmp_path), operation, lambda call: call.forward()
-        )
-        < 1
-        for _ in range(4)
-    )
+    work = partial(transfer, client, wire, tmp_path)
+    assert seconds_to_stop(wire, work, operation, Call.forward) < 1
     eventually(lambda: not wire.uploads() and not os.listdir(tmp_path))
     assert wire.keys() == ["d/source", "target"]
     assert client.read_many([wire / "d/source", wire / "target"]) == [data, b"old"]
@@ -103,13 +98,8 @@ def test_ctrl_c_does_not_wait_for_a_server_that_has_gone_silent(moto_wire, name)
     moto_wire.put("d/source", b"data")
     transfer, operation = TRANSFERS[name]
     client = moto_wire.new_client(timeout=3600, max_attempts=1)
-    assert any(
-        seconds_to_stop(
-            moto_wire, lambda: transfer(client, moto_wire, None), operation, faults.stall
-        )
-        < 1
-        for _ in range(4)
-    )
+    work = partial(transfer, client, moto_wire, None)
+    assert seconds_to_stop(moto_wire, work, operation, faults.stall) < 1
 
 
 def test_ctrl_c_ends_the_program(moto_wire, tmp_path):

@@ -47,6 +47,13 @@ def test_a_file_is_staged_beside_its_destination(fs, tmp_path, monkeypatch):
     assert os.listdir(tmp_path) == [name]
 
 
+def test_a_large_write_goes_straight_to_the_staging_file(fs, tmp_path):
+    with fs.open(tmp_path / "model", "wb") as file:
+        file.write(bytes(1 << 20))
+        assert [path.stat().st_size for path in tmp_path.iterdir()] == [1 << 20]
+    assert os.listdir(tmp_path) == ["model"]
+
+
 def test_leftovers_are_not_data(fs, tmp_path):
     fs.write_many({tmp_path / "d/file": b"", tmp_path / "d/.keelfs-mine.tmp": b""})
     (tmp_path / "d" / LEFTOVER).write_bytes(b"half")

@@ -1,25 +1,18 @@
-"""Failures that users of other storage libraries have reported, one test for each.
+"""Failures that users of other S3 libraries have reported, one test for each.
 
 Those about credentials are in test_credentials.py, about regions in test_addressing.py, about cut
 replies and vanished uploads in tests/faults, and about forks and exits in tests/processes.
 """
 
 import base64
-import errno
 import hashlib
-import os
-import threading
-import tracemalloc
-from contextlib import ExitStack
 
-import numpy as np
 import pytest
 
 import keelfs
-from keelfs import tensors
 from keelfs.filesystems.s3 import upload, writing
 from tests.support import fault_kinds as faults
-from tests.support.fault_fixtures import MIB, content, python
+from tests.support.fault_fixtures import MIB, content
 
 
 def test_a_key_that_another_program_creates_exists_at_once(wire):
@@ -56,39 +49,6 @@ def test_a_server_that_refuses_if_match_on_reads(wire):
         wire.put("a", content(MIB, seed=1))
         with pytest.raises(keelfs.FileChangedError):
             file.read_ranges([(900_000, 900_010)])
-
-
-@pytest.mark.heavy
-def test_processes_that_share_a_damaged_disk_cache(minio_place, tmp_path):
-    program = """
-        import hashlib, sys, keelfs
-        keelfs.configure(cache_dir=sys.argv[2])
-        print(hashlib.md5(keelfs.read_bytes(sys.argv[1])).hexdigest())
-    """
-    minio_place.client.write_bytes(url := minio_place / "a", data := content(12 * MIB))
-    for _ in range(2):
-        with ExitStack() as stack:
-            readers = [
-                stack.enter_context(python(program, url, tmp_path, server=minio_place.server))
-                for _ in range(3)
-            ]
-            outputs = {reader.communicate(timeout=120) for reader in readers}
-        assert outputs == {(hashlib.md5(data).hexdigest() + "\n", "")}
-        entries = [path for path in tmp_path.rglob("*") if path.stat().st_size > 100_000]
-        assert entries
-        for path in entries:
-            with path.open("r+b") as file:
-                file.seek(90_000)
-                file.write(b"damage")
-
-
-def test_an_exception_in_a_text_mode_with_keeps_the_old_file(place):
-    place.client.write_bytes(place / "a", b"old")
-    with pytest.raises(KeyError), place.client.open(place / "a", "w") as file:
-        file.write("half" * 100_000)
-        file.flush()
-        raise KeyError
-    assert place.client.read_bytes(place / "a") == b"old"
 
 
 def test_a_stream_of_unknown_length_goes_past_10000_of_its_first_parts(stage, monkeypatch):
@@ -145,25 +105,6 @@ def test_a_large_append(minio_wire):
     with minio_wire.client.open(minio_wire.put("a", b"old"), "ab") as file:
         file.write(data := content(17 * MIB))
     assert minio_wire.get("a") == b"old" + data
-
-
-def test_a_file_is_staged_beside_its_destination(tmp_path):
-    with keelfs.Client().open(tmp_path / "model", "wb") as file:
-        file.write(bytes(MIB))
-        assert [path.stat().st_size for path in tmp_path.iterdir()] == [MIB]
-    assert os.listdir(tmp_path) == ["model"]
-
-
-def test_a_mount_that_cannot_rename(tmp_path, monkeypatch):
-    def no_rename(*paths):
-        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
-
-    monkeypatch.setattr(os, "replace", no_rename)
-    with pytest.raises(OSError, match="atomic_writes=False"):
-        keelfs.Client().open(tmp_path / "model", "wb")
-    assert os.listdir(tmp_path) == []
-    keelfs.Client(atomic_writes=False).write_bytes(tmp_path / "model", b"saved")
-    assert (tmp_path / "model").read_bytes() == b"saved"
 
 
 def test_a_denied_delete_names_the_keys(moto_wire):
@@ -240,81 +181,9 @@ def test_a_bulk_delete_carries_its_md5(wire):
     assert wire.keys() == []
 
 
-@pytest.mark.parametrize("compression", [None, "gzip"])
-def test_network_faults_in_a_record_stream_are_not_corruption(moto_wire, no_backoff, compression):
-    records = [content(20_000, seed) for seed in range(60)]
-    url, client = moto_wire / "data.tfrecord", moto_wire.new_client(cache=False, max_attempts=6)
-    with tensors.RecordWriter(url, compression=compression, client=client) as writer:
-        for record in records:
-            writer.write(record)
-    rules = [
-        moto_wire.relay.inject(fault, "GetObject", after=1)
-        for fault in (faults.cut_body, faults.reset, faults.internal_error)
-    ]
-    assert list(tensors.read_records(url, compression=compression, client=client)) == records
-    assert all(rule.fired for rule in rules[:2])
-    moto_wire.relay.always(faults.reset, "GetObject", after=1)
-    with pytest.raises(ConnectionError):
-        list(tensors.read_records(url, compression=compression, client=client))
-
-
 def test_a_glob_lists_only_what_can_match(wire):
     for key in ("logs/2024/a", "logs/2025/a", "logs/2025/b", "logs/other/a", "models/a"):
         wire.put(key, b"")
     assert wire.client.glob(wire / "logs/202[5-9]/a*") == [wire / "logs/2025/a"]
     asked = [(call.query["prefix"], call.query["delimiter"]) for call in wire.relay.calls]
     assert asked == [("logs/202", "/"), ("logs/2025/a", "/")]
-
-
-def peak_of(action):
-    tracemalloc.start()
-    try:
-        action()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
-@pytest.mark.heavy
-def test_a_loop_over_open_files_stays_in_one_budget(minio_place):
-    urls = [minio_place / str(index) for index in range(32)]
-    minio_place.client.write_many(dict.fromkeys(urls, content(4 * MIB)))
-    client = keelfs.Client(**minio_place.settings, cache_bytes=8 * MIB)
-    client.exists(urls[0])
-
-    def read_all_and_keep_them_open():
-        with ExitStack() as stack:
-            for url in urls:
-                file = stack.enter_context(client.open(url, "rb"))
-                while file.read(100_000):
-                    pass
-
-    assert peak_of(read_all_and_keep_them_open) < 32 * MIB
-
-
-def test_saving_tensors_does_not_double_memory(tmp_path):
-    arrays = {str(index): np.full(2 * MIB, index, np.float32) for index in range(8)}
-    tensors.save(tmp_path / "warm.safetensors", {"a": np.zeros(1)})
-    assert peak_of(lambda: tensors.save(tmp_path / "a.safetensors", arrays)) < 16 * MIB
-    assert (tmp_path / "a.safetensors").stat().st_size > 64 * MIB
-
-
-@pytest.mark.heavy
-def test_tensors_on_network_storage_come_in_large_parallel_reads(minio_wire):
-    arrays = {str(index): np.full(8192, index, np.float32) for index in range(512)}
-    tensors.save(url := minio_wire / "a.safetensors", arrays, client=minio_wire.client)
-    together = threading.Barrier(3, timeout=60)
-
-    def wait_for_the_others(call):
-        together.wait()
-        return call.forward()
-
-    def large(call):
-        first, last = call.headers["range"].removeprefix("bytes=").split("-")
-        return int(first) > MIB and int(last) - int(first) > MIB
-
-    rule = minio_wire.relay.inject(wait_for_the_others, "GetObject", times=3, where=large)
-    client = minio_wire.new_client(timeout=3600)
-    loaded = tensors.load(url, client=client)
-    assert all(np.array_equal(loaded[name], array) for name, array in arrays.items())
-    assert rule.fired == 3 and client.stats()["requests"] - client.stats()["hedges"] <= 16

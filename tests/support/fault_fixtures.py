@@ -111,6 +111,12 @@ def no_backoff(monkeypatch):
 
 
 @pytest.fixture
+def no_hedges(monkeypatch):
+    """For tests that count requests or bytes: on a busy machine, any range may seem to lag."""
+    monkeypatch.setattr("keelfs.reading.hedging._SOONEST_SECONDS", float("inf"))
+
+
+@pytest.fixture
 def dead_end():
     """A loopback URL at which connections are refused."""
     with socket.socket() as held:
