@@ -112,7 +112,8 @@ def free_port() -> int:
 def moto(directory: Path) -> Iterator[S3Server]:
     """Run a moto server over plain HTTP, with its log in `directory`."""
     server = S3Server(f"http://127.0.0.1:{free_port()}")
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(server.port)]
+    program = str(Path(__file__).with_name("moto_server.py"))
+    command = [sys.executable, "-P", program, "-H", "127.0.0.1", "-p", str(server.port)]
     with _serving(server, command, {}, "/moto-api/", directory / "moto.log"):
         yield server
 
