@@ -174,24 +174,44 @@ class ReadableFileSystem(abc.ABC):
 
         A directory that exists only because of what it holds may be left out.
         """
+        return self.descend(url, follow_links, lambda info: True, None)
+
+    def descend(
+        self,
+        url: str,
+        follow_links: bool,
+        enter: Callable[[FileInfo], bool],
+        onerror: Callable[[OSError], object] | None,
+    ) -> Iterator[FileInfo]:
+        """The default `tree`. It lists only the directories that `enter` accepts.
+
+        With `onerror`, one that cannot be listed is reported and left out.
+        """
         # The directories on the way down, by real name to spot link loops, and what each has left.
         levels = [(self.resolve(url) if follow_links else "", self._sorted_entries(url))]
         above = {urls.as_directory(levels[0][0])}
         while levels:
             parent, entries = levels[-1]
             for info in entries:
-                yield info
-                if not info.is_dir or ((linked := self.is_link(info.url)) and not follow_links):
+                linked = info.is_dir and self.is_link(info.url)
+                if not info.is_dir or (linked and not follow_links) or not enter(info):
+                    yield info
                     continue
-                # Resolving takes a call for each level, and only a link needs it.
-                real = self.resolve(info.url) if linked else urls.join(parent, info.name)
-                if follow_links and urls.as_directory(real) in above:
-                    raise os_error(errno.ELOOP, info.url)
                 try:
+                    # Resolving takes a call for each level, and only a link needs it.
+                    real = self.resolve(info.url) if linked else urls.join(parent, info.name)
+                    if follow_links and urls.as_directory(real) in above:
+                        raise os_error(errno.ELOOP, info.url)
                     levels.append((real, self._sorted_entries(info.url)))
                 except FileNotFoundError:  # deleted since its parent was listed
                     continue
+                except OSError as error:
+                    if onerror is None:
+                        raise
+                    onerror(error)
+                    continue
                 above.add(urls.as_directory(real))
+                yield info
                 break
             else:
                 above.discard(urls.as_directory(levels.pop()[0]))

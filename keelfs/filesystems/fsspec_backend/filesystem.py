@@ -169,9 +169,9 @@ class FsspecBackend(FileSystem):
         with mutex:
             self._links.pop(self.key(urls.as_directory(urls.parent(url))), None)
 
-    def tree(self, url: str, *, follow_links: bool = False) -> Iterator[FileInfo]:
+    def descend(self, url: str, *args: Any, **options: Any) -> Iterator[FileInfo]:
         self._forget_links(url)  # before a tree is deleted, the caller asks whether it is a link
-        return super().tree(url, follow_links=follow_links)
+        return super().descend(url, *args, **options)
 
     # Reading.
 
