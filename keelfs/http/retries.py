@@ -39,6 +39,7 @@ _BY_STATUS = {
     408: Trouble.GLITCH,
     429: Trouble.THROTTLED,
     **dict.fromkeys((500, 502, 503, 504), Trouble.UNAVAILABLE),
+    **dict.fromkeys(range(520, 525), Trouble.UNAVAILABLE),  # Cloudflare's, also in front of R2
 }
 _BY_FAILURE = {
     Failure.STALLED: Trouble.STALLED,

@@ -21,6 +21,7 @@ class Session:
         self.budget = settings.transfer_bytes
         self.max_attempts = settings.max_attempts
         self.retry_timeout = settings.retry_timeout
+        self.clock = settings.now
         self.health: dict[str, Health] = {}
         """By origin, for the servers that have answered."""
         self._timeout = settings.timeout

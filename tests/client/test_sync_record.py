@@ -10,8 +10,9 @@ import pytest
 import keelfs
 from keelfs.client import comparing, record
 from keelfs.filesystems import FileInfo
+from keelfs.filesystems.object_store import replies
 from keelfs.filesystems.posix import filesystem, names, reader, writer
-from keelfs.filesystems.s3 import listing, replies
+from keelfs.filesystems.s3 import listing, upload
 from tests.client.test_sync import contents, fill
 from tests.support.fault_fixtures import MIB, content, run_python
 
@@ -61,7 +62,7 @@ def test_steps_of_one_size_replace_each_other(place, tmp_path):
 def test_no_body_moves_again_in_either_direction(place, tmp_path, reads, monkeypatch, etags):
     if etags == "no MD5":
         version_of = replies.version_of
-        for module in (replies, listing):
+        for module in (replies, listing, upload):
             monkeypatch.setattr(
                 module, "version_of", lambda etag: version_of(etag)[::-1], raising=False
             )

@@ -1,7 +1,7 @@
 import random
 
 from keelfs import FileInfo
-from keelfs.filesystems.s3 import sorting
+from keelfs.filesystems.object_store import sorting
 
 
 def test_runs_in_a_file_are_merged_and_repeats_dropped(monkeypatch):

@@ -125,7 +125,7 @@ def test_fetching_is_retried_and_forked_workers_inherit_the_result(moto_wire, pr
     ids=["none", "missing program", "bad output", "missing token"],
 )
 def test_unusable_credentials_are_not_a_missing_file(moto_wire, aws_files, monkeypatch, config):
-    monkeypatch.setattr("keelfs.filesystems.s3.credentials._ATTEMPTS", 1)
+    monkeypatch.setattr("keelfs.filesystems.object_store.credentials._ATTEMPTS", 1)
     aws_files(config=f"[default]\n{config}")
     with pytest.raises(PermissionError, match="No usable AWS credentials") as error:
         keelfs.Client(endpoint_url=moto_wire.relay.server.endpoint).exists(moto_wire / "a")

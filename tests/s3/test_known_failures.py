@@ -10,7 +10,8 @@ import hashlib
 import pytest
 
 import keelfs
-from keelfs.filesystems.s3 import upload, writing
+from keelfs.filesystems.object_store import upload, writing
+from keelfs.filesystems.s3.upload import MIN_PART
 from tests.support import fault_kinds as faults
 from tests.support.fault_fixtures import MIB, content
 
@@ -77,7 +78,7 @@ def test_the_largest_sizes_that_the_manual_states():
     for total in (1, 50 << 30, 5 << 40, 29 << 40, upload.MAX_PARTS * upload.MAX_PART):
         size = writing.part_size(total)
         count = -(-total // size)
-        assert upload.MIN_PART <= size <= upload.MAX_PART and count <= upload.MAX_PARTS
+        assert MIN_PART <= size <= upload.MAX_PART and count <= upload.MAX_PARTS
         assert writing.stream_part_size(size, count - 1) == size
 
 

@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from keelfs.filesystems.s3 import write_args, writing
+from keelfs.filesystems.object_store import writing
+from keelfs.filesystems.s3 import write_args
 from tests.support import fault_kinds as faults
 from tests.support.fault_fixtures import MIB, content
 

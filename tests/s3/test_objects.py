@@ -10,7 +10,7 @@ import zlib
 import pytest
 
 import keelfs
-from keelfs.filesystems.s3 import writing
+from keelfs.filesystems.object_store import writing
 from tests.support import fault_kinds as faults
 from tests.support.fault_fixtures import MIB, content, run_python
 
@@ -250,3 +250,9 @@ def test_a_content_type_gives_way_to_write_args(moto_place, given, stored):
     options = keelfs.WriteOptions(content_type="text/html", write_args=given)
     backend.put(url, memoryview(b"<p>"), options)
     assert backend.takes_content_type and backend.headers(url)["content-type"] == stored
+
+
+def test_a_botocore_client_goes_where_keelfs_does(s3_place):
+    s3_place.client.write_bytes(url := s3_place / "a", b"data")
+    client = s3_place.client.backend(url).botocore_client(url)
+    assert client.head_object(Bucket=s3_place.url[5:], Key="a")["ContentLength"] == 4

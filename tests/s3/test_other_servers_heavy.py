@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import keelfs
-from keelfs.filesystems.s3 import writing
+from keelfs.filesystems.object_store import writing
 from tests.support.fault_fixtures import MIB, content
 from tests.support.places import bucket_place
 

@@ -10,6 +10,7 @@ import botocore.credentials
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from keelfs.filesystems.object_store.requests import encode_query
 from keelfs.filesystems.s3 import signing
 
 printable = st.characters(min_codepoint=32, max_codepoint=126)
@@ -55,5 +56,5 @@ def test_same_output_as_botocore(
     headers = {**extra, "host": host, "x-amz-content-sha256": payload}
     url = f"https://{host}{path}?{urlencode(query, quote_via=quote)}"
     expected = botocore_signature(method, url, headers, credentials, region, now)
-    signing.sign(method, path, signing.encode_query(query), headers, credentials, region, now)
+    signing.sign(method, path, encode_query(query), headers, credentials, region, now)
     assert headers == expected

@@ -32,7 +32,7 @@ def test_a_writers_memory_follows_what_it_holds(moto_place):
 
 def test_streams_share_a_bound_on_parts_in_flight(moto_wire, monkeypatch):
     monkeypatch.setattr(keelfs.Settings, "transfer_bytes", 3 * MIB)
-    monkeypatch.setattr("keelfs.filesystems.s3.writing.part_size", lambda total: MIB)
+    monkeypatch.setattr("keelfs.filesystems.object_store.writing.part_size", lambda total: MIB)
     lock, waiting, most, parts = threading.Lock(), set(), [], {}
 
     def slow(call):

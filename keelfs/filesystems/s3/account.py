@@ -16,19 +16,18 @@ import botocore.httpsession
 import botocore.loaders
 import botocore.session
 import botocore.utils
+import cachetools
 
 from keelfs import tasks
 from keelfs.errors import SettingError, redact
-from keelfs.filesystems.s3.address import Address
-from keelfs.filesystems.s3.credentials import BOTO_ERRORS, Credentials
+from keelfs.filesystems.s3.credentials import BOTO_ERRORS, AwsCredentials
 from keelfs.filesystems.s3.settings import S3Settings
 from keelfs.filesystems.s3.signing import Keys
-from keelfs.http import Route
+from keelfs.http import Route, routes
 from keelfs.tasks import setup_lock
 
 _FITS_IN_HOST_NAME = re.compile(r"[a-z0-9][a-z0-9-]{1,61}[a-z0-9]").fullmatch
 _is_commercial = re.compile(r"(us|eu|ap|sa|ca|me|af|il|mx)-\w+-\d+").fullmatch
-_LONGEST_SIGNATURE = 7 * 86400
 
 # botocore reports to these while it works for keelfs, as when it assumes a role.
 for _name in list(logging.root.manager.loggerDict):
@@ -65,7 +64,7 @@ class Account:
             raise SettingError("The settings access_key and secret_key go together")
         self._settings = settings
         self._endpoints: dict[str, Endpoint] = {}
-        self._presigner: tuple[tuple[str, Keys | None], Any] | None = None
+        self._clients: cachetools.LRUCache[tuple[Any, ...], Any] = cachetools.LRUCache(4)
         with setup_lock, tasks.logs_deferred():
             try:
                 self.session = self._open_session()
@@ -78,7 +77,7 @@ class Account:
             except (*BOTO_ERRORS, ValueError) as error:
                 reason = redact(f"The AWS configuration cannot be used: {error}")
                 raise SettingError(reason) from None
-        self.credentials = Credentials(settings, self.session, self._open_session)
+        self.credentials = AwsCredentials(settings, self.session, self._open_session)
 
     def _open_session(self) -> Any:
         if self._settings.session is not None:
@@ -126,7 +125,7 @@ class Account:
                 self.session.full_config, self.session.get_scoped_config(), "s3"
             ).provide()
         if url is None:
-            return self._aws_url(region) or self._new_client(region).meta.endpoint_url
+            return self._aws_url(region) or self._ask_botocore(region)
         if "@" in (parts := urlsplit(url)).netloc:
             raise ValueError("an endpoint's URL cannot hold a user name or a password")
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -145,22 +144,26 @@ class Account:
             return "https://s3.amazonaws.com"
         return f"https://s3.{region}.amazonaws.com"
 
-    def _new_client(self, region: str, keys: Keys | None = None) -> Any:
+    def _ask_botocore(self, region: str) -> str:
+        config = botocore.config.Config(signature_version=botocore.UNSIGNED)
+        with setup_lock:
+            return str(self.session.create_client("s3", region, config=config).meta.endpoint_url)
+
+    def client(self, bucket: str, keys: Keys | None) -> Any:
+        """A botocore client that reaches the bucket as keelfs does."""
+        route, _, _, region = self.endpoint(bucket)
         style = self._settings.addressing_style
         config = botocore.config.Config(
             signature_version="s3v4" if keys else botocore.UNSIGNED,
             s3={"addressing_style": style} if style else None,
+            proxies={route.origin.partition(":")[0]: route.proxy} if route.proxy else {},
         )
-        names = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
-        given = (
-            dict(zip(names, (keys.access_key, keys.secret_key, keys.token), strict=True))
-            if keys
-            else {}
-        )
+        secrets = (keys.access_key, keys.secret_key, keys.token) if keys else (None,) * 3
+        place = (region, None, True, route.ca_bundle or False, self._settings.endpoint_url)
         with setup_lock:
-            return self.session.create_client(
-                "s3", region, endpoint_url=self._settings.endpoint_url, config=config, **given
-            )
+            if (key := (*place, *secrets, route.proxy)) not in self._clients:
+                self._clients[key] = self.session.create_client("s3", *place, *secrets, config)
+            return self._clients[key]
 
     def endpoint(self, bucket: str) -> Endpoint:
         return self._endpoints.get(bucket) or self.move(bucket, self.region)
@@ -195,22 +198,9 @@ class Account:
         proxies = getattr(self._config, "proxies", None) or botocore.utils.get_environ_proxies(
             origin
         )
-        proxy = settings.proxy or proxies.get(origin.partition(":")[0], "")
+        proxy = routes.with_port(settings.proxy or proxies.get(origin.partition(":")[0], ""))
         cert = getattr(self._config, "client_cert", None) or ()
         certs = (cert,) if isinstance(cert, str) else tuple(cert)
         return Route(
             origin, bundle if settings.verify else None, proxy, settings.connect_timeout, certs
         )
-
-    def presign(self, address: Address, seconds: int, method: str) -> str:
-        if method not in ("GET", "HEAD", "PUT", "DELETE"):
-            raise ValueError(f"Cannot sign the method {method!r}")
-        if not 0 < seconds <= _LONGEST_SIGNATURE:
-            raise ValueError(f"A signed URL lasts from 1 to {_LONGEST_SIGNATURE} seconds (7 days)")
-        region = self.endpoint(address.bucket).region
-        keys = None if self._settings.anonymous else self.credentials.keys(address.url)
-        if self._presigner is None or self._presigner[0] != (region, keys):
-            self._presigner = ((region, keys), self._new_client(region, keys))
-        client = self._presigner[1]
-        target = {"Bucket": address.bucket, "Key": address.key}
-        return str(client.generate_presigned_url(f"{method.lower()}_object", target, seconds))

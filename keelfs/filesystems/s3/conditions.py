@@ -10,30 +10,24 @@ from urllib.parse import quote
 from xml.sax.saxutils import escape
 
 from keelfs import tasks
+from keelfs.filesystems.object_store.address import Address
+from keelfs.filesystems.object_store.replies import Reply
+from keelfs.filesystems.object_store.requests import DocumentRequest, Request
 from keelfs.filesystems.s3 import write_args
-from keelfs.filesystems.s3.address import Address
-from keelfs.filesystems.s3.objects import Objects, content_md5
-from keelfs.filesystems.s3.replies import Reply
-from keelfs.filesystems.s3.requests import Request, XmlRequest
-from keelfs.filesystems.types import FileInfo, WriteOptions
+from keelfs.filesystems.s3.checksums import content_md5
+from keelfs.filesystems.s3.objects import S3Objects
+from keelfs.filesystems.types import WriteOptions
 from keelfs.tasks.futures import cleanup_timeout
 
 PUT, COMPLETE, COPY = "PutObject", "CompleteMultipartUpload", "CopyObject"
 
 SCRATCH = ".keelfs-probe"
 _LONGEST_DIRECTORY = 1024 - len(SCRATCH) - 17
-# S3 refuses a client whose clock is further off than this.
-_SCRATCH_SECONDS = 15 * 60
 _DENIAL_SECONDS = 60
 _FALSE = {"if-none-match": "*", "if-match": f'"{"0" * 32}"'}
 _BODY = memoryview(b"0")
 _REFUSALS = (400, 403, 404, 405, 409, 412, 501)
 _NOT_TAKEN = ("InvalidArgument", "InvalidRequest", "NotImplemented")
-
-
-def is_live_scratch(info: FileInfo) -> bool:
-    """Whether a probe is about to delete this. What a crash left is a file like any other."""
-    return info.name.startswith(SCRATCH) and time.time() - info.mtime_ns / 1e9 < _SCRATCH_SECONDS
 
 
 def header_for(options: WriteOptions) -> str:
@@ -64,7 +58,7 @@ class Conditions:
         self._probes = {}
 
     def honours(
-        self, objects: Objects, address: Address, operation: str, header: str
+        self, objects: S3Objects, address: Address, operation: str, header: str
     ) -> bool | None:
         """Whether the server decides this header there. None if the credentials cannot show it."""
         try:
@@ -76,7 +70,7 @@ class Conditions:
             raise
 
     async def verdict(
-        self, objects: Objects, address: Address, operation: str, header: str
+        self, objects: S3Objects, address: Address, operation: str, header: str
     ) -> bool | None:
         """As `honours`, in a coroutine."""
         directory = address.key[: address.key.rfind("/") + 1]
@@ -103,7 +97,7 @@ class Conditions:
 
 def _is_spent(verdict: tasks.Future[_Verdict], directory: str) -> bool:
     if not verdict.done:
-        return verdict.doubtful
+        return verdict.maybe_stranded
     return verdict.error is not None or not verdict.result().holds_in(directory)
 
 
@@ -111,7 +105,7 @@ class _Probe:
     """Writes with a false condition to a scratch object, beside the key that is to be written."""
 
     def __init__(
-        self, objects: Objects, address: Address, directory: str, operation: str, header: str
+        self, objects: S3Objects, address: Address, directory: str, operation: str, header: str
     ) -> None:
         self._objects = objects
         self._directory = directory
@@ -170,7 +164,7 @@ class _Probe:
         headers = {**self._headers, **write_args.source_headers(self._headers), **condition}
         headers["x-amz-copy-source"] = quote(f"{self._address.bucket}/{self._address.key}")
         headers["x-amz-metadata-directive"] = "REPLACE"
-        return await self._write(XmlRequest(COPY, "PUT", self._address, None, headers))
+        return await self._write(DocumentRequest(COPY, "PUT", self._address, None, headers))
 
     async def _complete(self, condition: Mapping[str, str]) -> Reply:
         objects, address = self._objects, self._address
@@ -184,7 +178,9 @@ class _Probe:
                 f"<PartNumber>1</PartNumber><ETag>{escape(part.headers.get('etag', ''))}</ETag>"
             )
             body = memoryview(f"<{COMPLETE}><Part>{fields}</Part></{COMPLETE}>".encode())
-            request = XmlRequest(COMPLETE, "POST", address, upload, {**headers, **condition}, body)
+            request = DocumentRequest(
+                COMPLETE, "POST", address, upload, {**headers, **condition}, body
+            )
             reply = await self._write(request)
         except OSError:
             await objects.abort_upload(address, upload["uploadId"])

@@ -25,8 +25,8 @@ class BeforeSend:
             self._builtins_seen = len(builtins)
         return bool(self._events._emitter._handlers.prefix_search(f"before-send.s3.{operation}"))
 
-    def answer(self, operation: str, transfer: Transfer, headers: dict[str, str]) -> bool:
-        """Let the handlers see the request, and tell whether one has answered it."""
+    def offer(self, operation: str, transfer: Transfer, headers: dict[str, str]) -> None:
+        """Let the handlers see the request, and end the transfer if one answers it."""
         body = transfer.body
         sent = {name.title() if name[:2] != "x-" else name: text for name, text in headers.items()}
         if body is not None:
@@ -40,11 +40,10 @@ class BeforeSend:
         )
         _, reply = self._events.emit_until_response(f"before-send.s3.{operation}", request=request)
         if reply is None:
-            return False
+            return
         transfer.status = reply.status_code
         transfer.headers = {name.lower(): str(value) for name, value in reply.headers.items()}
         if transfer.method != "HEAD":
             transfer.headers.setdefault("content-length", str(len(reply.content)))
             transfer.take(reply.content)
         transfer.conclude()
-        return True

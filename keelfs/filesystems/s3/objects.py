@@ -1,66 +1,141 @@
-"""Requests about one object that several operations share."""
+"""S3's requests that look at, read, list and delete objects."""
 
-import base64
-import copy
+import contextlib
 import errno
-import hashlib
-from collections.abc import Mapping
+import functools
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
+from xml.sax.saxutils import escape
 
 from keelfs import tasks
 from keelfs.errors import os_error
-from keelfs.filesystems.s3 import replies, write_args
-from keelfs.filesystems.s3.address import Address
-from keelfs.filesystems.s3.replies import Reply
-from keelfs.filesystems.s3.requests import Request, Requester, XmlRequest
+from keelfs.filesystems.downloads import VersionedDownload
+from keelfs.filesystems.object_store.address import Address
+from keelfs.filesystems.object_store.download import Download
+from keelfs.filesystems.object_store.listing import Listing
+from keelfs.filesystems.object_store.objects import Objects, Page, Query, Refusal
+from keelfs.filesystems.object_store.replies import Reply, describe, iso_time_ns
+from keelfs.filesystems.object_store.requests import DocumentRequest, Request
+from keelfs.filesystems.s3 import write_args
+from keelfs.filesystems.s3.checksums import content_md5
+from keelfs.filesystems.s3.listing import ListRequest
+from keelfs.filesystems.s3.requests import S3Requester, log
 from keelfs.filesystems.types import FileInfo
 from keelfs.http import Sink, Transfer
 
-log = tasks.logger("keelfs.s3")
-
 _NEEDS_REASON = (400, 403, 409)
+# XML cannot hold most of these, and parsers change the others.
+_UNFIT_FOR_XML = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\ufffe\uffff]|^\s|\s$").search
 
 
-def content_md5(data: memoryview) -> dict[str, str]:
-    digest = hashlib.md5(data, usedforsecurity=False).digest()
-    return {"content-md5": base64.b64encode(digest).decode()}
+class S3Objects(Objects):
+    requester: S3Requester
+    write_id_header = "x-amz-meta-keelfs-write"
+    delete_batch_size = 250  # a quarter of the limit: servers work through a batch key by key
+    lists_in_order = False
 
+    def __init__(self, requester: S3Requester, arguments: Mapping[str, Any] | None) -> None:
+        super().__init__(requester, arguments)
+        self._keeps_markers: dict[str, bool] = {}
 
-class Objects:
-    """A requester, with the headers that the settings add to object requests."""
+    @staticmethod
+    @functools.lru_cache(256)
+    def objection_to(bucket: str) -> str | None:
+        if bucket.endswith(("--x-s3", "--xa-s3")):
+            return "Directory buckets (S3 Express One Zone) are not supported"
+        if bucket.startswith("arn:") or bucket.endswith(".mrap"):
+            return "Access point ARNs are not supported; use the access point's alias as the bucket"
+        if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9._:-]{0,254}", bucket):
+            return "Malformed URL: s3:// must be followed by a bucket's name"
+        return None
 
-    def __init__(self, requester: Requester) -> None:
-        self.requester = requester
-        self.write_headers = write_args.to_headers(requester.settings.write_args or {})
+    def add_write_args(self, arguments: Mapping[str, Any]) -> None:
+        self.write_headers = self.write_headers | write_args.to_headers(arguments)
         self.access_headers = write_args.access_headers(self.write_headers)
-        self.source_headers = write_args.source_headers(self.access_headers)
-
-    def writing_with(self, arguments: Mapping[str, Any] | None) -> "Objects":
-        """The same, with one call's `write_args` laid over those of the settings."""
-        if not arguments:
-            return self
-        objects = copy.copy(self)
-        objects.write_headers = self.write_headers | write_args.to_headers(arguments)
-        objects.access_headers = write_args.access_headers(objects.write_headers)
-        return objects
 
     async def head(self, address: Address) -> tuple[FileInfo, dict[str, str]] | None:
-        """Return an object's description and headers; None if there is no such key."""
         send, headers = self.requester.send, self.access_headers
         request = Request("HeadObject", "HEAD", address, None, headers)
         reply = await send(request, (*_NEEDS_REASON, 404))
         if reply.status in _NEEDS_REASON:
             # The reply to a HEAD has no body, and so no reason. The reason may be one that can
             # be mended, such as an expired token.
-            headers = {**headers, "range": "bytes=0-0"}
-            reply = await send(_FirstByte("GetObject", "GET", address, None, headers), (404, 416))
+            first_byte = {**headers, "range": "bytes=0-0"}
+            reply = await send(_HeadOnly("GetObject", "GET", address, None, first_byte), (404, 416))
             if reply.status == 416:
-                reply = await send(Request("GetObject", "GET", address, None, self.access_headers))
-        return None if reply.status == 404 else (_describe(address, reply), reply.headers)
+                reply = await send(Request("GetObject", "GET", address, None, headers))
+        if reply.status == 404:
+            return None
+        if (info := describe(address.url, reply.headers, "etag")) is None:
+            raise os_error(errno.EIO, address.url, "The server does not give the object's size")
+        return info, reply.headers
+
+    def download(self, address: Address, into: VersionedDownload, unless: str | None) -> Download:
+        condition = {} if unless is None else {"if-none-match": f'"{unless}"'}
+        return Download(address, self.access_headers | condition, into)
+
+    async def list_page(self, bucket: Address, query: Query) -> Page:
+        await self.requester.send(request := ListRequest(bucket, query))
+        return request.page
+
+    def buckets(self, address: Address) -> Iterator[FileInfo]:
+        query: dict[str, str] = {}
+        while True:
+            xml = self.requester.call(DocumentRequest("ListBuckets", "GET", address, query)).xml
+            for item in xml.iterfind("Buckets/Bucket"):
+                created = iso_time_ns(item.findtext("CreationDate", "")[:19])
+                yield FileInfo(address.url + item.findtext("Name", ""), 0, created, True, None)
+            if not (token := xml.findtext("ContinuationToken")):
+                return
+            query = {"continuation-token": token}
+
+    def keeps_markers(self, bucket: str) -> bool:
+        return self._keeps_markers.get(bucket, True)
+
+    def put_marker(self, address: Address) -> None:
+        if not self.keeps_markers(address.bucket):
+            return
+        headers = self.write_headers | content_md5(memoryview(b""))
+        headers.pop(write_args.ALGORITHM, None)
+        marker = address._replace(key=address.prefix)
+        self.requester.call(Request("PutObject", "PUT", marker, None, headers))
+        if address.bucket not in self._keeps_markers:
+            with contextlib.suppress(PermissionError):  # some servers drop the slash
+                found = tasks.run(self.head(address._replace(key=address.prefix[:-1] or "/")))
+                became_file = found and not found[0].size and not Listing(self, address).first(1)
+                self._keeps_markers[address.bucket] = not became_file
+        if not self.keeps_markers(address.bucket):
+            self.delete(marker)  # nothing could be written below it
+
+    def delete(self, address: Address) -> None:
+        self.requester.call(Request("DeleteObject", "DELETE", address), (404,))
+
+    def delete_batch(self, batch: list[Address]) -> dict[str, Refusal]:
+        self.delete_each([address for address in batch if _UNFIT_FOR_XML(address.key)])
+        if not (batch := [address for address in batch if not _UNFIT_FOR_XML(address.key)]):
+            return {}
+        # A server with real directories deletes one only after what it holds.
+        keys = sorted([address.key for address in batch], key=lambda key: -key.count("/", 0, -1))
+        listed = "".join([f"<Object><Key>{escape(key)}</Key></Object>" for key in keys])
+        body = memoryview(f"<Delete><Quiet>true</Quiet>{listed}</Delete>".encode())
+        bucket, query = batch[0]._replace(key=""), {"delete": ""}
+        request = DocumentRequest("DeleteObjects", "POST", bucket, query, content_md5(body), body)
+        request.timeout_factor = 3
+        reply = self.requester.call(request, (400, 405, 501))
+        if not reply.ok:  # this server has no bulk delete; any other reason will show again
+            self.delete_each(batch)
+        return {
+            item.findtext("Key", ""): Refusal(0, code, item.findtext("Message", ""))
+            for item in reply.xml.iterfind("Error")
+            if (code := item.findtext("Code", "")) != "NoSuchKey"
+        }
 
     async def begin_upload(self, address: Address, headers: Mapping[str, str]) -> str:
         """Return the id of a new upload in parts."""
-        request = XmlRequest("CreateMultipartUpload", "POST", address, {"uploads": ""}, headers)
+        request = DocumentRequest(
+            "CreateMultipartUpload", "POST", address, {"uploads": ""}, headers
+        )
         if not (upload_id := (await self.requester.send(request)).xml.findtext("UploadId")):
             raise os_error(errno.EIO, address.url, "The server gave no upload id")
         return upload_id
@@ -74,19 +149,12 @@ class Objects:
             await tasks.logs_written()
 
 
-class _FirstByte(Request):
+class _HeadOnly(Request):
     """Takes the head of the reply only, in case the server ignores the range."""
 
     def choose_sink(self, transfer: Transfer) -> Sink | None:
         return Sink() if transfer.status == 200 else None
 
-    def judge(self, transfer: Transfer) -> Reply:
-        if transfer.status == 200:
-            transfer.failure = None
-        return super().judge(transfer)
-
-
-def _describe(address: Address, reply: Reply) -> FileInfo:
-    if (info := replies.describe(address.url, reply.headers)) is None:
-        raise os_error(errno.EIO, address.url, "The server does not give the object's size")
-    return info
+    def check(self, reply: Reply) -> None:
+        if reply.transfer.status == 200:
+            reply.transfer.failure, reply.status = None, 200

@@ -4,9 +4,9 @@ import functools
 import hashlib
 import hmac
 import time
-from collections.abc import Mapping
 from typing import Protocol
-from urllib.parse import quote
+
+from keelfs.filesystems.object_store.requests import encode_query
 
 EMPTY_PAYLOAD = hashlib.sha256().hexdigest()
 UNSIGNED_PAYLOAD = "UNSIGNED-PAYLOAD"
@@ -16,11 +16,6 @@ class Keys(Protocol):
     access_key: str
     secret_key: str
     token: str | None
-
-
-def encode_query(query: Mapping[str, str]) -> str:
-    """Encode a query the one way that serves both the URL and the signature."""
-    return "&".join([f"{name}={quote(query[name], safe='')}" for name in sorted(query)])
 
 
 @functools.lru_cache(32)
@@ -47,11 +42,31 @@ def sign(
     signed = ";".join(names)
     lines = "".join([f"{name}:{' '.join(headers[name].split())}\n" for name in names])
     request = f"{method}\n{path}\n{query}\n{lines}\n{signed}\n{headers['x-amz-content-sha256']}"
-    scope = f"{stamp[:8]}/{region}/s3/aws4_request"
+    headers["authorization"] = (
+        f"AWS4-HMAC-SHA256 Credential={keys.access_key}/{_scope(stamp, region)}, "
+        f"SignedHeaders={signed}, Signature={_signature(request, keys, stamp, region)}"
+    )
+
+
+def sign_query(
+    method: str, host: str, path: str, query: dict[str, str], keys: Keys, region: str, now: float
+) -> None:
+    """Add the signature to the `query` of a URL that is handed out."""
+    query["X-Amz-Date"] = stamp = _timestamp(int(now))
+    query["X-Amz-Credential"] = f"{keys.access_key}/{_scope(stamp, region)}"
+    query |= {"X-Amz-Algorithm": "AWS4-HMAC-SHA256", "X-Amz-SignedHeaders": "host"}
+    if keys.token:
+        query["X-Amz-Security-Token"] = keys.token
+    request = f"{method}\n{path}\n{encode_query(query)}\nhost:{host}\n\nhost\n{UNSIGNED_PAYLOAD}"
+    query["X-Amz-Signature"] = _signature(request, keys, stamp, region)
+
+
+def _scope(stamp: str, region: str) -> str:
+    return f"{stamp[:8]}/{region}/s3/aws4_request"
+
+
+def _signature(request: str, keys: Keys, stamp: str, region: str) -> str:
     digest = hashlib.sha256(request.encode()).hexdigest()
     signer = _signer(keys.secret_key, stamp[:8], region).copy()
-    signer.update(f"AWS4-HMAC-SHA256\n{stamp}\n{scope}\n{digest}".encode())
-    headers["authorization"] = (
-        f"AWS4-HMAC-SHA256 Credential={keys.access_key}/{scope}, "
-        f"SignedHeaders={signed}, Signature={signer.hexdigest()}"
-    )
+    signer.update(f"AWS4-HMAC-SHA256\n{stamp}\n{_scope(stamp, region)}\n{digest}".encode())
+    return signer.hexdigest()

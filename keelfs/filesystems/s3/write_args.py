@@ -1,32 +1,28 @@
 """`write_args`, which has boto3's names, as request headers."""
 
 import base64
-import datetime
-import email.utils
 import hashlib
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from keelfs.errors import SettingError
+from keelfs.filesystems.object_store import write_args
+from keelfs.filesystems.s3.checksums import ALGORITHMS
 
 _SSE = "x-amz-server-side-encryption"
-_CONTENT = {
-    "CacheControl": "cache-control",
-    "ContentDisposition": "content-disposition",
-    "ContentEncoding": "content-encoding",
-    "ContentLanguage": "content-language",
-    "ContentType": "content-type",
-    "Expires": "expires",
-}
+ALGORITHM = "x-amz-checksum-algorithm"
+STORAGE_CLASS = "x-amz-storage-class"
+_CONTENT = write_args.CONTENT | {"Expires": "expires"}
 _HEADERS = _CONTENT | {
     "ACL": "x-amz-acl",
     "BucketKeyEnabled": f"{_SSE}-bucket-key-enabled",
+    "ChecksumAlgorithm": ALGORITHM,
     "ExpectedBucketOwner": "x-amz-expected-bucket-owner",
     "GrantFullControl": "x-amz-grant-full-control",
     "GrantRead": "x-amz-grant-read",
     "GrantReadACP": "x-amz-grant-read-acp",
     "GrantWriteACP": "x-amz-grant-write-acp",
+    "Metadata": "x-amz-meta-",
     "ObjectLockLegalHoldStatus": "x-amz-object-lock-legal-hold",
     "ObjectLockMode": "x-amz-object-lock-mode",
     "ObjectLockRetainUntilDate": "x-amz-object-lock-retain-until-date",
@@ -35,48 +31,28 @@ _HEADERS = _CONTENT | {
     "SSEKMSEncryptionContext": f"{_SSE}-context",
     "SSEKMSKeyId": f"{_SSE}-aws-kms-key-id",
     "ServerSideEncryption": _SSE,
-    "StorageClass": "x-amz-storage-class",
+    "StorageClass": STORAGE_CLASS,
     "Tagging": "x-amz-tagging",
     "WebsiteRedirectLocation": "x-amz-website-redirect-location",
 }
-_HEADER_NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+").fullmatch
 
 
-def _text(name: str, value: Any) -> str:
-    if isinstance(value, datetime.datetime):
-        utc = value.replace(tzinfo=value.tzinfo or datetime.UTC).astimezone(datetime.UTC)
-        return email.utils.format_datetime(utc, True) if name == "Expires" else utc.isoformat()
-    text = str(value).lower() if isinstance(value, bool) else str(value)
-    if not (text.isascii() and text.isprintable()):
-        raise SettingError(f"write_args: {name} must be one line of ASCII text")
-    return text.strip()
-
-
-def to_headers(write_args: Mapping[str, Any]) -> dict[str, str]:
+def to_headers(arguments: Mapping[str, Any]) -> dict[str, str]:
     """The headers of a request that creates an object."""
-    headers = {}
-    for name, value in write_args.items():
-        if name == "Metadata":
-            if not isinstance(value, Mapping):
-                raise SettingError("write_args: Metadata must map names to text")
-            for key, text in value.items():
-                if not (isinstance(key, str) and _HEADER_NAME(key.lower())):
-                    raise SettingError(f"write_args: {key!r} cannot be a metadata name")
-                headers[f"x-amz-meta-{key.lower()}"] = _text(name, text)
-        elif name == "SSECustomerKey":
-            secret = value.encode() if isinstance(value, str) else value
-            if not isinstance(secret, bytes) or len(secret) != 32:
-                raise SettingError("write_args: SSECustomerKey must be the key's 32 bytes")
-            digest = hashlib.md5(secret, usedforsecurity=False).digest()
-            headers[_HEADERS[name]] = base64.b64encode(secret).decode()
-            headers[_HEADERS[name] + "-md5"] = base64.b64encode(digest).decode()
-            headers.setdefault(_HEADERS["SSECustomerAlgorithm"], "AES256")
-        elif name in _HEADERS:
-            headers[_HEADERS[name]] = _text(name, value)
-        else:
-            known = ", ".join(sorted([*_HEADERS, "Metadata"]))
-            raise SettingError(f"write_args: unknown name {name!r}; known names: {known}")
-    return headers
+    plain, headers = dict(arguments), {}
+    if "SSECustomerKey" in plain:
+        secret = key.encode() if isinstance(key := plain["SSECustomerKey"], str) else key
+        if not isinstance(secret, bytes) or len(secret) != 32:
+            raise SettingError("write_args: SSECustomerKey must be the key's 32 bytes")
+        digest = hashlib.md5(secret, usedforsecurity=False).digest()
+        headers[f"{_SSE}-customer-key-md5"] = base64.b64encode(digest).decode()
+        plain["SSECustomerKey"] = base64.b64encode(secret).decode()
+        plain.setdefault("SSECustomerAlgorithm", "AES256")
+    if "ChecksumAlgorithm" in plain:
+        plain["ChecksumAlgorithm"] = algorithm = str(plain["ChecksumAlgorithm"]).upper()
+        if algorithm not in ALGORITHMS:
+            raise SettingError(f"write_args: ChecksumAlgorithm is one of {', '.join(ALGORITHMS)}")
+    return headers | write_args.to_headers(plain, _HEADERS)
 
 
 def access_headers(headers: Mapping[str, str]) -> dict[str, str]:
@@ -105,7 +81,7 @@ def content_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 def storage_headers(headers: Mapping[str, str]) -> dict[str, str]:
     """Those that say how an object is stored and served, which an append or a move keeps."""
-    kept = (_HEADERS["StorageClass"], _HEADERS["WebsiteRedirectLocation"])
+    kept = (STORAGE_CLASS, _HEADERS["WebsiteRedirectLocation"])
     return {name: headers[name] for name in kept if name in headers}
 
 
@@ -117,12 +93,13 @@ def encryption_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 def scratch_headers(headers: Mapping[str, str]) -> dict[str, str]:
     """Those that suit an object that is deleted at once: no lock, and no archive's minimum term."""
-    unfit = ("x-amz-object-lock-", _HEADERS["StorageClass"])
+    unfit = ("x-amz-object-lock-", STORAGE_CLASS, ALGORITHM)
     return {name: text for name, text in headers.items() if not name.startswith(unfit)}
 
 
-def laid_over(inherited: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
-    """Add the caller's headers to an old object's. Two kinds of encryption do not mix."""
-    if any(name.startswith(_SSE) for name in given) and given.get(_SSE) != inherited.get(_SSE):
-        inherited = {name: text for name, text in inherited.items() if not name.startswith(_SSE)}
-    return {**inherited, **given}
+def drop_inherited_encryption(headers: dict[str, str], given: Mapping[str, str]) -> None:
+    """Keep an old object's encryption from mixing with another kind that the caller has given."""
+    other_kind = f"{_SSE}-customer-key" in given or given.get(_SSE) == "AES256"
+    for name in encryption_headers(headers) if other_kind else ():
+        if name not in given:
+            del headers[name]

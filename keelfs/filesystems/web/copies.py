@@ -39,7 +39,7 @@ class Copies:
     def get(self, url: str) -> Copy | None:
         with tasks.mutex:
             copy = self._copies.get(url)
-        return None if copy is None or copy.arrived.error or copy.arrived.doubtful else copy
+        return None if copy is None or copy.arrived.error or copy.arrived.maybe_stranded else copy
 
     def start(self, url: str) -> Copy:
         copy = Copy()

@@ -3,14 +3,12 @@
 import base64
 import os
 import re
-import ssl
-import urllib.request
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlencode
 
 from keelfs.errors import SettingError
-from keelfs.http import Route
+from keelfs.http import Route, routes
 from keelfs.settings import HttpSettings
 
 # These tune what keelfs plans itself, or ask for what it always does.
@@ -43,17 +41,15 @@ class Options:
         _refuse_unknown(given)
 
     def route(self, scheme: str, host: str, *, decodes: bool) -> Route:
-        proxy = self._proxy
-        if not proxy and self._trusts_environment and not urllib.request.proxy_bypass(host):
-            proxy = urllib.request.getproxies().get(scheme, "")
         origin = f"{scheme}://{host}"
+        found = routes.environment_proxy(origin) if self._trusts_environment else ""
+        proxy = routes.with_port(self._proxy or found)
         return Route(origin, self._ca_bundle, proxy, self._connect_timeout, decodes=decodes)
 
 
 def _authorities(option: Any) -> str | None:
     if option is True:
-        system = ssl.get_default_verify_paths()
-        return system.cafile or system.capath or system.openssl_cafile
+        return routes.system_authorities()
     if option is False:
         return None
     if not isinstance(option, str | os.PathLike):

@@ -1,36 +1,25 @@
-"""GetObject."""
+"""The request that reads a range of an object into the caller's buffers."""
 
 from collections.abc import Mapping
 
 from keelfs import http
-from keelfs.filesystems.base import BuffersFor
 from keelfs.filesystems.downloads import VersionedDownload
-from keelfs.filesystems.s3 import replies
-from keelfs.filesystems.s3.address import Address
-from keelfs.filesystems.s3.replies import Reply
-from keelfs.filesystems.s3.requests import Request
-from keelfs.filesystems.types import FileInfo
+from keelfs.filesystems.object_store import replies
+from keelfs.filesystems.object_store.address import Address
+from keelfs.filesystems.object_store.requests import Request
 
 
 class Download(Request):
-    """Pins the version by checking each reply's ETag: some servers refuse `If-Match` on reads."""
+    """Pins the version by checking each reply's: some servers refuse a condition on reads."""
 
+    version_header = "etag"
     _problem = ""
 
     def __init__(
-        self,
-        address: Address,
-        headers: Mapping[str, str],
-        span: tuple[int, int | None],
-        buffers_for: BuffersFor,
-        pinned: FileInfo | None,
+        self, address: Address, headers: Mapping[str, str], download: VersionedDownload
     ) -> None:
         super().__init__("GetObject", "GET", address, None, headers)
-        self._download = VersionedDownload(*span, buffers_for, pinned)
-
-    @property
-    def info(self) -> FileInfo | None:
-        return self._download.info
+        self._download = download
 
     def headers_now(self) -> dict[str, str]:
         self.length = self._download.length
@@ -39,7 +28,8 @@ class Download(Request):
     def choose_sink(self, transfer: http.Transfer) -> http.Sink | None:
         if transfer.status not in (200, 206):
             return None
-        if (info := replies.describe(self.address.url, transfer.headers)) is None:
+        info = replies.describe(self.address.url, transfer.headers, self.version_header)
+        if info is None:
             return self._reject("it does not give the object's size")
         self._download.expect(info)
         offset = self._download.offset_of(transfer) if info.size else 0
@@ -54,14 +44,13 @@ class Download(Request):
     def newly_received(self) -> int:
         return self._download.newly_received()
 
-    def judge(self, transfer: http.Transfer) -> Reply:
-        problem, self._problem = self._problem, ""
+    def check(self, reply: replies.Reply) -> None:
+        problem, self._problem, transfer = self._problem, "", reply.transfer
         if transfer.status not in (200, 206):
-            return super().judge(transfer)
-        if problem or self._download.complete:  # we ended it, or needed no more of it
-            transfer.failure = None
-        reply = super().judge(transfer)
-        if reply.ok and (problem or not self._download.complete):
+            return
+        complete = self._download.complete
+        if problem or complete:  # we ended the transfer, or needed no more of it
+            transfer.failure, reply.status = None, transfer.status
+        if reply.ok and (problem or not complete):
             reply.spoil(f"The reply cannot be used: {problem or 'it ended early'}")
         self.progressed = self._download.progressed(transfer)
-        return reply

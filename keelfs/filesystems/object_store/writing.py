@@ -1,15 +1,14 @@
-"""Cutting data, streams and copies into parts."""
+"""Cutting data and streams into parts."""
 
 import errno
 import mmap
 import tempfile
 from collections.abc import Callable
-from typing import IO
+from typing import IO, TypeVar
 
 from keelfs import http, tasks
 from keelfs.errors import os_error
-from keelfs.filesystems.s3.conditions import COMPLETE
-from keelfs.filesystems.s3.upload import MAX_PART, Upload
+from keelfs.filesystems.object_store.upload import MAX_PART, Upload
 from keelfs.filesystems.types import FileInfo, Writer
 
 PART = 8 << 20
@@ -19,6 +18,8 @@ COPY_PART = 128 << 20
 _EQUAL_PARTS = 6000
 _PARTS_PER_DOUBLING = 500
 _CONFLICT_ATTEMPTS = 4
+
+U = TypeVar("U", bound=Upload)
 
 
 def part_size(total: int, smallest: int = PART) -> int:
@@ -32,7 +33,7 @@ def stream_part_size(first: int, parts_sent: int) -> int:
     return min(first << doublings, MAX_PART)
 
 
-def in_parts(start: Callable[[], Upload], add_parts: Callable[[Upload], None]) -> FileInfo:
+def in_parts(start: Callable[[], U], add_parts: Callable[[U], None]) -> FileInfo:
     """Run a multipart upload. One that loses a race is spent, and has to be sent again."""
     attempt = 1
     while True:
@@ -49,7 +50,7 @@ def in_parts(start: Callable[[], Upload], add_parts: Callable[[Upload], None]) -
 
 def _in_one_request(upload: Upload, size: int) -> bool:
     if size > MAX_PART:
-        upload.require(COMPLETE)
+        upload.require(in_parts=True)
     return size <= PART or not upload.may_use_parts()
 
 
@@ -64,15 +65,6 @@ def put(start: Callable[[], Upload], data: memoryview) -> FileInfo:
             upload.add_part(data[offset : offset + size])
 
     return in_parts(start, add_parts)
-
-
-def add_copied_parts(
-    upload: Upload, source: FileInfo, size: int, progress: Callable[[int], object] | None
-) -> None:
-    for offset in range(0, source.size, size):
-        upload.parts.make_room(progress, copied=True)
-        upload.add_copied_part(source, offset, min(offset + size, source.size))
-    upload.parts.drain(0, progress)
 
 
 class StreamWriter(Writer):
@@ -103,7 +95,7 @@ class StreamWriter(Writer):
 
     def _hold_back(self, data: memoryview) -> None:
         if self._held_back and self._held_back.tell() + len(data) > MAX_PART:
-            self._upload.require(COMPLETE)
+            self._upload.require(in_parts=True)
         try:
             # Unbuffered, so that a forked child has nothing to flush into its parent's file.
             self._held_back = self._held_back or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -111,7 +103,7 @@ class StreamWriter(Writer):
                 data = data[self._held_back.write(data) :]
         except OSError as error:
             reason = f"Cannot keep the data in a temporary file: {error.strerror}"
-            raise os_error(error.errno or errno.EIO, self._upload.url, reason) from None
+            raise os_error(error.errno or errno.EIO, self._upload.address.url, reason) from None
 
     def commit(self) -> FileInfo:
         assert self._cutter is not None

@@ -1,0 +1,130 @@
+"""The requests that a provider supplies to look at, read, list and delete objects."""
+
+import abc
+import copy
+import errno
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Self
+
+from keelfs import tasks
+from keelfs.errors import invalid_url, os_error
+from keelfs.filesystems.downloads import VersionedDownload
+from keelfs.filesystems.object_store.address import Address
+from keelfs.filesystems.object_store.download import Download
+from keelfs.filesystems.object_store.requests import Requester
+from keelfs.filesystems.types import FileInfo
+
+MAX_KEY_BYTES = 1024
+DELETES_AT_ONCE = 16
+
+
+class Page(NamedTuple):
+    """A listing's entries, sorted. A directory's URL ends in a slash here, as its key does."""
+
+    entries: list[FileInfo]
+    token: str | None
+    in_order: bool
+    """Whether the server sent them so. Only then can a key say where a listing goes on."""
+
+
+class Query(NamedTuple):
+    """Which page of a listing is wanted."""
+
+    prefix: str
+    deep: bool
+    token: str | None = None
+    after: str | None = None
+    """A key to begin after, or at. A server that cannot do that fails with `ENOTSUP`."""
+    limit: int | None = None
+
+
+class Refusal(NamedTuple):
+    """Why one key of a batch was not deleted."""
+
+    status: int
+    code: str
+    message: str
+
+
+class Objects(abc.ABC):
+    """A requester, with the headers that `write_args` adds to the requests about objects."""
+
+    write_id_header: str
+    """The metadata that names the write that made an object, so that a retry can recognise it."""
+    delete_batch_size: int
+    lists_in_order = True
+    """If not, a long listing finds out, and is read whole and sorted where it has to be."""
+
+    def __init__(self, requester: Requester, write_args: Mapping[str, Any] | None) -> None:
+        self.requester = requester
+        self.write_headers: dict[str, str] = {}
+        self.orders: dict[tuple[str, bool], bool] = {}
+        """Whether a bucket's server has listed in order: names, and (True) directories."""
+        self.add_write_args(write_args or {})
+
+    def writing_with(self, arguments: Mapping[str, Any] | None) -> Self:
+        """The same, with one call's `write_args` laid over those of the settings."""
+        if not arguments:
+            return self
+        (objects := copy.copy(self)).add_write_args(arguments)
+        return objects
+
+    def parse(self, url: str, *, in_bucket: bool = True) -> Address:
+        """Take a URL apart. Unless `in_bucket`, it may be `scheme://` alone."""
+        path = url.partition("://")[2]
+        bucket, _, key = path.partition("/")
+        if (path or in_bucket) and (objection := self.objection_to(bucket)):
+            raise invalid_url(url, objection)
+        if ":" in bucket and "@" in path:  # a secret key may hold slashes
+            raise invalid_url(url, "Credentials cannot be given in the URL")
+        try:
+            too_long = len(key.encode()) > MAX_KEY_BYTES
+        except UnicodeEncodeError:
+            raise invalid_url(url, "A key must be valid Unicode") from None
+        if too_long:
+            raise os_error(errno.ENAMETOOLONG, url, f"A key has at most {MAX_KEY_BYTES} bytes")
+        return Address(url, bucket, key)
+
+    def delete_each(self, addresses: Iterable[Address]) -> None:
+        tasks.for_each(self.delete, addresses, DELETES_AT_ONCE)
+
+    def keeps_markers(self, bucket: str) -> bool:
+        """False once the server has shown that it cannot hold an empty directory."""
+        return True
+
+    @staticmethod
+    @abc.abstractmethod
+    def objection_to(bucket: str) -> str | None:
+        """Say why this cannot be a bucket's name."""
+
+    @abc.abstractmethod
+    def add_write_args(self, arguments: Mapping[str, Any]) -> None:
+        """Replace `write_headers` by a new dictionary that has these too."""
+
+    @abc.abstractmethod
+    async def head(self, address: Address) -> tuple[FileInfo, dict[str, str]] | None:
+        """Return an object's description and headers; None if there is no such key."""
+
+    @abc.abstractmethod
+    def download(self, address: Address, into: VersionedDownload, unless: str | None) -> Download:
+        """Build a read, to which the server answers 304 if the version is `unless`."""
+
+    @abc.abstractmethod
+    async def list_page(self, bucket: Address, query: Query) -> Page:
+        """The entries' URLs start with `bucket.root`."""
+
+    @abc.abstractmethod
+    def buckets(self, address: Address) -> Iterable[FileInfo]:
+        """List `scheme://`."""
+
+    @abc.abstractmethod
+    def put_marker(self, address: Address) -> None:
+        """Make a directory exist: an empty object at `address.prefix`."""
+
+    @abc.abstractmethod
+    def delete(self, address: Address) -> None:
+        """Delete a key. One that is missing counts as deleted, in a batch too."""
+
+    @abc.abstractmethod
+    def delete_batch(self, batch: list[Address]) -> dict[str, Refusal]:
+        """Delete keys of one bucket, and return those that the server refused."""
