@@ -80,3 +80,5 @@ class StoreSettings(HttpSettings):
     proxy: str | None = setting(None, values.text, secret=True)
     ca_bundle: str | None = setting(None, values.path, "requests")
     verify: bool = setting(True, values.flag, "requests")
+    # It may hold the key without which an object cannot be read, so it says who asks.
+    write_args: Mapping[str, Any] | None = setting(None, values.mapping, secret=True)

@@ -1,7 +1,6 @@
 """The settings of `s3://`. Checking them must not import botocore."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 from keelfs.settings import StoreSettings, setting, values
@@ -25,8 +24,6 @@ class S3Settings(StoreSettings):
     secret_key: str | None = setting(None, values.text, secret=True)
     session_token: str | None = setting(None, values.text, secret=True)
     requester_pays: bool = setting(False, values.flag)
-    # It may hold the key without which an object cannot be read, so it says who asks.
-    write_args: Mapping[str, Any] | None = setting(None, values.mapping, secret=True)
     addressing_style: str | None = setting(
         None, values.one_of("auto", "path", "virtual"), "requests"
     )
