@@ -27,6 +27,8 @@ def comparable(url: str) -> str:
         return urls.as_directory("file://" + os.path.abspath(path))
     if scheme in ("memory", "ram"):
         return urls.as_directory("memory:/" + os.path.normpath("/" + path.lstrip("/")))
+    if scheme == "hf":  # a repository's settings hold for all its revisions
+        path = path.replace("@", "/@", 1)
     return urls.as_directory(f"{scheme}://{path}")
 
 

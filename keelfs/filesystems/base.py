@@ -86,6 +86,10 @@ class ReadableFileSystem(abc.ABC):
         """As `key`, but following links."""
         return self.key(url)
 
+    def pin(self, url: str) -> str:
+        """Return a URL where the files below `url` stay as they are now, or else `url` itself."""
+        return url
+
     def is_link(self, url: str) -> bool:
         """Tell whether `url` is a symbolic link."""
         return False

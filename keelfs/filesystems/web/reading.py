@@ -36,7 +36,11 @@ def _is_index_page(transfer: Transfer) -> bool:
 class Reader:
     """One `stat` or one ranged read."""
 
-    def __init__(self, get: Get, copies: Copies, session: http.Session) -> None:
+    def __init__(
+        self, get: Get, copies: Copies, session: http.Session, known: FileInfo | None = None
+    ) -> None:
+        """`known` describes a file that cannot change, whatever its server calls the version."""
+        self._known = known
         self._get = get
         self._url = get.url
         self._copies = copies
@@ -46,6 +50,8 @@ class Reader:
         self._filling: Copy | None = None
 
     def _describe(self, transfer: Transfer, size: int) -> FileInfo:
+        if self._known:
+            return self._known._replace(size=size)
         mtime = http.http_time(transfer.headers.get("last-modified", "")) * 10**9
         version = transfer.headers.get("etag") or (f"{mtime}-{size}" if mtime else None)
         return FileInfo(self._url, size, mtime, False, version)

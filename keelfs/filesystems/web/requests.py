@@ -2,7 +2,7 @@
 
 import errno
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
@@ -24,11 +24,26 @@ ChooseSink = Callable[[Transfer], Sink | None]
 class Get:
     """The attempts of one read of a URL."""
 
-    def __init__(self, session: http.Session, options: Options, url: str) -> None:
+    def __init__(
+        self,
+        session: http.Session,
+        options: Options,
+        url: str,
+        location: str | None = None,
+        secrets: Mapping[str, str] | None = None,
+        method: str = "GET",
+    ) -> None:
+        """Errors name `url`, which is served at `location`. `secrets` are headers for that host.
+
+        A HEAD ends at a redirect to another host.
+        """
         self.url = url
-        self.retry = http.Retry(session, "GET", redact(url))
+        self.retry = http.Retry(session, method, redact(url))
         self._session = session
         self._options = options
+        self._location = location or url
+        self._secrets = {**options.headers, **_credentials_in(self._location), **(secrets or {})}
+        self._method = method
         self._decodes = True
 
     async def attempt(
@@ -40,8 +55,7 @@ class Get:
             usable = transfer.status in (200, 203, 206) and not _mislabelled(transfer)
             return choose_sink(transfer) if usable else None
 
-        location, session = self.url, self._session
-        private = self._options.headers | _credentials_in(self.url)
+        location, private, session = self._location, self._secrets, self._session
         if self._options.query:
             location += ("&" if "?" in location else "?") + self._options.query
         for _ in range(_MAX_REDIRECTS + 1):
@@ -55,11 +69,11 @@ class Get:
             if _mislabelled(transfer):
                 self._decodes = False
                 continue
-            if transfer.status not in _REDIRECTS or "location" not in transfer.headers:
+            if not (location := redirect_of(transfer)):
                 return transfer
-            sent = transfer.headers["location"].encode("latin-1")
-            location = urljoin(transfer.url, quote(sent, safe=_URL_CHARACTERS))
             if not location.startswith(transfer.route.origin + "/"):
+                if self._method == "HEAD":
+                    return transfer
                 private = {}  # a header may be a secret, and is meant for the host that was asked
         raise os_error(errno.ELOOP, self.url, "The server keeps redirecting")
 
@@ -80,7 +94,7 @@ class Get:
         headers = defaults | headers | _credentials_in(location)
         lines = [f"{name}: {text}" if text else f"{name};" for name, text in headers.items()]
         route = self._options.route(parts.scheme, host, decodes=self._decodes)
-        return Transfer(route, "GET", target, lines, None, choose_sink)
+        return Transfer(route, self._method, target, lines, None, choose_sink)
 
     async def again(self, transfer: Transfer, problem: str = "") -> None:
         """After a failure, or a reply with a `problem`: wait to try again, or raise the error."""
@@ -95,6 +109,14 @@ class Get:
             trouble, error = http.Trouble.GLITCH, os_error(errno.EIO, self.url, problem)
         if not await self.retry.again(trouble, transfer, str(error.strerror)):
             raise error
+
+
+def redirect_of(transfer: Transfer) -> str:
+    """Where a reply sends us on to; empty if it is no redirect."""
+    if transfer.status not in _REDIRECTS or "location" not in transfer.headers:
+        return ""
+    sent = transfer.headers["location"].encode("latin-1")
+    return urljoin(transfer.url, quote(sent, safe=_URL_CHARACTERS))
 
 
 def _mislabelled(transfer: Transfer) -> bool:

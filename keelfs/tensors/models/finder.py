@@ -54,6 +54,8 @@ class Finder:
         url = root_as_directory(self.client, url, named_as_file=_is_named_as_model(url))
         if self.variant and _is_named_as_model(url) and not self.client.isdir(url):
             url = with_variant(single_name(without_query(url)), self.variant)
+        if not format_by_name(without_query(url)) and not self.client.settings(url).immutable:
+            url = self.client.backend(url).pin(url)  # so that all shards are of one commit
         # A save may swap the single file and the index between the lookup and the opening.
         for _ in range(2):
             with contextlib.suppress(FileNotFoundError):

@@ -1,0 +1,1 @@
+"""`hf://`: the Hugging Face Hub."""

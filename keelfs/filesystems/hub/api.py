@@ -1,0 +1,124 @@
+"""The Hub's calls: where a file's content is, what a directory holds, and a branch's commit."""
+
+import dataclasses
+import errno
+import json
+import re
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from keelfs import http, tasks
+from keelfs.errors import SettingError, os_error
+from keelfs.filesystems.hub.address import Address
+from keelfs.filesystems.types import FileInfo
+from keelfs.filesystems.web.options import Options
+from keelfs.filesystems.web.requests import Get, redirect_of
+from keelfs.settings import HttpSettings
+
+try:
+    from huggingface_hub import constants, get_token
+except ImportError as error:
+    raise ImportError("hf:// needs huggingface_hub: pip install 'keelfs[hf]'") from error
+
+_TOKEN_SECONDS = 60  # then it is looked up again, since some kinds expire
+_NEXT_PAGE = re.compile(r'<([^>]+)>; *rel="next"').search
+_REFUSALS = {
+    "RepoNotFound": (errno.ENOENT, "No such repository, or it is private and the token lacks it"),
+    "RevisionNotFound": (errno.ENOENT, "The repository has no such revision"),
+    "GatedRepo": (errno.EACCES, "The repository is gated: accept its terms, and give a token"),
+}
+
+
+class Content(NamedTuple):
+    """One version of a file, and where its bytes are."""
+
+    info: FileInfo
+    address: Address
+    """At the commit that held this version."""
+    storage_url: str
+    """A signed URL that expires. Small files have none: the Hub serves them itself."""
+
+
+class Api:
+    def __init__(self, settings: HttpSettings, session: http.Session) -> None:
+        given = settings.backend_options or {}
+        self.endpoint = str(given.get("endpoint") or constants.ENDPOINT).rstrip("/")
+        self._session = session
+        self._options = Options(dataclasses.replace(settings, backend_options={"trust_env": True}))
+        token = given.get("token")
+        self._finds_token = token is True or (
+            token is None and not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN
+        )
+        self._token = token if isinstance(token, str) else None
+        self._token_expires = 0.0
+
+    async def request(self, url: str, location: str, method: str = "GET") -> Get:
+        """Prepare a request about `url`. It carries the token only if it goes to the Hub."""
+        if constants.HF_HUB_OFFLINE:
+            raise os_error(errno.ENETDOWN, url, "HF_HUB_OFFLINE is set")
+        if self._finds_token and time.monotonic() > self._token_expires:
+            self._token = await tasks.in_thread(get_token)
+            self._token_expires = time.monotonic() + _TOKEN_SECONDS
+        headers = {}
+        if self._token and location.startswith(self.endpoint + "/"):
+            if not (token := self._token.strip()).isprintable():
+                raise SettingError("The Hugging Face token must be one line of text")
+            headers["authorization"] = f"Bearer {token}"
+        return Get(self._session, self._options, url, location, headers, method)
+
+    async def _call(self, url: str, location: str, method: str = "GET") -> http.Transfer:
+        request = await self.request(url, location, method)
+        while True:
+            transfer = await request.attempt({}, lambda transfer: None, 0)
+            if not transfer.failure and (transfer.status == 200 or redirect_of(transfer)):
+                return transfer
+            if refusal := _REFUSALS.get(transfer.headers.get("x-error-code", "")):
+                raise os_error(refusal[0], url, refusal[1])
+            await request.again(transfer, "The Hub's reply cannot be used")
+
+    async def locate(self, address: Address) -> Content:
+        reply = await self._call(address.url, self.endpoint + address.file_target, "HEAD")
+        headers, storage_url = reply.headers, redirect_of(reply)
+        size = headers.get("x-linked-size" if storage_url else "content-length", "")
+        version = (headers.get("x-linked-etag") or headers.get("etag", "")).removeprefix("W/")
+        at_commit = address._replace(revision=headers.get("x-repo-commit", ""))
+        if not (size.isdecimal() and version and at_commit.is_fixed):
+            reason = f"The reply lacks a commit, a hash or a size. Is {self.endpoint} a Hub?"
+            raise os_error(errno.EIO, address.url, reason)
+        info = FileInfo(address.url, int(size), 0, False, version.strip('"'))
+        return Content(info, at_commit, storage_url)
+
+    async def _page(self, address: Address, location: str) -> tuple[Any, str | None]:
+        """Return a document, and the location of the next page."""
+        reply = await self._call(address.url, location)
+        following = _NEXT_PAGE(reply.headers.get("link", ""))
+        try:
+            return json.loads(reply.content), following[1] if following else None
+        except ValueError:
+            raise os_error(errno.EIO, address.url, "The Hub's reply is not JSON") from None
+
+    def commit(self, address: Address) -> str:
+        target = address._replace(path="").api_target("revision")
+        return str(tasks.run(self._page(address, self.endpoint + target))[0]["sha"])
+
+    def _tree(self, address: Address, *, recursive: bool) -> str:
+        query = f"?recursive={str(recursive).lower()}&expand=false"
+        return self.endpoint + address.api_target("tree") + query
+
+    async def check_directory(self, address: Address) -> None:
+        await self._call(address.url, self._tree(address, recursive=False))
+
+    def entries(self, address: Address, *, recursive: bool) -> Iterator[FileInfo]:
+        location: str | None = self._tree(address, recursive=recursive)
+        base, inside = address.url.rstrip("/") + "/", f"{address.path}/".lstrip("/")
+        while location:
+            entries, location = tasks.run(self._page(address, location))
+            for entry in entries:
+                if not entry["path"].startswith(inside):
+                    continue
+                url = base + entry["path"][len(inside) :]
+                if entry["type"] == "directory":
+                    yield FileInfo(url, 0, 0, True, None)
+                else:
+                    yield FileInfo(url, entry["size"], 0, False, (entry.get("lfs") or entry)["oid"])

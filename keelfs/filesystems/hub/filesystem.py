@@ -1,0 +1,178 @@
+"""Repositories are read through the transfer engine; all else goes to `HfFileSystem`."""
+
+import errno
+import functools
+from collections.abc import Callable, Iterable, Iterator
+
+import cachetools
+
+from keelfs import http, tasks, urls
+from keelfs.errors import file_changed, os_error
+from keelfs.filesystems.base import BuffersFor, FileSystem
+from keelfs.filesystems.downloads import HttpFileSystem, VersionedDownload
+from keelfs.filesystems.hub.address import Address
+from keelfs.filesystems.hub.api import Api, Content
+from keelfs.filesystems.rules import tree_order
+from keelfs.filesystems.types import Capabilities, FileInfo, WriteOptions, Writer
+from keelfs.filesystems.web.copies import Copies
+from keelfs.filesystems.web.reading import Reader
+from keelfs.settings import HttpSettings
+
+log = tasks.logger("keelfs.hf")
+
+
+def _in_bucket(url: str) -> bool:
+    return urls.split_scheme(url)[1].startswith("buckets/")
+
+
+class HubFileSystem(HttpFileSystem):
+    """A file's version is the hash of its content. A read stays with the commit that it found."""
+
+    capabilities = Capabilities(remote=True)
+    reads_describe = False
+
+    def __init__(self, settings: HttpSettings) -> None:
+        super().__init__(settings)
+        self.session = http.Session(settings, self.counters, log)
+        self._api = Api(settings, self.session)
+        self._copies = Copies()
+        # By file and version. The Hub allows few calls, so a file's pieces share one.
+        self._contents: cachetools.LRUCache[tuple[str, str | None], Content]
+        self._contents = cachetools.LRUCache(4096)
+
+    @functools.cached_property
+    def _library(self) -> FileSystem:
+        with tasks.setup_lock:
+            from huggingface_hub import HfFileSystem
+
+            from keelfs.filesystems.fsspec_backend.filesystem import FsspecBackend
+
+        return FsspecBackend(HfFileSystem, self.settings)
+
+    def key(self, url: str) -> str:
+        try:
+            return Address.parse(url).spelling + "/" * url.endswith("/")
+        except OSError:
+            return super().key(url)
+
+    def store_id(self, url: str) -> str:
+        return self._api.endpoint
+
+    def pin(self, url: str) -> str:
+        if _in_bucket(url) or (address := Address.parse(url)).is_fixed:
+            return url
+        return address._replace(revision=self._api.commit(address)).spelling
+
+    # Reading.
+
+    async def _locate(self, address: Address, key: str) -> Content:
+        content = await self._api.locate(address)
+        with tasks.mutex:
+            self._contents[key, content.info.version] = content
+        return content
+
+    async def stat_async(self, url: str) -> FileInfo:
+        if _in_bucket(url):
+            return await self._library.stat_async(url)
+        address = Address.parse(url)
+        if address.path and not url.endswith("/"):
+            try:
+                return (await self._locate(address, self.key(url))).info
+            except FileNotFoundError:
+                pass
+        await self._api.check_directory(address)
+        return FileInfo(url, 0, 0, True, None)
+
+    async def fetch(
+        self,
+        url: str,
+        start: int,
+        end: int | None,
+        buffers_for: BuffersFor,
+        *,
+        pinned: FileInfo | None = None,
+        unless_version: str | None = None,
+    ) -> FileInfo | None:
+        if _in_bucket(url):
+            return await self._library.fetch(
+                url, start, end, buffers_for, pinned=pinned, unless_version=unless_version
+            )
+        info, key = pinned or await self.stat_async(url), self.key(url)
+        if info.is_dir:
+            raise os_error(errno.EISDIR, url)
+        if info.version == unless_version:
+            return None
+        with tasks.mutex:
+            content = self._contents.get((key, info.version))
+        content = content or await self._locate(Address.parse(url), key)
+        if content.info.version != info.version:
+            raise file_changed(url)
+        download = VersionedDownload(start, end, buffers_for, info)
+        download.expect(info)  # so that a long read's other pieces start now
+        try:
+            await self._read(url, content, download)
+        except PermissionError:
+            if not content.storage_url:
+                raise
+            await self._read(url, await self._locate(content.address, key), download)  # it expired
+        return info
+
+    async def _read(self, url: str, content: Content, download: VersionedDownload) -> None:
+        location = content.storage_url or self._api.endpoint + content.address.file_target
+        request = await self._api.request(url, location)
+        await Reader(request, self._copies, self.session, content.info).read(download, None)
+
+    def _entries(self, url: str, *, recursive: bool) -> Iterator[FileInfo]:
+        try:
+            yield from self._api.entries(Address.parse(url), recursive=recursive)
+        except FileNotFoundError:
+            if not self.stat(url).is_dir:
+                raise os_error(errno.ENOTDIR, url) from None
+            raise
+
+    def scandir(self, url: str) -> Iterable[FileInfo]:
+        return (
+            self._library.scandir(url) if _in_bucket(url) else self._entries(url, recursive=False)
+        )
+
+    def tree(self, url: str, *, follow_links: bool = False) -> Iterator[FileInfo]:
+        if _in_bucket(url):
+            return self._library.tree(url)
+        return iter(sorted(self._entries(url, recursive=True), key=tree_order))
+
+    # Each change is a commit of its own.
+
+    def create(self, url: str, options: WriteOptions) -> Writer:
+        return _Described(self._library.create(url, options), functools.partial(self.stat, url))
+
+    def copy(
+        self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
+    ) -> FileInfo | None:
+        if self.stat(source.url).version != source.version:
+            raise file_changed(source.url)
+        copied = self._library.copy(self._library.stat(source.url), url, options, progress)
+        return copied and self.stat(url)
+
+    def remove(self, url: str) -> None:
+        self._library.remove(url)
+
+    def remove_many(self, targets: Iterable[FileInfo]) -> None:
+        self._library.remove_many(targets)
+
+
+class _Described(Writer):
+    """A writer whose file is described as reads describe it: the library has other versions."""
+
+    def __init__(self, writer: Writer, describe: Callable[[], FileInfo]) -> None:
+        self._writer = writer
+        self._describe = describe
+
+    def write(self, data: memoryview) -> None:
+        self._writer.write(data)
+
+    def commit(self) -> FileInfo:
+        self._writer.commit()
+        return self._describe()
+
+    def abort(self) -> None:
+        self._writer.abort()
