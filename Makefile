@@ -1,11 +1,17 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
 TOOLS := .tools/bin
+UV := $(TOOLS)/uv
+# More workers than two cores, since tests also wait for servers.
+PYTEST := -m pytest -q -n 3 --dist worksteal
 
-.PHONY: demo test test-all test-lowest test-python test-install lint soak bench
+export UV_PYTHON_DOWNLOADS := never
+export UV_SYSTEM_CERTS := true
+# Installing compiles nothing. Python compiles the modules that it imports, and must keep them.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-all test-lowest test-python test-install lint servers soak bench
 
 # Saves and loads a checkpoint. `make demo URL=s3://bucket/prefix` runs there.
 demo: $(VENV)/demo.installed
@@ -13,29 +19,31 @@ demo: $(VENV)/demo.installed
 
 # The tests that need nothing heavy.
 test: $(VENV)/test.installed $(TOOLS)/zstd
-	$(PYTEST)
+	$(BIN)/python $(PYTEST)
 
 # Adds four more S3 servers, torch, TensorFlow, pandas, zarr, Dask and the other real peers.
-test-all: test $(VENV)/test-all.installed $(addprefix $(TOOLS)/,minio garage weed rclone)
-	$(PYTEST) --heavy -m heavy
+test-all: test $(VENV)/test-all.installed servers
+	$(BIN)/python $(PYTEST) --heavy -m heavy
 
-# `make test` on the oldest dependencies that pyproject.toml allows.
-test-lowest: $(TOOLS)/zstd
-	$(PYTHON) -m venv .venv-lowest
+# `make test` on the oldest dependencies that pyproject.toml allows, less the tests of code that
+# uses none of them directly.
+test-lowest: LEFT_OUT = posix tasks listing writers/test_signals.py test_benchmarks*
+test-lowest: $(UV) $(TOOLS)/zstd
+	$(UV) venv --quiet --clear --python $(PYTHON) .venv-lowest
 	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > .venv-lowest/pins.txt
-	.venv-lowest/bin/python -m pip install --quiet -r .venv-lowest/pins.txt -r requirements/test.txt -e .
-	.venv-lowest/bin/python -m pytest -q -n 2 --dist worksteal
+	$(call install,.venv-lowest) -r .venv-lowest/pins.txt -r requirements/test.txt -e .
+	.venv-lowest/bin/python $(PYTEST) $(addprefix --ignore=,$(wildcard $(LEFT_OUT:%=tests/%)))
 
 # `make test` on another Python: `make test-python PYTHON=python3.14t`.
 test-python: OTHER = .venv-$(notdir $(PYTHON))
-test-python: $(TOOLS)/zstd
-	$(PYTHON) -m venv $(OTHER)
-	$(OTHER)/bin/python -m pip install --quiet --only-binary safetensors -r requirements/test.txt -e .
-	$(OTHER)/bin/python -m pytest -q -n 2 --dist worksteal
+test-python: $(UV) $(TOOLS)/zstd
+	$(UV) venv --quiet --clear --python $(PYTHON) $(OTHER)
+	$(call install,$(OTHER)) --only-binary safetensors -r requirements/test.txt -e .
+	$(OTHER)/bin/python $(PYTEST)
 
 # Installs a wheel, and the last commit by its git URL, and uses each from another directory.
-test-install:
-	.ci/check-install $(PYTHON)
+test-install: $(UV)
+	.ci/check-install $(PYTHON) $(abspath $(UV))
 
 lint: $(VENV)/test-all.installed
 	$(BIN)/ruff check .
@@ -50,15 +58,32 @@ soak: $(VENV)/test-all.installed $(TOOLS)/minio
 bench: $(VENV)/bench.installed $(TOOLS)/minio $(TOOLS)/s5cmd $(TOOLS)/aws
 	$(BIN)/python -m benchmarks --json benchmark-results.json $(ARGS)
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+servers: $(addprefix $(TOOLS)/,minio garage weed rclone)
 
-$(VENV)/bench.installed: benchmarks/requirements.txt $(VENV)/test-all.installed
-	$(PIP) -r $< -r requirements/test-all.txt
+install = $(UV) pip install --quiet --python $(1)/bin/python
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/python -m pip install --quiet --disable-pip-version-check uv
+	@mkdir -p $(TOOLS)
+	ln -sf ../uv/bin/uv $@
+
+$(BIN)/python: | $(UV)
+	$(UV) venv --quiet --seed --python $(PYTHON) $(VENV)
+
+$(VENV)/%.installed: requirements/%.txt $(wildcard requirements/*.txt) pyproject.toml | $(BIN)/python $(UV)
+	$(call install,$(VENV)) -r $< -e .
 	@touch $@
 
-$(VENV)/%.installed: requirements/%.txt $(wildcard requirements/*.txt) pyproject.toml | $(BIN)/python
-	$(PIP) -r $< -e .
+$(VENV)/test-all.installed: | $(VENV)/torch.installed
+
+# By pip, so that a CPU build which pip is set up to find spares gigabytes of CUDA.
+$(VENV)/torch.installed: requirements/test-all.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps $$(grep '^torch==' $<)
+	@touch $@
+
+$(VENV)/bench.installed: benchmarks/requirements.txt $(VENV)/test-all.installed
+	$(call install,$(VENV)) --compile-bytecode -r $< -r requirements/test-all.txt
 	@touch $@
 
 # A program on PATH is used as it is; otherwise it comes from conda-forge.
@@ -89,8 +114,7 @@ $(TOOLS)/s5cmd:
 	$(call provide,s5cmd)
 
 # It pins botocore, and so needs an environment of its own.
-$(TOOLS)/aws:
-	$(PYTHON) -m venv .tools/aws
-	.tools/aws/bin/python -m pip install --quiet awscli
-	@mkdir -p $(TOOLS)
+$(TOOLS)/aws: | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) .tools/aws
+	$(call install,.tools/aws) --compile-bytecode awscli
 	ln -sf ../aws/bin/aws $@
