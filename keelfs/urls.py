@@ -1,9 +1,11 @@
-"""URLs as plain strings. Nothing here decodes or normalises a name, but for a leading `~/`."""
+"""URLs as plain strings. Only `to_url` changes a name: a leading `~/`, and escapes in `file://`."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable
 from typing import TypeAlias
+from urllib.parse import quote, unquote_to_bytes
 
 from keelfs.errors import invalid_url
 
@@ -15,15 +17,40 @@ SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]*")
 ALIASES = dict.fromkeys(("s3a", "s3n", "keel+s3", "keel+s3a", "keel+s3n"), "s3")
 ALIASES |= {"keel+file": "file", "keel+local": "file", "keel+memory": "memory", "keel+ram": "ram"}
 
+_KNOWN = r"(?i:(?:keel\+)?(?:s3[an]?|gc?s|az|abfss?|hf|https?|file|memory))"
+# Each matches up to the end of a name that is a mistake, unless a local file really has it.
+_MISTAKES = {
+    rf"{_KNOWN}(:(?!/)[^/]*|;?(?=//))": "Malformed URL: the scheme must be followed by ://",
+    rf"(?!\./)[^:]*/{_KNOWN}:(?=/)": "A URL has been joined to a local path, as by abspath",
+    r"""(\s+|\s*["'`<])[~.]*(?=/)""": "The path starts with a blank or a quote",
+    r"\$([A-Z_][A-Z0-9_]+|\{\w+\}|\(\w+\))(?=/|$)": "Variables in a path are not expanded",
+    r"arn:aws[^/]*": "This is an ARN; write s3://bucket/key",
+    r"[\w.-]+@[\w.-]+:[^/]*": "This is a path for scp; write sftp://user@host/path",
+    r"[A-Za-z]:\\[^/]*": "This is a path on Windows",
+    r"~[a-z_][\w.-]*(?=/)": "Only ~/ is expanded, not the home of another user",
+}
+_CONSOLE = r"https://([\w.-]+\.)?(console\.(aws\.amazon|cloud\.google)|portal\.azure)\.com/"
+
 
 def to_url(location: URL) -> str:
-    """Return the string form of a URL, an `os.PathLike` or a `keelfs.Path`, with `~/` expanded."""
+    """Return the string form of a URL, an `os.PathLike` or a `keelfs.Path`, as a person means it.
+
+    A local name that exists is always taken as it is, since a listing may have given it.
+    """
     url = location if type(location) is str else to_text(location)
-    return _at_home(url) if "~" in url and url[0] == "~" else url
+    if url.startswith("s3://") or (url.startswith("/") and ":" not in url):
+        return url
+    scheme, path = split_scheme(url)
+    if not scheme:
+        return _checked(_at_home(url) if url.startswith("~") else url)
+    if "%" in path and scheme.lower() == "file://":
+        return _unescaped(url, path.removeprefix("localhost"))
+    if scheme == "https://" and re.match(_CONSOLE, url):
+        raise invalid_url(url, "This is a page of a web console; write s3://bucket/key or the like")
+    return url
 
 
 def _at_home(path: str) -> str:
-    """Where something is named `~`, a listing may have given this path, so it is literal."""
     first, _, rest = path.partition("/")
     if first != "~" or os.path.lexists(first):
         return path
@@ -31,6 +58,30 @@ def _at_home(path: str) -> str:
         # Whoever deletes a stray `~` a second time must not lose their home.
         raise invalid_url(path, "A bare '~' is not expanded; write the home directory's path")
     return os.path.expanduser(path)
+
+
+@functools.cache
+def _mistake_pattern() -> re.Pattern[str]:
+    return re.compile("|".join(_MISTAKES))
+
+
+def _checked(path: str) -> str:
+    if (found := _mistake_pattern().match(path)) and not os.path.lexists(found[0]):
+        reason = next(reason for each, reason in _MISTAKES.items() if re.match(each, path))
+        raise invalid_url(path, f"{reason} (start a local path of that very name with ./)")
+    return path
+
+
+def _unescaped(url: str, path: str) -> str:
+    """Undo `as_uri()`. The result is a plain path, so that it is never decoded twice."""
+    names = path.split("/")
+    for index, name in enumerate(names):
+        plain, above = os.fsdecode(unquote_to_bytes(os.fsencode(name))), "/".join(names[:index])
+        if plain in (name, ".", "..") or "/" in plain or os.path.lexists(f"{above}/{name}"):
+            continue
+        if quote(os.fsencode(plain)) == name or os.path.lexists(f"{above}/{plain}"):
+            names[index] = plain
+    return url if names[0] or names == path.split("/") else "/".join(names)
 
 
 def to_text(location: URL) -> str:
@@ -65,7 +116,7 @@ def scheme_of(url: str) -> str:
     named = SCHEME.fullmatch(head)
     if rest.startswith("/"):
         if not named:
-            raise invalid_url(url, f"Malformed URL: {head!r} is not a scheme")
+            raise invalid_url(url, f"Malformed URL: {head!r} is not a scheme{_stray(head)}")
         return usual_scheme(head)
     if named:
         raise invalid_url(
@@ -74,6 +125,11 @@ def scheme_of(url: str) -> str:
             f"write './{head}:' for a local directory of that name)",
         )
     return "file"
+
+
+def _stray(head: str) -> str:
+    named = SCHEME.search(head)
+    return f"; remove the {head.replace(named[0], '', 1)!r}" if named else ""
 
 
 def split_scheme(url: str) -> tuple[str, str]:

@@ -21,8 +21,7 @@ class Listing(Routing):
 
     def stat(self, url: URL, *, fresh: bool = False) -> FileInfo:
         """Describe a file or a directory. The answer may be `stat_ttl` old, unless `fresh`."""
-        if type(url) is not str or "~" in url:
-            url = to_url(url)
+        url = to_url(url)
         return self._mount(url).stat(url, fresh)
 
     @overload

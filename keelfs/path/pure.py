@@ -96,7 +96,7 @@ class PurePath(JoinablePath):  # type: ignore[misc]
             text = urls.to_text(segment)
             if isinstance(segment, PurePath) and (inherited is None or "://" in text):
                 inherited = segment._client
-            url = _join(url, text)
+            url = _join(url, urls.to_url(text) if text[:7].lower() == "file://" else text)
         url = _tidy(url)
         if url == "~" or url.startswith("~/"):
             if not urls.to_text(segments[0]).startswith("~"):  # it is a name below "."
@@ -257,6 +257,6 @@ class PurePath(JoinablePath):  # type: ignore[misc]
     @classmethod
     def from_uri(cls, uri: str) -> Self:
         """Undo `as_uri`."""
-        if not (path := cls(uri)).anchor or "://" not in uri:
+        if not (path := cls(_tidy(uri))).anchor or "://" not in uri:
             raise ValueError(f"Not an absolute URI: {redact(uri)!r}")
         return cls(os.fsdecode(urllib.parse.unquote_to_bytes(str(path)))) if path.is_local else path

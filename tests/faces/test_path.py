@@ -69,7 +69,8 @@ def test_urls():
     assert path.match("v*/*.gz") and path.full_match("s3://bucket/**/*.gz")
     assert path.resolve() == path.absolute() == Path.from_uri(path.as_uri()) == path
     assert Path("memory://a//b/").parents == (Path("memory://a"), Path("memory://"))
-    assert Path("file:///tmp/a%20b") == Path("/tmp/a%20b") == Path.from_uri("file:///tmp/a%2520b")
+    assert Path("file:///tmp/a%20b") == Path("/tmp/a b")
+    assert Path("file:///tmp/a%2520b") == Path("/tmp/a%20b") == Path.from_uri("file:///tmp/a%2520b")
     assert "secret" not in repr(Path("sftp://user:secret@host/x"))
 
 
