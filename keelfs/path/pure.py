@@ -96,7 +96,9 @@ class PurePath(JoinablePath):  # type: ignore[misc]
             text = urls.to_text(segment)
             if isinstance(segment, PurePath) and (inherited is None or "://" in text):
                 inherited = segment._client
-            url = _join(url, urls.to_url(text) if text[:7].lower() == "file://" else text)
+            if "//" in text and (url == "." or urls.split_scheme(text)[0]):
+                text = urls.to_url(text)  # while it still has its scheme and both slashes
+            url = _join(url, text)
         url = _tidy(url)
         if url == "~" or url.startswith("~/"):
             if not urls.to_text(segments[0]).startswith("~"):  # it is a name below "."

@@ -12,6 +12,7 @@ import pytest
 import keelfs
 from keelfs import Client, SettingError
 from keelfs.client import default_client, shared_client
+from tests.support.fault_fixtures import run_python
 
 
 def test_the_defaults():
@@ -37,6 +38,16 @@ def test_the_defaults():
         ("missing_ttl", "500 ms", 0.5),
         ("block_ttl", "1h30m", 5400),
         ("timeout", "2min", 120),
+        ("timeout", "1 Hour 5 secs", 3605),
+        ("stat_ttl", ".5s", 0.5),
+        ("stat_ttl", '"5s"\r', 5),
+        ("stat_ttl", "''", 5),
+        ("stat_ttl", "inf", float("inf")),
+        ("cache_bytes", "2Gi", 2 << 30),
+        ("cache_bytes", "1e9", 10**9),
+        ("stat_entries", "100_000", 100_000),
+        ("endpoint_url", " 'HTTP://localhost:9000' ", "http://localhost:9000"),
+        ("addressing_style", "Path", "path"),
     ],
 )
 def test_a_variable_sets_a_setting(monkeypatch, name, text, value):
@@ -75,6 +86,19 @@ def test_code_wins_over_a_variable(monkeypatch):
         ("region", "two\nlines"),
         ("session", "default"),
         ("write_args", "{"),
+        ("write_args", "StorageClass=GLACIER"),
+        ("stat_ttl", True),
+        ("stat_ttl", "1,5s"),
+        ("stat_ttl", "00:05:00"),
+        ("stat_ttl", "1 month"),
+        ("concurrency", 2.5),
+        ("cache_bytes", "1,024"),
+        ("cache_dir", "~no-such-user/c"),
+        ("cache_dir", "s3:/bucket/c"),
+        ("cache_dir", "$(pwd)/c"),
+        ("cache_dir", "%TEMP%/c"),
+        ("cache_dir", "${NOT_SET_ANYWHERE:-/tmp}/c"),
+        ("endpoint_url", "s3://bucket"),
     ],
 )
 def test_a_bad_value_is_named_and_changes_nothing(monkeypatch, name, value):
@@ -97,6 +121,50 @@ def test_an_unknown_name_gets_a_hint(monkeypatch):
     monkeypatch.setenv("KEELFS_CACHE_BYTE", "1")
     with pytest.raises(SettingError, match="'KEELFS_CACHE_BYTE'; did you mean 'cache_bytes'"):
         Client()
+
+
+def test_a_prefix_refuses_what_would_do_nothing():
+    with pytest.raises(SettingError, match="'region' for https://; known settings: stat_ttl"):
+        Client().configure("https://localhost/data", region="eu-west-1")
+    with pytest.raises(SettingError, match="no pattern"):
+        Client().configure("s3://bucket/data/*", immutable=True)
+
+
+def test_the_logging_variable_is_no_setting(monkeypatch):
+    monkeypatch.setenv("KEELFS_LOG", "warning")
+    assert repr(Client()) == "keelfs.Client()"
+
+
+def test_a_backend_has_its_own_settings_and_the_client_tells_all(tmp_path):
+    client = Client(region="eu-west-1", timeout=7)
+    assert client.backend("s3://b").settings.region == "eu-west-1"
+    assert client.backend("https://localhost").settings.timeout == 7
+    assert not hasattr(client.backend("https://localhost").settings, "region")
+    assert {client.settings(url).region for url in (None, "s3://b", tmp_path)} == {"eu-west-1"}
+
+
+def test_checking_settings_imports_no_backend():
+    program = """
+        import sys, keelfs
+        keelfs.Client(endpoint_url="http://localhost:1").settings("s3://b")
+        print([name for name in ("botocore", "pycurl") if name in sys.modules])
+    """
+    output, _ = run_python(program)
+    assert output.strip() == "[]"
+
+
+def test_a_cache_policy_does_not_make_another_store(moto_place, tmp_path):
+    client = moto_place.client
+    client.configure(moto_place / "cached", cache_dir=tmp_path, immutable=True)
+    client.configure(moto_place / "patient", timeout=99, atomic_writes=False)
+    assert client.backend(moto_place / "cached/a") is client.backend(moto_place / "a")
+    client.write_bytes(moto_place / "a", b"data")
+    client.copy(moto_place / "a", moto_place / "cached/a")
+    client.rename(moto_place / "cached/a", moto_place / "patient/a")
+    assert client.stats()["bytes_read"] == 0
+    client.configure(moto_place / "theirs", access_key="another", secret_key="account")
+    client.copy(moto_place / "patient/a", moto_place / "theirs/a")
+    assert client.stats()["bytes_read"] == 4
 
 
 def test_the_longest_prefix_wins_and_inherits():

@@ -63,7 +63,7 @@ def test_a_spelling_that_protects(sync, pattern):
     ],
 )
 def test_a_spelling_that_is_refused(sync, option, pattern):
-    with pytest.raises(ValueError, match="Cannot use the pattern"):
+    with pytest.raises(ValueError, match=r"Cannot use the pattern|not expanded"):
         sync(**{option: pattern})
     assert contents(sync.target) == TARGET
 

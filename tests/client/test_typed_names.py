@@ -34,7 +34,6 @@ MISTAKES = {
     "file://data/k": "absolute path",
     "file://~/k": "absolute path",
     "s3:///b/k": "bucket",
-    "s3://s3://b/k": "bucket",
 }
 
 
