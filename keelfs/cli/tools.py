@@ -20,12 +20,19 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 @subcommand()
 @click.argument("url")
+@click.option("--format", metavar="NAME", help="safetensors, pytorch, npy, npz or tensorflow.")
+@click.option("--variant", metavar="NAME", help="Choose among a directory's models, such as fp16.")
 @json_option
-def tensors(session: Session, url: str, as_json: bool) -> None:
+def tensors(
+    session: Session, url: str, format: str | None, variant: str | None, as_json: bool
+) -> None:
     """List the tensors in a file or a model, from headers alone."""
     from keelfs.tensors import open as open_tensors
 
-    with session.bar("reading headers"), open_tensors(url, client=session.client) as file:
+    with (
+        session.bar("reading headers"),
+        open_tensors(url, format=format, variant=variant, client=session.client) as file,
+    ):
         rows = [(name, str(t.dtype), list(t.shape), t.nbytes) for name, t in file.items()]
     if as_json:
         for name, dtype, shape, size in rows:

@@ -1,6 +1,6 @@
 """Load, slice and save tensors and records at any URL."""
 
-from keelfs.tensors.errors import FormatError
+from keelfs.errors import FormatError
 from keelfs.tensors.loading import LazyTensor, TensorFile, load, open
 from keelfs.tensors.records.example import encode_example, parse_example, parse_sequence_example
 from keelfs.tensors.records.indexed import RecordFile

@@ -1,7 +1,5 @@
 """Open files as the formats see them: ranges of bytes at one version."""
 
-from __future__ import annotations
-
 import errno
 import io
 import re
@@ -10,14 +8,13 @@ import urllib.parse
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 from keelfs import urls
 from keelfs.client import Client, default_client, stat_or_none
 from keelfs.client.read_files import DirectReadFile, ReadFile
-from keelfs.errors import file_changed, is_absence
+from keelfs.errors import FormatError, file_changed, is_absence, shown
 from keelfs.tasks import for_each, mutex
-from keelfs.tensors.errors import FormatError, shown
 
 Progress: TypeAlias = Callable[[int, int], object]
 Range: TypeAlias = tuple[int, int]
@@ -32,6 +29,7 @@ class Sink(Protocol):
 
 
 _HEAD_BYTES = 4096
+_BLOCK_BYTES = 64 * 1024
 _PARALLEL_OPENS = 32
 _SMALL_FILE_BYTES = 16 * 2**20
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -52,7 +50,7 @@ def is_file(client: Client, url: str) -> bool:
 
 
 # The local files that keep a descriptor between reads.
-_holding: weakref.WeakSet[File] = weakref.WeakSet()
+_holding: "weakref.WeakSet[File]" = weakref.WeakSet()
 
 
 class File:
@@ -141,18 +139,6 @@ class File:
         with self.handle() as handle:
             return handle.read_ranges(ranges, keep=keep)
 
-    def read_into(
-        self, ranges: list[Range], buffers: list[Any], progress: Progress | None, keep: bool
-    ) -> None:
-        """Fill one flat byte array for each range."""
-        if len(self.head) < self.size or self.closed:
-            with self.handle() as handle:
-                handle.read_ranges(ranges, buffers, progress, keep=keep)
-            return
-        content = memoryview(self.head)
-        for (start, end), buffer in zip(ranges, buffers, strict=True):
-            buffer.data[:] = content[start:end]
-
     def expect_whole_read(self) -> None:
         """Fetch a small remote file now, in place of a round trip for each layer of its headers."""
         if self.remote and self.size <= _SMALL_FILE_BYTES:
@@ -178,14 +164,14 @@ class File:
         if self._handle is not None:
             self._handle.close()
 
-    def __enter__(self) -> File:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
 
-class Cursor(io.RawIOBase):
+class Cursor(io.IOBase):
     """Part of a file as a stream, for parsers that make many small reads.
 
     It serves them from `known`, pairs of a file offset and the bytes there, and fetches a block
@@ -193,18 +179,12 @@ class Cursor(io.RawIOBase):
     """
 
     def __init__(
-        self,
-        file: File,
-        start: int,
-        end: int,
-        known: Sequence[tuple[int, bytes]] = (),
-        block: int = 64 * 1024,
+        self, file: File, start: int, end: int, known: Sequence[tuple[int, bytes]] = ()
     ) -> None:
         self.file = file
         self.start = start
         self.end = end
         self._position = start
-        self._block = block
         self._known = [(0, file.head), *known, (0, b"")]
 
     def bytes_at(self, start: int, end: int) -> bytes:
@@ -212,11 +192,12 @@ class Cursor(io.RawIOBase):
         for offset, data in self._known:
             if offset <= start and end <= offset + len(data):
                 return data[start - offset : end - offset]
-        data = self.file.read(start, max(end, min(start + self._block, self.end)))
+        data = self.file.read(start, max(end, min(start + _BLOCK_BYTES, self.end)))
         self._known[-1] = (start, data)
         return data[: end - start]
 
     def read(self, size: int | None = -1) -> bytes:
+        """Up to `size` bytes, or all the rest."""
         start = self._position
         end = self.end if size is None or size < 0 else min(start + size, self.end)
         if end <= start:
@@ -224,24 +205,12 @@ class Cursor(io.RawIOBase):
         self._position = end
         return self.bytes_at(start, end)
 
-    def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer).cast("B")
-        data = self.read(len(view))
-        view[: len(data)] = data
-        return len(data)
-
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         position = (self.start, self._position, self.end)[whence] + offset
         if position < self.start:
             raise OSError(errno.EINVAL, "Seek before the start", self.file.url)
         self._position = position
         return position - self.start
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
 
 def _is_http(url: str) -> bool:

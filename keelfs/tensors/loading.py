@@ -82,7 +82,7 @@ class TensorFile(Mapping[str, LazyTensor]):
             try:
                 self._framework.dtype_of(entry)
             except TypeError as error:
-                raise TypeError(f"{redact(self._catalog.url)}: {name!r}: {error}") from None
+                raise TypeError(f"{redact(self._catalog.file.url)}: {name!r}: {error}") from None
         meter = Meter(progress, 0 if progress is None else sum(entry.nbytes for entry in entries))
         tensors = self._framework.load(entries, meter)
         meter.finish()
@@ -103,7 +103,7 @@ class TensorFile(Mapping[str, LazyTensor]):
         return chosen
 
     def _missing(self, name: str) -> KeyError:
-        return KeyError(f"{redact(self._catalog.url)} has no tensor {name!r}")
+        return KeyError(f"{redact(self._catalog.file.url)} has no tensor {name!r}")
 
     def __getitem__(self, name: str) -> LazyTensor:
         if name not in self:
@@ -140,7 +140,7 @@ class TensorFile(Mapping[str, LazyTensor]):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<TensorFile {redact(self._catalog.url)!r}>"
+        return f"<TensorFile {redact(self._catalog.file.url)!r}>"
 
 
 def open(

@@ -214,6 +214,14 @@ def test_tensors(run, place):
     assert "bad.safetensors" in run("tensors", place / "bad.safetensors").failure
 
 
+def test_tensors_of_a_format_and_a_variant(run, tmp_path):
+    for name in "model.safetensors", "model.fp16.safetensors", "other.npz":
+        tensors.save(tmp_path / name, {name: np.ones(1)})
+    assert run("tensors", "--variant=fp16", tmp_path).lines[1].startswith("model.fp16.")
+    assert run("tensors", "--format=npz", tmp_path).lines[1].startswith("other.npz")
+    assert "format must be one of" in run("tensors", "--format=h5", tmp_path).failure
+
+
 def test_plugins_say_why_one_failed(run, tmp_path, monkeypatch):
     metadata = b"Metadata-Version: 2.1\nName: half-done\nVersion: 1.5\n"
     entry = b"[keelfs.filesystems]\nhalf = no_such_module:Backend\n"

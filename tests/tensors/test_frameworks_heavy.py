@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tarfile
 import types
+import zipfile
 
 import numpy as np
 import pytest
@@ -59,6 +60,7 @@ def configuration(**values):
 
 
 WEIGHTS = torch.arange(6.0).reshape(2, 3)
+LEGACY = {"_use_new_zipfile_serialization": False}
 EXTRAS = {
     "arguments": (argparse.Namespace(lr=0.5, dtype=torch.bfloat16), {"x.lr": 0.5}),
     "enum": ([Stage.WEIGHTS, signal.SIGTERM], {"x.0": 3, "x.1": 15}),
@@ -69,26 +71,47 @@ EXTRAS = {
     "path": (pathlib.Path("/data/train"), {"x": "/data/train"}),
     "device": (torch.device("cpu"), {"x": "cpu"}),
     "NumPy scalar": (np.float64(0.75), {"x": 0.75}),
-    "NumPy array": (np.arange(4, dtype=">i2").reshape(2, 2).T, {"x": [[0, 2], [1, 3]]}),
-    "NumPy's random state": (np.random.RandomState(0).get_state(), {"x.0": "MT19937", "x.2": 624}),
-    "generators": ([np.random.default_rng(0), random.Random(0)], {}),
+    "NumPy texts": (np.array(["cat", "dog"]), {"x": ["cat", "dog"]}),
+    "generators": (random.Random(0), {}),
     "class and function": ({"a": torch.optim.SGD, "b": os.getcwd}, {"x.a": "torch.optim.sgd.SGD"}),
     "partial": (functools.partial(torch.optim.SGD, lr=1), {}),
     "times": ([datetime.timedelta(1), datetime.datetime(2024, 1, 1)], {"x.0": (1, 0, 0)}),
+    "keys": (
+        {Scaler: 1, Stage.WEIGHTS: 2, WEIGHTS: 4},
+        {f"x.{__name__}.Scaler": 1, "x.3": 2, "x.2": 4},
+    ),
+    "layout": (torch.strided, {"x": "torch.strided"}),
     "buffer": (io.BytesIO(b"fp8"), {}),
 }
 
 
-@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.parametrize("options", [{}, {"pickle_protocol": 5}, LEGACY], ids=str)
 @pytest.mark.parametrize("kind", EXTRAS)
-def test_other_objects_become_plain_values(tmp_path, monkeypatch, kind, zipped):
+def test_other_objects_become_plain_values(tmp_path, monkeypatch, kind, options):
     extra, expected = EXTRAS[kind]
-    torch.save({"w": WEIGHTS, "x": extra}, tmp_path / "m", _use_new_zipfile_serialization=zipped)
+    torch.save({"w": WEIGHTS, "x": extra}, tmp_path / "m", **options)
     monkeypatch.delattr(torch, "load")
     with tensors.open(tmp_path / "m", "torch") as file:
         equal(file.load(), {"w": WEIGHTS})
         for name, value in expected.items():
             assert np.array_equal(file.metadata[name], value)
+
+
+def test_an_array_from_python_2(tmp_path):
+    data = pickle.dumps({"mean": np.array([255, 1], "u1")}, 3).replace(b"C\2\xff", b"U\2\xff")
+    with zipfile.ZipFile(tmp_path / "m.pt", "w") as archive:
+        archive.writestr("m/data.pkl", data)
+    assert b"U\2\xff" in data and load(tmp_path / "m.pt")["mean"].tolist() == [255, 1]
+
+
+@pytest.mark.parametrize("options", [{}, {"pickle_protocol": 5}, LEGACY], ids=str)
+def test_numpy_arrays_are_tensors_too(tmp_path, options):
+    array, state = np.arange(4, dtype=">i2").reshape(2, 2).T, np.random.RandomState(0).get_state()
+    torch.save({"a": array, "s": state, "g": np.random.default_rng(0)}, tmp_path / "m", **options)
+    with tensors.open(tmp_path / "m", "torch") as file:
+        loaded = file.load()
+        assert loaded["a"].tolist() == [[0, 2], [1, 3]] and file["a"][1].tolist() == [1, 3]
+        assert loaded["s.1"].tolist() == state[1].tolist() and file.metadata["s.0"] == "MT19937"
 
 
 def test_a_configuration_tree(tmp_path, monkeypatch):
@@ -108,11 +131,12 @@ def test_tensors_inside_objects_that_refer_to_one_another(tmp_path):
     equal(load(tmp_path / "m.pt"), {"s.scale": WEIGHTS})
 
 
-def test_a_pickled_network_gives_its_state_dict(tmp_path):
+@pytest.mark.parametrize("options", [{}, LEGACY], ids=str)
+def test_a_pickled_network_gives_its_state_dict(tmp_path, options):
     shared = torch.nn.Linear(2, 2, bias=False)
     network = torch.nn.Sequential(shared, torch.nn.BatchNorm1d(2), torch.nn.ReLU(), shared)
     network.register_buffer("scratch", torch.ones(1), persistent=False)
-    torch.save(network, tmp_path / "m.pt")
+    torch.save(network, tmp_path / "m.pt", **options)
     equal(load(tmp_path / "m.pt"), network.state_dict())
 
 
@@ -184,9 +208,9 @@ def test_the_tar_format_of_the_first_releases(tmp_path, name):
 
 
 def with_extras():
-    extras = {name: extra for name, (extra, _) in EXTRAS.items() if "random" not in name}
+    extras = {name: extra for name, (extra, _) in EXTRAS.items()} | {"array": np.ones(2)}
     del extras["generators"]
-    torch.save(extras, stream := io.BytesIO(), _use_new_zipfile_serialization=False)
+    torch.save(extras, stream := io.BytesIO(), **LEGACY)
     return stream.getvalue()
 
 

@@ -58,13 +58,29 @@ def test_the_content_tells_the_format(place, name, format):
     same(tensors.load(place / name, client=place.client), content)
 
 
-def test_a_name_that_misleads(tmp_path):
-    for name in "m.bin", "m.npz":
-        tensors.save(tmp_path / name, model(1), format="safetensors")
-    same(tensors.load(tmp_path / "m.bin"), model(1))
-    same(tensors.load(tmp_path / "m.npz", format="safetensors"), model(1))
-    with pytest.raises(FormatError, match="no ZIP"):
-        tensors.load(tmp_path / "m.npz")
+@pytest.mark.parametrize("name", ["m.bin", "m.ckpt", "m.npy", "m.npz", "m.safetensors"])
+@pytest.mark.parametrize("format", ["safetensors", "npz", "npy"])
+def test_a_name_that_misleads(tmp_path, name, format):
+    tensors.save(tmp_path / name, {"m": np.arange(3)}, format=format)
+    same(tensors.load(tmp_path / name), {"m": np.arange(3)})
+    with pytest.raises(FormatError, match=r"torch\.save"):
+        tensors.load(tmp_path / name, format="pytorch")
+
+
+def test_a_path_from_the_home_directory(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    tensors.save("~/runs/m.safetensors", model(1), max_shard_size=8)
+    for url in "~/runs/m.safetensors", "~/runs", tmp_path / "runs":
+        same(tensors.load(url), model(1))
+
+
+@pytest.mark.parametrize(
+    "name", ["model.safetensors.incomplete", "tf_model.h5", "m.gguf", "unet/model.safetensors"]
+)
+def test_a_directory_without_a_model_says_what_it_has(tmp_path, name):
+    keelfs.write_many({tmp_path / each: b"other" for each in (name, "config.json", ".DS_Store")})
+    with pytest.raises(FileNotFoundError, match=rf"only \['{name.partition('/')[0]}'\]"):
+        tensors.load(tmp_path)
 
 
 def test_the_format_chooses_in_a_directory(tmp_path):
@@ -85,6 +101,7 @@ STRAYS = """
     .DS_Store ._unet.safetensors .last.pt training_args.bin optimizer.pt optimizer_1.bin scaler.pt
     optimizer_0_rank3.bin rank0-of-8-optimizer.pt scheduler.bin sampler_1.bin dl_state_dict.bin
     rng_state.pth rng_state_0.pth random_states_0.pkl user_content.pt voices.index Thumbs.db
+    bf16_zero_pp_rank_0_mp_rank_00_optim_states.pt distrib_optim.pt model.safetensors.incomplete
     unet.safetensors:Zone.Identifier unet.safetensors.part .cache/huggingface/model.safetensors
 """
 

@@ -72,7 +72,8 @@ def test_records_both_ways(tmp_path, compression):
     assert list(tensors.read_records(theirs, compression=compression)) == RECORDS
     assert list(tf.data.TFRecordDataset(ours, compression).as_numpy_iterator()) == RECORDS
     if not compression:
-        assert tensors.RecordFile(theirs)[3] == RECORDS[3]
+        with tensors.RecordFile(theirs) as records:
+            assert records[3] == RECORDS[3]
 
 
 @given(
@@ -187,6 +188,9 @@ def test_other_names_of_a_checkpoint(tmp_path):
     (tmp_path / "run-5.meta").write_bytes(b"a graph")
     for name in "", "checkpoint", "run-5.data-00000-of-00001", "run-5.meta":
         same(tensors.load(tmp_path / name), {"w": TABLE})
+    os.remove(tmp_path / "run-5.index")
+    with pytest.raises(FileNotFoundError, match=r"run-5\.index"):
+        tensors.load(tmp_path / "run-5.data-00000-of-00001")
 
 
 @pytest.mark.parametrize("name", ["model.ckpt", "model.ckpt-5"])
@@ -202,7 +206,7 @@ def test_a_saved_model(tmp_path):
     module = tf.Module()
     module.weight = tf.Variable(TABLE)
     tf.saved_model.save(module, str(tmp_path))
-    for path in tmp_path, tmp_path / "variables":
+    for path in tmp_path, tmp_path / "variables", tmp_path / "saved_model.pb":
         same(tensors.load(path), as_tensorflow_reads(tmp_path / "variables" / "variables"))
 
 
@@ -212,6 +216,7 @@ def test_a_saved_model(tmp_path):
         'model_checkpoint_path: "gr\\303\\266-2"',
         '\ufeffmodel_checkpoint_path: "./grö-2"\r\nall_model_checkpoint_paths: "grö-1"\r\n',
         'model_checkpoint_path: "/home/else/where/grö-2"\nlast_preserved_timestamp: 1.5',
+        'model_checkpoint_path: "grö-2.index"',
         'model_checkpoint_path: "gs://bucket/run/grö-2"',
         'model_checkpoint_path: "C:\\\\run\\\\grö-2"',
     ],

@@ -1,15 +1,16 @@
 """Gathers the reads of many tensors, so that each file is asked once."""
 
+import itertools
 import operator
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-
-import numpy as np
+from typing import Any
 
 from keelfs.tasks import for_each
 from keelfs.tensors.arrays.dtypes import Array
-from keelfs.tensors.files import File, Progress, Range
+from keelfs.tensors.files import File, Progress
 
 _PARALLEL_TASKS = 8
 # Copying a buffer this small costs less than the objects that a range of its own takes.
@@ -60,17 +61,15 @@ class Batch:
     """Reads that are planned first and then run together."""
 
     def __init__(self) -> None:
-        self._reads: dict[File, tuple[list[int], list[Array]]] = {}
+        self._reads: dict[File, tuple[list[int], list[Array]]] = defaultdict(lambda: ([], []))
         self._jobs: list[tuple[Callable[[], object], int]] = []
         self._steps: list[Callable[[], object]] = []
 
     def read(self, file: File, start: int, buffer: Array) -> None:
         """Fill a flat byte array from `start`."""
-        reads = self._reads.get(file)
-        if reads is None:
-            reads = self._reads[file] = ([], [])
-        reads[0].append(start)
-        reads[1].append(buffer)
+        starts, buffers = self._reads[file]
+        starts.append(start)
+        buffers.append(buffer)
 
     def run_beside(self, job: Callable[[], object], nbytes: int) -> None:
         """Run `job`, which fetches for itself and counts as `nbytes`, alongside the reads."""
@@ -98,30 +97,33 @@ def _read(
     file: File, starts: list[int], buffers: list[Array], progress: Progress | None, keep: bool
 ) -> None:
     """Fill the buffers. Tiny ones that follow one another in the file share one range."""
-    ranges: list[Range] = []
-    targets: list[Array] = []
-    joined: list[tuple[Array, list[Array]]] = []
-    first, count, room = 0, len(buffers), _SCRATCH_BYTES
-    while first < count:
-        target, start, after = buffers[first], starts[first], first + 1
-        end = start + len(target)
-        while len(target) <= _TINY_BYTES and after < count and starts[after] == end:
-            if (size := len(buffers[after])) > _TINY_BYTES or end - start > room:
-                break
-            end, after = end + size, after + 1
+    if len(file.head) == file.size and not file.closed:
+        _copy(file.head, 0, starts, buffers)
+        return
+    firsts, tiny_end, room = [], -1, _SCRATCH_BYTES
+    for number, (start, size) in enumerate(zip(starts, map(len, buffers), strict=True)):
+        is_tiny = size <= _TINY_BYTES and (room := room - size) >= 0
+        if not is_tiny or start != tiny_end:
+            firsts.append(number)
+        tiny_end = start + size if is_tiny else -1
+    runs = list(itertools.pairwise([*firsts, len(buffers)]))
+    ranges = [(starts[first], starts[after - 1] + len(buffers[after - 1])) for first, after in runs]
+    targets: list[Any] = [
+        buffers[first] if after == first + 1 else bytearray(end - start)
+        for (first, after), (start, end) in zip(runs, ranges, strict=True)
+    ]
+    with file.handle() as handle:
+        handle.read_ranges(ranges, targets, progress, keep=keep)
+    for (first, after), target in zip(runs, targets, strict=True):
         if after > first + 1:
-            target = np.empty(end - start, np.uint8)
-            joined.append((target, buffers[first:after]))
-            room -= end - start
-        ranges.append((start, end))
-        targets.append(target)
-        first = after
-    file.read_into(ranges, targets, progress, keep)
-    for scratch, run in joined:
-        end = 0
-        for buffer in run:
-            start, end = end, end + len(buffer)
-            buffer[:] = scratch[start:end]
+            _copy(target, starts[first], starts[first:after], buffers[first:after])
+
+
+def _copy(data: bytes, origin: int, starts: list[int], buffers: list[Array]) -> None:
+    """Not by NumPy, which gives up the GIL for each copy: 5 ms beside a busy thread."""
+    view = memoryview(data)
+    for start, buffer in zip(starts, buffers, strict=True):
+        buffer.data[:] = view[start - origin : start - origin + len(buffer)]
 
 
 def _run_job(job: Callable[[], object], nbytes: int, meter: Meter) -> None:

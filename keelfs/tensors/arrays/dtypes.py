@@ -2,12 +2,11 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from keelfs.tensors.errors import shown
+from keelfs.errors import shown
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
@@ -53,7 +52,8 @@ def checked_shape(sizes: object, dtype: DType) -> Shape:
     return tuple(sizes)
 
 
-def dense_strides(shape: Shape, unit: int, axes: Sequence[int] | None = None) -> Shape:
+@functools.lru_cache(maxsize=256)
+def dense_strides(shape: Shape, unit: int, axes: Shape | None = None) -> Shape:
     """Strides that leave no gaps. `axes` runs from the slowest axis to the fastest."""
     strides = [0] * len(shape)
     for axis in reversed(axes or range(len(shape))):

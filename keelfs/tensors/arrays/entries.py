@@ -1,25 +1,19 @@
 """Where a tensor lies, and how any part of it gets into memory. Every format builds on these."""
 
 import math
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from keelfs.errors import shown
 from keelfs.tensors.arrays.batch import Batch
 from keelfs.tensors.arrays.dtypes import Array, DType, Shape, dense_strides, raw_bytes
-from keelfs.tensors.arrays.selection import (
-    Selection,
-    as_positions,
-    everything,
-    shape_of,
-    shifted,
-    take,
-)
-from keelfs.tensors.errors import shown
+from keelfs.tensors.arrays.selection import Selection, everything, shape_of, shifted, take
 from keelfs.tensors.files import File, open_named
 
 # Reading through a gap this short costs less than one more range.
@@ -27,15 +21,14 @@ _CHEAP_GAP = 4096
 _SCRATCH_BYTES = 8 * 2**20
 
 
+@dataclass(slots=True, eq=False)
 class Entry(ABC):
     """One stored tensor."""
 
-    __slots__ = ("dtype", "shape")
     dtype: DType
     shape: Shape
-
     # The stored order of the axes, slowest first, where that is not row-major.
-    axes: Shape | None = None
+    axes: Shape | None = field(default=None, kw_only=True)
 
     @property
     def nbytes(self) -> int:
@@ -60,19 +53,17 @@ class Entry(ABC):
 
 
 class Catalog:
-    """The tensors of an open file or model. Formats that find them lazily override `locate`."""
+    """The tensors of an open file or model. Formats that find them lazily override `_find`."""
 
     def __init__(
-        self,
-        files: Sequence[File],
-        entries: Mapping[str, Entry],
-        metadata: dict[str, Any] | None = None,
+        self, file: File, entries: dict[str, Entry], metadata: dict[str, Any] | None = None
     ) -> None:
-        self.url = files[0].url
+        self.file = file
         self._names: Collection[str] = entries.keys()
-        self._files = list(files)
         self._entries = entries
         self._metadata = metadata or {}
+        self._data_files: dict[str, File] = {}
+        self._lock = threading.RLock()
 
     def names(self) -> Collection[str]:
         """The names of all tensors."""
@@ -83,24 +74,29 @@ class Catalog:
 
     def locate(self, names: Collection[str]) -> list[Entry]:
         """The entries of these tensors."""
+        if new := [name for name in names if name not in self._entries]:
+            self._entries.update(self._find(new))
         return [self._entries[name] for name in names]
+
+    def _find(self, names: list[str]) -> dict[str, Entry]:
+        raise KeyError(names[0])
 
     def metadata(self) -> dict[str, Any]:
         """What the file holds beside tensors."""
         return self._metadata
 
-    def _open_named(self, locations: Sequence[str]) -> list[File]:
-        """Open more files, which the first one names. They are closed with it."""
-        index = self._files[0]
-        if index.closed:
-            raise ValueError("I/O operation on closed file")
-        files = open_named(index.client, index, locations)
-        self._files += files
-        return files
+    def _open_data_files(self, locations: Iterable[str]) -> None:
+        """Open those of these files, which the first one names, that are not open yet."""
+        with self._lock:
+            if self.file.closed:
+                raise ValueError("I/O operation on closed file")
+            if new := sorted(set(locations) - self._data_files.keys()):
+                files = open_named(self.file.client, self.file, new)
+                self._data_files.update(zip(new, files, strict=True))
 
     def close(self) -> None:
         """Close every file."""
-        for file in self._files:
+        for file in self.file, *self._data_files.values():
             file.close()
 
 
@@ -124,26 +120,14 @@ class Checksum:
             raise self.file.error(f"corrupt: the checksum of {shown(self.name)} does not match")
 
 
+@dataclass(slots=True, eq=False)
 class Plain(Entry):
     """An array at an offset: row-major, or with `strides` in bytes that descend."""
 
-    __slots__ = ("checksum", "file", "offset", "strides")
-
-    def __init__(
-        self,
-        file: File,
-        offset: int,
-        dtype: DType,
-        shape: Shape,
-        checksum: Checksum | None = None,
-        strides: Shape | None = None,
-    ) -> None:
-        self.file = file
-        self.offset = offset
-        self.dtype = dtype
-        self.shape = shape
-        self.checksum = checksum
-        self.strides = strides
+    file: File
+    offset: int
+    checksum: Checksum | None = None
+    strides: Shape | None = None
 
     def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
         if not out.nbytes:
@@ -181,8 +165,10 @@ class Plain(Entry):
         """Fill one row for each combination of positions on the first `outer` axes."""
         inner = zip(selection[outer:], strides[outer:], strict=True)
         starts = np.array([self.offset + sum(int(at[0]) * stride for at, stride in inner)])
-        for positions, stride in zip(selection[:outer], strides, strict=False):
-            starts = np.add.outer(starts, as_positions(positions) * stride).ravel()
+        for at, stride in zip(selection[:outer], strides, strict=False):
+            if isinstance(at, range):
+                at = np.arange(at.start, at.stop, at.step)
+            starts = np.add.outer(starts, at * stride).ravel()
         for start, row in zip(starts.tolist(), rows, strict=True):
             batch.read(self.file, start, row)
 
@@ -230,14 +216,23 @@ class Transposed(Entry):
     """A tensor `t` whose `t.transpose(axes)` is what `stored` holds."""
 
     def __init__(self, stored: Entry, axes: Shape) -> None:
+        super().__init__(stored.dtype, tuple(stored.shape[axis] for axis in np.argsort(axes)))
         self.stored = stored
         self.axes: Shape = axes
-        self.dtype = stored.dtype
-        self.shape = tuple(stored.shape[axes.index(axis)] for axis in range(len(axes)))
 
     def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
         selection = selection and tuple(selection[axis] for axis in self.axes)
         self.stored.plan(selection, out.transpose(self.axes), batch)
+
+
+@dataclass(eq=False)
+class InMemory(Entry):
+    """An array that came with a file's header."""
+
+    array: Array
+
+    def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
+        out[...] = take(self.array, selection or ())
 
 
 class Encoded(Entry):

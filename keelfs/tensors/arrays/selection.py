@@ -32,13 +32,6 @@ def shape_of(selection: Selection) -> Shape:
     return tuple(map(len, selection))
 
 
-def as_positions(positions: Positions) -> Array:
-    """The positions as an array."""
-    if isinstance(positions, range):
-        return np.arange(positions.start, positions.stop, positions.step, dtype=np.int64)
-    return positions
-
-
 def shifted(positions: Positions, origin: int) -> Positions:
     """The positions, counted from `origin`."""
     if isinstance(positions, range):

@@ -14,12 +14,11 @@ from torch.distributed.checkpoint.metadata import Metadata, StorageMeta
 from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner, ReadItem
 from torch.futures import Future
 
-from keelfs.errors import file_changed
+from keelfs.errors import FormatError, file_changed, shown
 from keelfs.tasks import parallel_map
 from keelfs.tensors.arrays.batch import Batch
 from keelfs.tensors.arrays.selection import shape_of
 from keelfs.tensors.dcp.metadata import Directory, Place, metadata_url, read_metadata
-from keelfs.tensors.errors import FormatError, shown
 from keelfs.tensors.files import Cursor, File, beside, open_named
 from keelfs.tensors.formats import zips
 from keelfs.tensors.formats.pytorch.pickles import NotAllowed

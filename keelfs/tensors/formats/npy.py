@@ -4,17 +4,18 @@ import ast
 import math
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 from numpy.lib import format as npy_format
 
+from keelfs.errors import shown
 from keelfs.tensors.arrays.batch import Batch
 from keelfs.tensors.arrays.dtypes import Array, DType, Shape, checked_shape, name_of
 from keelfs.tensors.arrays.entries import Catalog, Entry, Plain, Transposed
 from keelfs.tensors.arrays.outgoing import Outgoing
 from keelfs.tensors.arrays.selection import Selection
-from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, Sink, stem_of
 
 MAX_HEADER_BYTES = 256 * 1024
@@ -43,22 +44,23 @@ class Header(NamedTuple):
         axes = tuple(reversed(range(len(self.shape))))
         return Transposed(stored, axes) if self.column_major and len(axes) > 1 else stored
 
+    def pickled(self, file_size: int, error: Callable[[str], Exception]) -> Entry:
+        """The entry of an array of objects, which can be listed but not read."""
+        shape = self.shape[::-1] if self.column_major else self.shape
+        return _Pickled(self.dtype, shape, file_size - self.size, error)
 
-class Pickled(Entry):
-    """An array of objects. It can be listed, but not read."""
 
-    def __init__(self, header: Header, size: int, error: Callable[[str], Exception]) -> None:
-        self.dtype = header.dtype
-        self.shape = header.shape[::-1] if header.column_major else header.shape
-        self._nbytes = size - header.size
-        self._error = error
+@dataclass(eq=False)
+class _Pickled(Entry):
+    size: int
+    error: Callable[[str], Exception]
 
     @property
     def nbytes(self) -> int:
-        return self._nbytes
+        return self.size
 
     def check_readable(self) -> NoReturn:
-        raise self._error(
+        raise self.error(
             "it holds pickled objects, which are refused: loading them can run any code; "
             "names= chooses other arrays"
         )
@@ -71,9 +73,9 @@ def read(file: File) -> Catalog:
     """The array, under the file's name without its suffix."""
     header = read_header(lambda size: file.read(0, size), file.size, file.error)
     if header.dtype.hasobject:
-        return Catalog([file], {stem_of(file.url): Pickled(header, file.size, file.error)})
-    stored = Plain(file, header.size, header.dtype, header.shape)
-    return Catalog([file], {stem_of(file.url): header.oriented(stored)})
+        return Catalog(file, {stem_of(file.url): header.pickled(file.size, file.error)})
+    stored = Plain(header.dtype, header.shape, file, header.size)
+    return Catalog(file, {stem_of(file.url): header.oriented(stored)})
 
 
 def read_header(

@@ -1,7 +1,9 @@
 """NumPy's `.npz`: a ZIP archive of `.npy` files, stored or deflated."""
 
 import zipfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,10 +15,11 @@ from keelfs.tensors.arrays.dtypes import Array, raw_bytes
 from keelfs.tensors.arrays.entries import Catalog, Checksum, Encoded, Entry, Plain
 from keelfs.tensors.files import Cursor, File
 from keelfs.tensors.formats import npy, zips
-from keelfs.tensors.formats.inflate import MAX_RATIO, RAW, inflate
 
 # For all headers longer than `_HEAD_BYTES` together: deflated, they take next to no room.
 MAX_LONG_HEADER_BYTES = 8 * 2**20
+# No deflate stream grows more than this many times.
+MAX_RATIO = 1032
 
 # Enough for a member's ZIP header and its array's header, nearly always.
 _HEAD_BYTES = 1024
@@ -26,54 +29,47 @@ _STEP = 4 * 2**20
 _STEPS_AHEAD = 3
 
 
-def read(file: File) -> Catalog:
-    """Read the archive's directory."""
-    return _Arrays(zips.Archive(Cursor(file, 0, file.size)))
+class Arrays(Catalog):
+    """Reads the archive's directory at once, and a member's header when it is first needed."""
 
-
-class _Arrays(Catalog):
-    """Reads a member's header when the member is first needed."""
-
-    def __init__(self, archive: zips.Archive) -> None:
-        super().__init__([archive.file], {})
-        self._archive = archive
+    def __init__(self, file: File) -> None:
+        super().__init__(file, {})
+        self._archive = archive = zips.Archive(Cursor(file, 0, file.size))
         self._members = {
             member.filename.removesuffix(".npy"): member
             for member in archive.members
             if member.filename.endswith(".npy")
         }
         if archive.members and not self._members:
-            raise archive.file.error("it is a ZIP archive without any .npy member")
+            raise file.error("it is a ZIP archive without any .npy member")
         others = list(set(archive.members) - set(self._members.values()))
         for member, head in zip(others, archive.heads(others, _HEAD_BYTES), strict=True):
             archive.data_start(member, head)  # it might be an array whose name is damaged
         self._names = self._members.keys()
-        self._found: dict[str, Entry] = {}
         self._long_header_bytes = 0
 
-    def locate(self, names: Collection[str]) -> list[Entry]:
-        new = {name: self._members[name] for name in names if name not in self._found}
-        heads = self._archive.heads(new.values(), _HEAD_BYTES)
-        for (name, member), head in zip(new.items(), heads, strict=True):
-            self._found[name] = self._entry(member, head)
-        return [self._found[name] for name in names]
+    def _find(self, names: list[str]) -> dict[str, Entry]:
+        members = [self._members[name] for name in names]
+        entries = map(self._entry, members, self._archive.heads(members, _HEAD_BYTES))
+        return dict(zip(names, entries, strict=True))
 
     def _entry(self, member: zipfile.ZipInfo, head: bytes) -> Entry:
-        file, error = self._archive.file, partial(self._archive.error, member)
+        file, error = self.file, partial(self._archive.error, member)
         start = self._archive.data_start(member, head)
         cursor = Cursor(file, start, start + member.compress_size, [(member.header_offset, head)])
         if member.compress_type == zipfile.ZIP_STORED:
             header = npy.read_header(partial(_first_stored, cursor), member.file_size, error)
             seed = zips.crc32(_first_stored(cursor, header.size), 0)
             checksum = Checksum(file, member.filename, zips.crc32, member.CRC, seed)
-            entry: Entry = Plain(file, start + header.size, header.dtype, header.shape, checksum)
+            entry: Entry = Plain(header.dtype, header.shape, file, start + header.size, checksum)
         elif member.compress_type == zipfile.ZIP_DEFLATED:
             if member.file_size > member.compress_size * MAX_RATIO:
                 raise error(f"corrupt: {member.compress_size} bytes cannot hold {member.file_size}")
             first = partial(_first_inflated, cursor, error)
             header = npy.read_header(first, member.file_size, error)
             checksum = Checksum(file, member.filename, zips.crc32, member.CRC)
-            entry = _Deflated(range(cursor.start, cursor.end), header, checksum, error)
+            span = range(cursor.start, cursor.end)
+            entry = _Deflated(header.dtype, header.shape, span, header.size, checksum, error)
         else:
             raise error("it is neither stored nor deflated, as NumPy's members are")
         if header.size > _HEAD_BYTES:
@@ -81,7 +77,7 @@ class _Arrays(Catalog):
             if self._long_header_bytes > MAX_LONG_HEADER_BYTES:
                 raise file.error(f"its headers are past the limit of {MAX_LONG_HEADER_BYTES} bytes")
         if header.dtype.hasobject:
-            return npy.Pickled(header, member.file_size, error)
+            return header.pickled(member.file_size, error)
         if header.file_size != member.file_size:
             raise error(f"corrupt: it has {member.file_size} bytes, its array {header.file_size}")
         return header.oriented(entry)
@@ -94,44 +90,54 @@ def _first_stored(cursor: Cursor, size: int) -> bytes:
 def _first_inflated(cursor: Cursor, error: Callable[[str], Exception], size: int) -> bytes:
     cursor.seek(0)
     data = bytearray()
-    for piece in inflate(iter(partial(cursor.read, 256), b""), RAW, size, error):
+    for piece in _inflate(iter(partial(cursor.read, 256), b""), size, error):
         data += piece
         if len(data) >= size:
             return bytes(data[:size])
     raise error("truncated: it ends inside its header")
 
 
+def _inflate(
+    chunks: Iterable[bytes], limit: int, error: Callable[[str], Exception]
+) -> Iterator[bytes]:
+    """The content of a deflate stream, in pieces of at most `limit` bytes."""
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    try:
+        for data in chunks:
+            while not inflater.eof and (piece := inflater.decompress(data, limit)):
+                yield piece
+                data = inflater.unconsumed_tail
+    except zlib.error as problem:
+        raise error(f"corrupt: it cannot be decompressed ({problem})") from None
+
+
+@dataclass(eq=False)
 class _Deflated(Encoded):
-    def __init__(
-        self, span: range, header: npy.Header, checksum: Checksum, error: Callable[[str], Exception]
-    ) -> None:
-        self.dtype = header.dtype
-        self.shape = header.shape
-        self._span = span
-        self._skipped = header.size
-        self._checksum = checksum
-        self._error = error
+    span: range
+    header_size: int
+    checksum: Checksum
+    error: Callable[[str], Exception]
 
     def plan_whole(self, out: Array, batch: Batch) -> None:
-        if len(self._span) > _SMALL_BYTES:
-            batch.run_beside(lambda: self._inflate(self._stream(), out), out.nbytes)
+        if len(self.span) > _SMALL_BYTES:
+            batch.run_beside(lambda: self._fill(self._stream(), out), out.nbytes)
         else:
-            data = np.empty(len(self._span), np.uint8)
-            batch.read(self._checksum.file, self._span.start, data)
-            batch.then(lambda: self._inflate(iter([data.tobytes()]), out))
+            data = np.empty(len(self.span), np.uint8)
+            batch.read(self.checksum.file, self.span.start, data)
+            batch.then(lambda: self._fill([data.tobytes()], out))
 
     def _stream(self) -> Iterator[bytes]:
-        file = self._checksum.file
+        file = self.checksum.file
 
         def step(start: int) -> bytes:
-            return file.read(start, min(start + _STEP, self._span.stop), keep=file.fits_cache)
+            return file.read(start, min(start + _STEP, self.span.stop), keep=file.fits_cache)
 
-        return parallel_map(step, self._span[::_STEP], _STEPS_AHEAD)
+        return parallel_map(step, self.span[::_STEP], _STEPS_AHEAD)
 
-    def _inflate(self, chunks: Iterator[bytes], out: Array) -> None:
+    def _fill(self, chunks: Iterable[bytes], out: Array) -> None:
         target = raw_bytes(out).data
-        position, crc = -self._skipped, 0
-        for piece in inflate(chunks, RAW, _STEP, self._error):
+        position, crc = -self.header_size, 0
+        for piece in _inflate(chunks, _STEP, self.error):
             crc = zips.crc32(piece, crc)
             start, position = position, position + len(piece)
             if position > len(target):
@@ -139,8 +145,8 @@ class _Deflated(Encoded):
             if position > 0:
                 target[max(start, 0) : position] = memoryview(piece)[max(-start, 0) :]
         if position != len(target):
-            raise self._error("corrupt: it does not hold the bytes that its header describes")
-        self._checksum.compare(crc)
+            raise self.error("corrupt: it does not hold the bytes that its header describes")
+        self.checksum.compare(crc)
 
 
 def write(stream: Any, members: Sequence[npy.Member]) -> None:

@@ -1,19 +1,20 @@
 """safetensors: a length, a JSON header, and then the tensors with no gap between them."""
 
+import functools
 import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from keelfs.errors import shown
 from keelfs.tensors.arrays import packed
 from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.arrays.dtypes import Array, DType, Shape, checked_shape, dtype_named, name_of
 from keelfs.tensors.arrays.entries import Catalog, Entry, Plain
 from keelfs.tensors.arrays.outgoing import Outgoing
-from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, Sink
-from keelfs.tensors.formats.json_limits import check_json
+from keelfs.tensors.formats.json_limits import check_json, parse_json
 
 MAX_HEADER_BYTES = 100_000_000
 
@@ -46,9 +47,6 @@ _DTYPES = {
 _CODES = {name: code for code, name in _DTYPES.items()} | {"float4_e2m1fn_x2": "F4"}
 _RANKS = {code: rank for rank, code in enumerate(_DTYPES)}
 
-# A tensor's entry class, dtype, shape and size in the file.
-_Layout = tuple[type[Plain] | type[packed.Packed], DType, Shape, int]
-
 
 class _Object(list[tuple[str, Any]]):
     """A JSON object that describes no tensor. It stays pairs, so that a repeated name shows."""
@@ -56,80 +54,50 @@ class _Object(list[tuple[str, Any]]):
     __slots__ = ()
 
 
-class _Parser:
-    """Shrinks each tensor's entry to three numbers as soon as it is parsed.
+def read(file: File) -> Catalog:
+    """Read and check the header."""
+    data_start = 8 + _header_length(file)
+    layout = functools.cache(_layout)  # a model has few distinct ones
 
-    Kept as they come, entries take twenty times their text and set off the garbage collector.
-    """
-
-    def __init__(self) -> None:
-        self.layouts: list[_Layout] = []  # a model has few distinct ones
-        self._numbers: dict[tuple[Any, ...], int] = {}
-
-    def shrink(self, pairs: list[tuple[str, Any]]) -> tuple[int, int, int] | _Object:
-        try:
-            return self.span(pairs)
-        except (KeyError, TypeError, ValueError):
-            return _Object(pairs)
-
-    def span(self, pairs: list[tuple[str, Any]]) -> tuple[int, int, int]:
-        """Where a tensor starts and ends, and the number of its layout."""
+    def entry(pairs: list[tuple[str, Any]]) -> Entry:
         fields = dict(pairs)
-        key = (fields["dtype"], *fields["shape"])
-        number = self._numbers.get(key)
-        if number is None:
-            self.layouts.append(_layout(fields["dtype"], fields["shape"]))
-            number = self._numbers[key] = len(self.layouts) - 1
+        dtype, shape, size, bits = layout(fields["dtype"], *fields["shape"])
         start, end = fields["data_offsets"]
         if type(start) is not int or type(end) is not int or start < 0:
             raise ValueError(f"the offsets {shown([start, end])} are not positions")
-        if end - start != (size := self.layouts[number][3]):
+        if end - start != size:
             raise ValueError(f"its shape needs {size} bytes, its offsets {end - start}")
-        return start, end, number
+        if bits:
+            return packed.Packed(dtype, shape, file, data_start + start, bits)
+        return Plain(dtype, shape, file, data_start + start)
 
-    def fault(self, value: Any) -> str:
-        """Why a value was not shrunk."""
+    def shrink(pairs: list[tuple[str, Any]]) -> Entry | _Object:
+        """Left as JSON's objects, entries would take twenty times their text."""
         try:
-            if isinstance(value, _Object):
-                self.span(value)
-        except (KeyError, TypeError, ValueError) as error:
-            return f"it has no {error}" if isinstance(error, KeyError) else str(error)
-        return "it is not a JSON object"
+            return entry(pairs)
+        except (KeyError, TypeError, ValueError):
+            return _Object(pairs)
 
-
-def read(file: File) -> Catalog:
-    """Read and check the header."""
-    parser = _Parser()
-    header = _parse_header(file, parser)
-    data_start = 8 + int.from_bytes(file.head[:8], "little")
+    pairs = parse_json(file, "header", file.read(8, data_start), object_pairs_hook=shrink)
+    if not isinstance(pairs, _Object):
+        raise file.error("corrupt: the header is not a JSON object of tensors")
+    header = dict(pairs)
+    if len(header) != len(pairs):
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        raise file.error(f"corrupt: the header has a duplicate name, {shown(name)}")
+    pairs.clear()
     metadata = _checked_metadata(file, header.pop(_METADATA, None))
-    spans = []
     for name, value in header.items():
-        if type(value) is not tuple:
-            raise file.error(f"corrupt entry for {shown(name)}: {parser.fault(value)}")
-        header[name] = None  # frees the tuple, for the one that replaces it
-        spans.append((value[0], value[1], name, value[2]))
-    spans.sort(reverse=True)
-
-    entries: dict[str, Entry] = {}
-    reach = 0
-    while spans:
-        start, end, name, number = spans.pop()
-        if start != reach:
-            fault = "overlaps the tensor before it" if start < reach else "follows a gap"
-            raise file.error(f"corrupt: {shown(name)} {fault}")
-        kind, dtype, shape, _ = parser.layouts[number]
-        entries[name] = kind(file, data_start + start, dtype, shape)
-        reach = end
-    if data_start + reach != file.size:
-        fault = "truncated" if data_start + reach > file.size else "corrupt"
-        raise file.error(
-            f"{fault}: its header describes {data_start + reach} bytes, but it has {file.size}"
-        )
-    return Catalog([file], entries, metadata)
+        try:
+            if type(value) not in (Plain, packed.Packed):
+                entry(value if isinstance(value, _Object) else [])  # fails again, and says why
+        except (KeyError, TypeError, ValueError) as error:
+            reason = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise file.error(f"corrupt entry for {shown(name)}: {reason}") from None
+    return Catalog(file, _in_file_order(file, header, data_start), metadata)
 
 
-def _header_text(file: File) -> str:
+def _header_length(file: File) -> int:
     if file.size < 8:
         raise file.error(f"truncated: {file.size} bytes are too few for a safetensors file")
     length = int.from_bytes(file.head[:8], "little")
@@ -140,29 +108,21 @@ def _header_text(file: File) -> str:
         )
     if 8 + length > file.size:
         raise file.error(f"truncated: its header alone has {length} bytes, the file {file.size}")
-    text = file.read(8, 8 + length)
-    try:
-        check_json(text)
-        return text.decode()
-    except UnicodeDecodeError as error:
-        raise file.error(f"corrupt: the header is not valid JSON ({error})") from None
-    except ValueError as error:
-        raise file.error(f"its header is {error}") from None
+    return length
 
 
-def _parse_header(file: File, parser: _Parser) -> dict[str, Any]:
-    text = _header_text(file)
-    try:
-        pairs = json.loads(text, object_pairs_hook=parser.shrink)
-    except (ValueError, RecursionError) as error:
-        raise file.error(f"corrupt: the header is not valid JSON ({error})") from None
-    if not isinstance(pairs, _Object):
-        raise file.error("corrupt: the header is not a JSON object of tensors")
-    header = dict(pairs)
-    if len(header) != len(pairs):
-        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
-        raise file.error(f"corrupt: the header has a duplicate name, {shown(name)}")
-    return header
+def _in_file_order(file: File, entries: dict[str, Any], reach: int) -> dict[str, Entry]:
+    """Sort the entries, which must fill the file from `reach` to its end."""
+    spans = sorted((entry.offset, entry.nbytes, name) for name, entry in entries.items())
+    for start, size, name in spans:
+        if start != reach:
+            fault = "overlaps the tensor before it" if start < reach else "follows a gap"
+            raise file.error(f"corrupt: {shown(name)} {fault}")
+        reach += size
+    if reach != file.size:
+        fault = "truncated" if reach > file.size else "corrupt"
+        raise file.error(f"{fault}: its header describes {reach} bytes, but it has {file.size}")
+    return {name: entries[name] for _, _, name in spans}
 
 
 def _checked_metadata(file: File, pairs: Any) -> dict[str, str]:
@@ -173,13 +133,13 @@ def _checked_metadata(file: File, pairs: Any) -> dict[str, str]:
     return dict(pairs)
 
 
-def _layout(code: Any, sizes: Any) -> _Layout:
+def _layout(code: Any, *sizes: Any) -> tuple[DType, Shape, int, int | None]:
+    """A tensor's dtype, shape and size in the file, and the bits of an element if it is packed."""
     if code not in _DTYPES:
         raise ValueError(f"the dtype {shown(code)} is unknown")
     dtype = dtype_named(_DTYPES[code])
     shape = checked_shape(sizes, dtype)
-    kind = packed.Packed if _DTYPES[code] in packed.BITS else Plain
-    return kind, dtype, shape, _stored_size(code, shape)
+    return dtype, shape, _stored_size(code, shape), packed.BITS.get(_DTYPES[code])
 
 
 def _stored_size(code: str, shape: Shape) -> int:

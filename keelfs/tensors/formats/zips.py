@@ -7,7 +7,7 @@ from typing import IO, Any, cast
 
 from fastcrc.crc32 import iso_hdlc
 
-from keelfs.tensors.errors import FormatError, shown
+from keelfs.errors import FormatError, shown
 from keelfs.tensors.files import Cursor
 
 MAX_MEMBERS = 500_000

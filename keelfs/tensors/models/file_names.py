@@ -12,11 +12,11 @@ _VARIANT_INDEX = re.compile(
     r"\.(index\.(?P<new>[^./]+)|(?P<old>[^./]+)\.index)\.json",
     re.DOTALL,
 )
-# What transformers' Trainer and accelerate save beside a model, in the same format.
+# What transformers' Trainer, accelerate, DeepSpeed and Megatron save beside a model.
 _TRAINER_STATE = re.compile(
     r"(rank\d+-of-\d+-)?"
     r"(training_args|optimizer|scheduler|scaler|sampler|rng_state|dl_state_dict|user_content)"
-    r"(_\d+)?(_rank\d+)?\.\w+"
+    r"(_\d+)?(_rank\d+)?\.\w+|\w+_optim_states\.pt|distrib_optim\.pt"
 )
 
 

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 
 from keelfs import urls
 from keelfs.client import Client
-from keelfs.errors import is_absence, os_error
+from keelfs.errors import FormatError, is_absence, os_error, shown
 from keelfs.filesystems import FileInfo
 from keelfs.tasks import in_thread
 from keelfs.tensors.arrays.entries import Catalog
-from keelfs.tensors.errors import FormatError, shown
 from keelfs.tensors.files import File, is_file, root_as_directory, stem_of, without_query
 from keelfs.tensors.formats import npy, npz, safetensors
 from keelfs.tensors.formats.kinds import SUFFIXES, check_format, format_by_content, format_by_name
@@ -24,7 +23,7 @@ from keelfs.tensors.models.file_names import single_name, split_variant, with_va
 _READERS: dict[str, Callable[[File], Catalog]] = {
     "safetensors": safetensors.read,
     "npy": npy.read,
-    "npz": npz.read,
+    "npz": npz.Arrays,
     "pytorch": pytorch.read,
 }
 # What transformers, diffusers and peft call their models, the one that wins first.
@@ -52,6 +51,8 @@ class Finder:
     def open(self, url: str) -> Catalog:
         """The tensors that `url` stands for."""
         url = root_as_directory(self.client, url, named_as_file=_is_named_as_model(url))
+        if data_file := re.fullmatch(r"(.*)\.data-\d+-of-\d+", without_query(url), re.DOTALL):
+            url = data_file[1] + ".index"
         if self.variant and _is_named_as_model(url) and not self.client.isdir(url):
             url = with_variant(single_name(without_query(url)), self.variant)
         if not format_by_name(without_query(url)) and not self.client.settings(url).immutable:
@@ -79,7 +80,7 @@ class Finder:
             for other in _other_names(without_query(url)):
                 if is_file(client, other):
                     return other
-            files = {info.name: info for info in listing.result() if not info.is_dir}
+            infos = listing.result()
         except OSError as error:
             if not isinstance(error, NotADirectoryError) and error.errno != errno.ENOTSUP:
                 raise
@@ -87,7 +88,7 @@ class Finder:
             return url
         finally:
             listing.cancel()
-        return self._model_in(url, files)
+        return self._model_in(url, infos)
 
     def _open_file(self, url: str) -> Catalog:
         if self.variant and split_variant(single_name(without_query(url)))[1] != self.variant:
@@ -114,14 +115,13 @@ class Finder:
         return self._read_single(file)
 
     def _read_single(self, file: File) -> Catalog:
-        kind = self.format or format_by_name(without_query(file.url))
-        if kind in _READERS and (self.format or kind != "pytorch"):
-            return _READERS[kind](file)
-        found = format_by_content(file)
-        if found is None:
+        named, found = format_by_name(without_query(file.url)), format_by_content(file)
+        if not self.format and (named, found) == ("safetensors", "pytorch"):
+            raise file.error("it holds a pickle, despite its name; pass format='pytorch'")
+        if found is None and named in (None, "pytorch", "tensorflow"):
             bundle.refuse_version_1(file)
-        # Names such as `.bin` and `.ckpt` are given to files of any format.
-        kind = kind if kind and found != "safetensors" else found
+        # Names mislead, but an `.npz` may start with any member.
+        kind = self.format or ("npz" if (named, found) == ("npz", "pytorch") else found or named)
         if kind == "tensorflow":
             raise file.error("it is no TensorFlow checkpoint's index, data or `checkpoint` file")
         if kind is None:
@@ -131,8 +131,9 @@ class Finder:
             )
         return _READERS[kind](file)
 
-    def _model_in(self, directory: str, files: Mapping[str, FileInfo]) -> str:
+    def _model_in(self, directory: str, infos: list[FileInfo]) -> str:
         """The file that stands for the model in a directory."""
+        files = {info.name: info for info in infos if not info.is_dir}
         models = self._models_among(files)
         chosen = [name for name in _USUAL_MODELS if name in models][:1]
         if not chosen and self.format in (None, "tensorflow") and not self.variant:
@@ -145,7 +146,7 @@ class Finder:
         if len(chosen) > 1:
             raise FormatError(directory, f"it holds several models; name one of {shown(chosen)}")
         if not chosen:
-            raise os_error(errno.ENOENT, directory, self._why_no_model(files))
+            raise os_error(errno.ENOENT, directory, self._why_no_model([it.name for it in infos]))
         forms = [files[name] for name in file_names.forms(models[chosen[0]]) if name in files]
         return next((info for info in forms if info.version), forms[0]).url  # not a broken link
 
@@ -176,16 +177,19 @@ class Finder:
             if not (variant and stem_of(plain) in varied)
         }
 
-    def _why_no_model(self, files: Mapping[str, FileInfo]) -> str:
+    def _why_no_model(self, names: list[str]) -> str:
+        if ".metadata" in names:
+            return "This is a distributed checkpoint: read it with keelfs.tensors.dcp.StorageReader"
         if self.variant:
             return f"No {self.format or 'model'} file here has the variant {self.variant!r}"
         if self.format:
             return f"No model in this directory has the format {self.format!r}"
-        if ".metadata" in files:
-            return "This is a distributed checkpoint: read it with keelfs.tensors.dcp.StorageReader"
-        if any(map(file_names.is_shard, files)):
+        if any(map(file_names.is_shard, names)):
             return "This directory has shards but no index; their save may not have finished"
-        return "No model is in this directory"
+        # Unfinished downloads, other formats and subdirectories show the cause by their names.
+        names = [name for name in names if not name.endswith((".json", ".md", ".txt"))]
+        others = sorted(name for name in names if not file_names.is_stray(name))
+        return "No model is in this directory" + (f", only {shown(others)}" if others else "")
 
 
 def _is_named_as_model(url: str) -> bool:
@@ -199,4 +203,6 @@ def _other_names(url: str) -> list[str]:
         return []
     if (single := single_name(url)).lower().endswith((".safetensors", ".bin")):
         return [name for name in file_names.forms(single) if name != url]
-    return [re.sub(r"\.(data-\d+-of-\d+|meta)$", "", url) + ".index"]
+    if urls.basename(url) == "saved_model.pb":
+        return [url.removesuffix("saved_model.pb") + "variables/variables.index"]
+    return [url.removesuffix(".meta") + ".index"]

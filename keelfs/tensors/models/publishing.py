@@ -16,9 +16,8 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from keelfs import urls
 from keelfs.client import Client, WriteFile
-from keelfs.errors import FileChangedError, file_changed, is_absence, os_error
+from keelfs.errors import FileChangedError, FormatError, file_changed, is_absence, os_error
 from keelfs.tasks import sleep
-from keelfs.tensors.errors import FormatError
 from keelfs.tensors.files import File, is_file
 
 T = TypeVar("T")

@@ -69,11 +69,10 @@ class ModelWriter:
         groups = [members] if max_shard_size is None else _split(members, _bytes(max_shard_size))
         contents = [Contents(group, metadata) for group in groups]
         total = sum(member.nbytes for member in members)
-        meter = Meter(progress, total)
         if len(groups) > 1:
-            self._save_shards(groups, contents, total, meter)
+            self._save_shards(groups, contents, total, progress)
             return
-        self._write(self.url, contents[0], meter)
+        self._write({self.url: contents[0]}, total, progress)
         try:
             self._remove_index()
         except OSError as error:
@@ -84,12 +83,39 @@ class ModelWriter:
     def _directory(self) -> str:
         return urls.parent(self.url)
 
-    def _write(self, url: str, contents: Contents, meter: Meter) -> None:
-        with publishing.create(self.client, url, size_hint=contents.size) as stream:
-            contents.write(stream, meter)
+    def _write(self, files: dict[str, Contents], total: int, progress: Progress | None) -> None:
+        """Write files side by side. After a failure the others stop at their next tensor.
+
+        They are not cancelled: a request that is cut off might land after the clean-up.
+        """
+        failures: list[BaseException] = []
+
+        def report(done: int, total: int) -> None:
+            if failures:
+                raise failures[0]
+            if progress is not None:
+                progress(done, total)
+
+        def write(url: str) -> None:
+            try:
+                with publishing.create(self.client, url, size_hint=files[url].size) as stream:
+                    files[url].write(stream, meter)
+            except BaseException as error:
+                failures.append(error)
+
+        meter = Meter(report, total)
+        fit = max(self.client.settings(self.url).transfer_bytes // _SHARD_MEMORY, 1)
+        at_once = min(fit, len(files), self.client.backend(self.url).parallelism)
+        for_each(write, (url for url in files if not failures), at_once)
+        if failures:
+            raise failures[0]
 
     def _save_shards(
-        self, groups: list[list[Member]], contents: list[Contents], total: int, meter: Meter
+        self,
+        groups: list[list[Member]],
+        contents: list[Contents],
+        total: int,
+        progress: Progress | None,
     ) -> None:
         client, save_id = self.client, os.urandom(8).hex()
         names = self._free_names(len(groups), save_id)
@@ -102,11 +128,7 @@ class ModelWriter:
                 if save_id not in name:  # another save may have chosen the usual name too
                     publishing.reserve(client, urls.join(self._directory, name))
                 written.append(urls.join(self._directory, name))
-            fit = client.settings(self.url).transfer_bytes // _SHARD_MEMORY
-            at_once = min(fit, len(names), client.backend(self.url).parallelism)
-            for_each(
-                lambda n: self._write(written[n], contents[n], meter), range(len(names)), at_once
-            )
+            self._write(dict(zip(written, contents, strict=True)), total, progress)
             # Looked up now, not at the start, in case another save has finished meanwhile.
             earlier = self._current_index()
             switching = True
@@ -184,7 +206,8 @@ class ModelWriter:
         stems = (stem_of(self.url), urls.basename(self.url))
         names = sorted(name for name in _shards_of(earlier) - set(keep) if is_shard(name, stems))
         try:
-            self.client.remove_many([urls.join(self._directory, name) for name in names])
+            if names:
+                self.client.remove_many([urls.join(self._directory, name) for name in names])
         except OSError as error:
             message = f"The model is saved, but shards of the earlier one remain: {error}"
             warnings.warn(message, RuntimeWarning, stacklevel=5)

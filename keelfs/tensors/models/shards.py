@@ -1,16 +1,15 @@
 """Hugging Face's sharded layout: a JSON index that says which file holds each tensor."""
 
 import json
-import threading
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, Self
 
 from keelfs import urls
+from keelfs.errors import FormatError, shown
 from keelfs.tasks import parallel_map
 from keelfs.tensors.arrays.entries import Catalog, Entry
-from keelfs.tensors.errors import FormatError, shown
 from keelfs.tensors.files import File, beside, is_file, without_query
-from keelfs.tensors.formats.json_limits import MAX_KEYS, check_json
+from keelfs.tensors.formats.json_limits import MAX_KEYS, parse_json
 
 MAX_INDEX_BYTES = 100_000_000
 
@@ -30,15 +29,7 @@ class Index(NamedTuple):
     def read(cls, file: File) -> Self:
         """Read and check an index."""
         data = file.read_all(MAX_INDEX_BYTES)
-        try:
-            if (encoding := json.detect_encoding(data)) != "utf-8":
-                data = data.decode(encoding).encode()
-            check_json(data)
-            document = json.loads(data)
-        except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
-            raise file.error(f"the index is not valid JSON ({error})") from None
-        except ValueError as error:
-            raise file.error(f"the index is {error}") from None
+        document = parse_json(file, "index", data, json.detect_encoding(data))
         weight_map = document.get("weight_map") if isinstance(document, dict) else None
         if not isinstance(weight_map, dict):
             raise file.error("the index has no 'weight_map' object")
@@ -60,7 +51,7 @@ class Sharded(Catalog):
     """A model in several files. Each is opened when one of its tensors is first needed."""
 
     def __init__(self, index: File, read_shard: Callable[[File], Catalog]) -> None:
-        super().__init__([index], {})
+        super().__init__(index, {})
         weight_map = Index.read(index).weight_map
         shard_urls = {shard: beside(index.url, shard) for shard in set(weight_map.values())}
         self._shard_of = {name: shard_urls[shard] for name, shard in weight_map.items()}
@@ -68,7 +59,6 @@ class Sharded(Catalog):
         self._all_named = False
         self._read_shard = read_shard
         self._shards: dict[str, Catalog] = {}
-        self._lock = threading.Lock()
 
     def names(self) -> Collection[str]:
         """Also those that shards hold and the index leaves out, which transformers loads too."""
@@ -77,7 +67,7 @@ class Sharded(Catalog):
             try:
                 self._open(shard_urls)
             except FileNotFoundError:  # part of a model is enough, until the rest is asked for
-                shard_urls = [url for url in shard_urls if is_file(self._files[0].client, url)]
+                shard_urls = [url for url in shard_urls if is_file(self.file.client, url)]
                 self._open(shard_urls)
             unnamed = {
                 name: url
@@ -89,7 +79,7 @@ class Sharded(Catalog):
             self._names, self._all_named = self._shard_of.keys(), True
         return self._names
 
-    def locate(self, names: Collection[str]) -> list[Entry]:
+    def _find(self, names: list[str]) -> dict[str, Entry]:
         by_shard: dict[str, list[str]] = {}
         for name in names:
             by_shard.setdefault(self._shard_of[name], []).append(name)
@@ -99,10 +89,10 @@ class Sharded(Catalog):
             shard = self._shards[url]
             for name in wanted:
                 if name not in shard:
-                    index = urls.basename(without_query(self.url))
+                    index = urls.basename(without_query(self.file.url))
                     raise FormatError(url, f"it lacks {shown(name)}, which {index} places there")
             entries.update(zip(wanted, shard.locate(wanted), strict=True))
-        return [entries[name] for name in names]
+        return entries
 
     def metadata(self) -> dict[str, Any]:
         if not self._shard_of:
@@ -113,9 +103,8 @@ class Sharded(Catalog):
 
     def _open(self, shard_urls: Collection[str]) -> None:
         with self._lock:
-            missing = [url for url in shard_urls if url not in self._shards]
-            if not missing:
-                return
-            files = self._open_named(missing)
-            catalogs = parallel_map(self._read_shard, files, min(len(files), _PARALLEL_HEADERS))
-            self._shards.update(zip(missing, catalogs, strict=True))
+            if missing := [url for url in shard_urls if url not in self._shards]:
+                self._open_data_files(missing)
+                files = [self._data_files[url] for url in missing]
+                catalogs = parallel_map(self._read_shard, files, min(len(files), _PARALLEL_HEADERS))
+                self._shards.update(zip(missing, catalogs, strict=True))

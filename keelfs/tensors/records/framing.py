@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from keelfs.crc import crc32c, mask
-from keelfs.tensors.errors import FormatError
+from keelfs.errors import FormatError
 from keelfs.tensors.files import File
 from keelfs.tensors.formats.inflate import GZIP, ZLIB
 

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from keelfs import urls
-from keelfs.errors import redact
+from keelfs.errors import redact, shown
 from keelfs.tasks import parallel_map
 from keelfs.tensors.arrays.dtypes import Array
-from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, chosen_client, is_file, without_query
 from keelfs.tensors.records.framing import (
     FRAME_BYTES,

@@ -43,7 +43,7 @@ class TorchFramework(Framework):
     def allocate(self, dtype: DType, shape: Shape, axes: Shape | None = None) -> tuple[Any, Array]:
         if dtype.hasobject:
             return super().allocate(dtype, shape, axes)
-        tensor = _empty_on_cpu(tuple(shape), dense_strides(shape, 1, axes), torch_dtype(dtype))
+        tensor = _empty_on_cpu(shape, dense_strides(shape, 1, axes), torch_dtype(dtype))
         array = array_over(tensor, dtype)
         if array.nbytes >= WORTH_HUGE_PAGES:
             ask_for_huge_pages(tensor.data_ptr(), array.nbytes)
@@ -68,10 +68,8 @@ class _Swapped(Entry):
     """A tensor of the other byte order, in this machine's."""
 
     def __init__(self, stored: Entry) -> None:
+        super().__init__(stored.dtype.newbyteorder("="), stored.shape, axes=stored.axes)
         self._stored = stored
-        self.dtype = stored.dtype.newbyteorder("=")
-        self.shape = stored.shape
-        self.axes = stored.axes
 
     def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
         self._stored.plan(selection, out.view(self._stored.dtype), batch)

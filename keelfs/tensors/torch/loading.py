@@ -44,11 +44,11 @@ class Loaded(Entry):
     def __init__(self, name: str, tensor: torch.Tensor) -> None:
         self._name = name
         self.tensor = tensor.detach()
-        self.shape = tuple(tensor.shape)
         try:
-            self.dtype = numpy_dtype(tensor.dtype)
+            dtype = numpy_dtype(tensor.dtype)
         except TypeError:
-            self.dtype = np.dtype(f"V{tensor.itemsize}")
+            dtype = np.dtype(f"V{tensor.itemsize}")
+        super().__init__(dtype, tuple(tensor.shape))
 
     def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
         try:

@@ -1,6 +1,9 @@
 """The bridge between torch's tensors and NumPy's view of their memory."""
 
+import ctypes
 import functools
+import sys
+from typing import Any
 
 import numpy as np
 
@@ -30,26 +33,16 @@ def numpy_dtype(dtype: torch.dtype) -> DType:
     return dtype_named(str(dtype).removeprefix("torch."))
 
 
-class _Memory:
-    """Shows NumPy some bytes as writable, and keeps their owner alive while NumPy needs them."""
+class _Memory(ctypes.c_char * (sys.maxsize // 2)):  # type: ignore[misc]
+    """Shows NumPy the bytes from an address on, and keeps their owner alive while it needs them."""
 
-    __slots__ = ("__array_interface__", "_owner")
-
-    def __init__(self, owner: object, address: int, nbytes: int) -> None:
-        self._owner = owner
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": "|u1",
-            "shape": (nbytes,),
-            "data": (address, False),
-        }
+    __slots__ = ("owner",)
 
 
-def _bytes_at(owner: object, address: int, nbytes: int) -> Array:
-    memory = _Memory(owner, address, nbytes)
-    array = np.asarray(memory)
-    del memory.__array_interface__  # three objects fewer for the garbage collector, per tensor
-    return array
+def _memory_at(address: int, owner: object) -> Any:
+    memory = _Memory.from_address(address)
+    memory.owner = owner
+    return memory
 
 
 def array_over(tensor: torch.Tensor, dtype: DType) -> Array:
@@ -57,11 +50,10 @@ def array_over(tensor: torch.Tensor, dtype: DType) -> Array:
 
     `Tensor.numpy` knows fewer dtypes, and makes the storage unresizable for good.
     """
-    nbytes = tensor.nbytes
-    if not nbytes:
+    if not tensor.nbytes:
         return np.empty(tensor.shape, dtype)
     strides = None if tensor.is_contiguous() else [n * dtype.itemsize for n in tensor.stride()]
-    return np.ndarray(tensor.shape, dtype, _bytes_at(tensor, tensor.data_ptr(), nbytes), 0, strides)
+    return np.ndarray(tensor.shape, dtype, _memory_at(tensor.data_ptr(), tensor), 0, strides)
 
 
 def tensor_over(array: Array) -> torch.Tensor:
@@ -72,5 +64,5 @@ def tensor_over(array: Array) -> torch.Tensor:
     dtype = torch_dtype(array.dtype)
     if not array.size:
         return torch.empty(array.shape, dtype=dtype, device="cpu")
-    memory = _bytes_at(array, array.ctypes.data, array.nbytes)
+    memory: Array = np.ndarray(array.nbytes, np.uint8, _memory_at(array.ctypes.data, array))
     return torch.from_numpy(memory).view(dtype).view(array.shape)

@@ -18,7 +18,8 @@ _VALUE_MAKERS = re.compile(
     r"(argparse|collections|copyreg|datetime|decimal|fractions|uuid)\.\w+|pathlib[\w.]*Path"
     r"|builtins\.(bytearray|bytes|frozenset|getattr|range|slice)|functools\.partial"
     r"|random\.Random|re\._compile|signal\.Signals|types\.SimpleNamespace|torch\.device"
-    r"|numpy\.([\w.]+\.)?(dtype|scalar|_reconstruct|__\w+)"
+    r"|numpy\.([\w.]+\.)?(dtype|scalar|_reconstruct|_frombuffer|__\w+)"
+    r"|torch\.nn\.backends\.thnn\._get_thnn_function_backend|torch\.serialization\._get_layout"
 )
 
 
@@ -85,6 +86,8 @@ class StandIn:
             return str(PurePosixPath(*arguments))
         if package.startswith("numpy.") and name in ("scalar", "_reconstruct"):
             return _array(*state[1:]) if state else _array((), arguments[0], False, arguments[1])
+        if package.startswith("numpy.") and name == "_frombuffer":
+            return _array(arguments[2], arguments[1], arguments[3] == "F", arguments[0])
         if self.items:
             return dict(self.items)
         return state or (arguments[0] if len(arguments) == 1 else arguments)

@@ -9,7 +9,7 @@ from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from keelfs.tensors.errors import FormatError, shown
+from keelfs.errors import FormatError, shown
 from keelfs.tensors.files import File
 from keelfs.tensors.formats.pytorch.objects import StandIn, UnexpectedCall
 
@@ -82,8 +82,9 @@ class _Unpickler(pickle._Unpickler):
         _BUILD(self)
 
     dispatch[pickle.BUILD[0]] = _build
-    # The first allocates before it reads; the others find globals without `find_class`.
-    for _opcode in pickle.BYTEARRAY8, pickle.EXT1, pickle.EXT2, pickle.EXT4:
+    # The usual instruction allocates before it reads.
+    dispatch[pickle.BYTEARRAY8[0]] = dispatch[pickle.BINBYTES8[0]]
+    for _opcode in pickle.EXT1, pickle.EXT2, pickle.EXT4:  # they find globals without `find_class`
         del dispatch[_opcode[0]]
 
 

@@ -8,8 +8,10 @@ import zipfile
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from keelfs.tensors.arrays.entries import Catalog, Checksum, Entry
-from keelfs.tensors.errors import FormatError, shown
+import numpy as np
+
+from keelfs.errors import FormatError, shown
+from keelfs.tensors.arrays.entries import Catalog, Checksum, Entry, InMemory
 from keelfs.tensors.files import Cursor, File, stem_of
 from keelfs.tensors.formats import zips
 from keelfs.tensors.formats.pytorch import legacy
@@ -73,28 +75,40 @@ def _catalog(
                 seen.add(value)
                 pending.append((path, _content(file, value)))
             continue
-        if isinstance(value, tensor_type):
+        is_array = isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+        if is_array or isinstance(value, tensor_type):
             if name in entries:
                 raise file.error(f"two of its tensors have the name {shown(name)}")
-            entries[name] = entry(name, value)
+            entries[name] = (
+                InMemory(value.dtype, value.shape, value) if is_array else entry(name, value)
+            )
             continue
         if isinstance(value, Mapping | list | tuple):
             budget -= len(value) * (1 + len(name) // 256)
             if budget < 0:
                 raise file.error("its containers hold themselves, or too many values")
         if isinstance(value, Mapping):
-            children = list(value.items())
+            children = [(_label(key, n), item) for n, (key, item) in enumerate(value.items())]
         elif isinstance(value, list | tuple) and any(
-            isinstance(item, tensor_type | StandIn | Mapping | list | tuple) for item in value
+            isinstance(item, tensor_type | np.ndarray | StandIn | Mapping | list | tuple)
+            for item in value
         ):
             children = list(enumerate(value))
         else:
-            is_class = isinstance(value, type) and issubclass(value, StandIn)
-            metadata[name] = value.name if is_class else value
+            metadata[name] = value.__name__ if isinstance(value, type) else value
             continue
         prefix = "" if path is None else path + "."
         pending += [(f"{prefix}{key}", child) for key, child in reversed(children)]
-    return Catalog([file], entries, metadata)
+    return Catalog(file, entries, metadata)
+
+
+def _label(key: Any, position: int) -> Any:
+    """A key as part of a name. Lightning has classes for keys, and an optimizer has tensors."""
+    if isinstance(key, StandIn) and key.arguments:  # such as a member of an enumeration
+        key = key.arguments[-1]
+    if isinstance(key, type):
+        return key.__name__
+    return position if isinstance(key, StandIn | View) else key
 
 
 def _content(file: File, value: StandIn) -> Any:

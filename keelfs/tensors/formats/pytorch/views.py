@@ -5,9 +5,9 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+from keelfs.errors import shown
 from keelfs.tensors.arrays.dtypes import DType, Shape, checked_shape, dense_strides, dtype_named
 from keelfs.tensors.arrays.entries import Checksum, Entry, Plain, Transposed
-from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File
 from keelfs.tensors.formats import zips
 from keelfs.tensors.formats.pytorch.pickles import NotAllowed, unpickle
@@ -79,7 +79,7 @@ class Saved(NamedTuple):
             raise file.error(f"corrupt: the data of {shown(name)} is missing or of the wrong size")
         nbytes = math.prod(view.shape) * unit
         if not nbytes:
-            return Plain(file, place.start, view.dtype, view.shape)
+            return Plain(view.dtype, view.shape, file, place.start)
         steps = list(zip(view.shape, view.strides, strict=True))
         last = view.offset + sum((size - 1) * stride for size, stride in steps)
         if (last + 1) * unit > place.size or nbytes > file.size + MAX_EXPANSION_BYTES:
@@ -90,7 +90,7 @@ class Saved(NamedTuple):
         by_stride = iter(sorted(long_axes, key=lambda axis: -view.strides[axis]))
         axes = tuple(next(by_stride) if size > 1 else axis for axis, (size, _) in enumerate(steps))
         shape = tuple(view.shape[axis] for axis in axes)
-        stored = Plain(file, place.start + view.offset * unit, view.dtype, shape)
+        stored = Plain(view.dtype, shape, file, place.start + view.offset * unit)
         dense = dense_strides(view.shape, 1, axes)
         if any(view.strides[axis] != dense[axis] for axis in long_axes):
             stored.strides = tuple(view.strides[axis] * unit for axis in axes)
@@ -125,7 +125,7 @@ class TorchPickle:
 
     def load(self, stream: Any, persistent_load: Callable[[Any], Any] | None = None) -> Any:
         """The next pickle of `stream`; `NotAllowed` if only torch could read it."""
-        find = persistent_load or self.storage
+        find = persistent_load or self._persistent
         return unpickle(self._file, stream, self._resolve, find, self._stand_ins)
 
     def saved(self, root: Any, places: dict[str, Place]) -> Saved:
@@ -138,6 +138,10 @@ class TorchPickle:
             if dtype in _DTYPES:
                 return _DTypeName(dtype)
         return self._globals.get(f"{module}.{name}")
+
+    def _persistent(self, identity: Any) -> Any:
+        # Before torch 1.6, the class of each layer came with its source code.
+        return identity[1] if identity[0] == "module" else self.storage(identity)
 
     def storage(self, identity: Any) -> Storage:
         """The storage that a persistent ID describes."""

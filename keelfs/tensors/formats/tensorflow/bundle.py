@@ -3,17 +3,13 @@
 import functools
 import math
 import re
-import threading
-from collections.abc import Collection
 from typing import Any
-
-import numpy as np
 
 from keelfs import urls
 from keelfs.crc import crc32c, unmask
+from keelfs.errors import shown
 from keelfs.tensors.arrays.dtypes import DType, Shape, checked_shape, dtype_named
 from keelfs.tensors.arrays.entries import Catalog, Checksum, Entry, Plain
-from keelfs.tensors.errors import shown
 from keelfs.tensors.files import File, beside, is_file, without_query
 from keelfs.tensors.formats.tensorflow.entries import (
     Box,
@@ -87,7 +83,7 @@ def latest_checkpoint(state: File) -> str:
         raise state.error(f"it is not UTF-8 text ({error})") from None
     except (text_format.ParseError, RecursionError) as error:
         raise state.error(f"it is not a checkpoint state file: {shown(str(error))}") from None
-    path = parsed.model_checkpoint_path
+    path = parsed.model_checkpoint_path.removesuffix(".index")
     if not path:
         raise state.error("it has no model_checkpoint_path")
     if re.match(r"[/\\]|[A-Za-z]:[/\\]|[\w+.-]+://", path):
@@ -127,30 +123,25 @@ class Bundle(Catalog):
         if header.version.min_consumer > _VERSION:
             raise index.error(f"it needs a reader of version {header.version.min_consumer}")
         skipped = [name for name, kind in kinds.items() if kind in _OPAQUE]
-        super().__init__([index], {}, {"skipped": skipped} if skipped else {})
+        super().__init__(index, {}, {"skipped": skipped} if skipped else {})
         self._names = {name: None for name, kind in kinds.items() if kind not in _OPAQUE}
-        self._index = index
+        self._prefix = without_query(index.url).removesuffix(".index")
         self._header = header
         self._table = table
         self._record = functools.cache(BundleEntry.FromString)
-        self._data: dict[int, File] = {}
-        self._found: dict[str, Entry] = {}
-        self._lock = threading.Lock()
 
-    def locate(self, names: Collection[str]) -> list[Entry]:
-        with self._lock:
-            parts = {name: self._parts(name) for name in names if name not in self._found}
-            self._open({record.shard_id for each in parts.values() for _, record in each})
-            for name, each in parts.items():
-                self._found[name] = self._entry(name, each)
-        return [self._found[name] for name in names]
+    def _find(self, names: list[str]) -> dict[str, Entry]:
+        parts = {name: self._parts(name) for name in names}
+        shards = {record.shard_id for each in parts.values() for _, record in each}
+        self._open_data_files(map(self._data_url, shards))
+        return {name: self._entry(name, each) for name, each in parts.items()}
 
     def _corrupt(self, name: str, reason: object) -> Exception:
-        return self._index.error(f"corrupt entry for {shown(name)}: {reason}")
+        return self.file.error(f"corrupt entry for {shown(name)}: {reason}")
 
     def _layout(self, name: str, record: Any) -> tuple[DType, Shape]:
         if record.dtype not in _DTYPES:
-            raise self._index.error(f"{shown(name)} has the unknown dtype number {record.dtype}")
+            raise self.file.error(f"{shown(name)} has the unknown dtype number {record.dtype}")
         dtype = dtype_named(_DTYPES[record.dtype])
         if self._header.endianness and not dtype.hasobject:
             dtype = dtype.newbyteorder(">")
@@ -181,15 +172,10 @@ class Bundle(Catalog):
             parts.append((box, part))
         return parts
 
-    def _open(self, shards: set[int]) -> None:
-        missing = sorted(shards - self._data.keys())
-        if not missing:
-            return
-        count, prefix = self._header.num_shards, without_query(self.url).removesuffix(".index")
-        if missing[0] < 0 or missing[-1] >= count:
-            raise self._index.error(f"corrupt: it names data files beyond its {count}")
-        locations = [f"{prefix}.data-{shard:05d}-of-{count:05d}" for shard in missing]
-        self._data.update(zip(missing, self._open_named(locations), strict=True))
+    def _data_url(self, shard: int) -> str:
+        if not 0 <= shard < (count := self._header.num_shards):
+            raise self.file.error(f"corrupt: it names data files beyond its {count}")
+        return f"{self._prefix}.data-{shard:05d}-of-{count:05d}"
 
     def _entry(self, name: str, parts: list[tuple[Box, Any]]) -> Entry:
         record = self._record(self._table[name.encode()])
@@ -205,17 +191,14 @@ class Bundle(Catalog):
 
     def _stored(self, name: str, record: Any) -> Entry:
         dtype, shape = self._layout(name, record)
-        file, count = self._data[record.shard_id], math.prod(shape)
+        file, count = self._data_files[self._data_url(record.shard_id)], math.prod(shape)
         # A string takes at least one byte, for its length.
         fits = count <= record.size if dtype.hasobject else count * dtype.itemsize == record.size
         if not fits or record.offset < 0:
             raise self._corrupt(name, f"the shape {shape} does not fit its {record.size} bytes")
-        if record.offset + record.size > file.size:
-            end = record.offset + record.size
-            raise file.error(
-                f"truncated: {shown(name)} ends at byte {end}, the file at {file.size}"
-            )
+        if (end := record.offset + record.size) > file.size:
+            raise file.error(f"truncated: {shown(name)} ends at {end}, the file at {file.size}")
         checksum = Checksum(file, name, crc32c, unmask(record.crc32c))
-        if dtype == np.dtype(object):
-            return Strings(record.offset, record.size, shape, checksum)
-        return Plain(file, record.offset, dtype, shape, checksum)
+        if dtype.hasobject:
+            return Strings(dtype, shape, record.offset, record.size, checksum)
+        return Plain(dtype, shape, file, record.offset, checksum)

@@ -4,39 +4,38 @@ import bisect
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from keelfs.crc import crc32c
+from keelfs.errors import shown
 from keelfs.tensors.arrays.batch import Batch
-from keelfs.tensors.arrays.dtypes import Array, DType, Shape
+from keelfs.tensors.arrays.dtypes import Array, Shape
 from keelfs.tensors.arrays.entries import Checksum, Encoded, Entry
 from keelfs.tensors.arrays.selection import Selection, everything, shape_of, shifted
-from keelfs.tensors.errors import shown
 from keelfs.tensors.formats.tensorflow.table import read_varint
 
 # A region of a tensor.
 Box: TypeAlias = tuple[range, ...]
 
 
+@dataclass(eq=False)
 class Strings(Encoded):
     """An array of `bytes` objects: their lengths, a checksum of those, and then their bytes."""
 
-    def __init__(self, offset: int, size: int, shape: Shape, checksum: Checksum) -> None:
-        self.dtype = np.dtype(object)
-        self.shape = shape
-        self._offset = offset
-        self._size = size
-        self._checksum = checksum
+    offset: int
+    size: int
+    checksum: Checksum
 
     @property
     def nbytes(self) -> int:
-        return self._size
+        return self.size
 
     def plan_whole(self, out: Array, batch: Batch) -> None:
-        data = np.empty(self._size, np.uint8)
-        batch.read(self._checksum.file, self._offset, data)
+        data = np.empty(self.size, np.uint8)
+        batch.read(self.checksum.file, self.offset, data)
         batch.then(lambda: self._decode(data.tobytes(), out))
 
     def _decode(self, data: bytes, out: Array) -> None:
@@ -51,27 +50,25 @@ class Strings(Encoded):
         except (ValueError, IndexError, OverflowError):
             sound = False
         if not sound:
-            name = shown(self._checksum.name)
-            raise self._checksum.file.error(f"corrupt: the strings of {name} do not add up")
-        self._checksum.compare(crc32c(memoryview(data)[position:], crc))
+            name = shown(self.checksum.name)
+            raise self.checksum.file.error(f"corrupt: the strings of {name} do not add up")
+        self.checksum.compare(crc32c(memoryview(data)[position:], crc))
         bounds = itertools.pairwise(itertools.accumulate(lengths, initial=position + 4))
         out.reshape(-1)[:] = np.fromiter((data[start:end] for start, end in bounds), object)
 
 
+@dataclass(eq=False)
 class Partitioned(Entry):
     """A variable that was saved in regions."""
 
-    def __init__(self, dtype: DType, shape: Shape, pieces: Sequence[tuple[Box, Entry]]) -> None:
-        self.dtype = dtype
-        self.shape = shape
-        self._pieces = pieces
+    pieces: Sequence[tuple[Box, Entry]]
 
     @property
     def nbytes(self) -> int:
-        return sum(piece.nbytes for _, piece in self._pieces)
+        return sum(piece.nbytes for _, piece in self.pieces)
 
     def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
-        for box, piece in self._pieces:
+        for box, piece in self.pieces:
             inside, target = [], []
             for positions, region in zip(selection or everything(self.shape), box, strict=True):
                 first, end = (
