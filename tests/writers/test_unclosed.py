@@ -192,6 +192,7 @@ def test_dropped_asynchronous_writers(url, told):
         del file
         async with asyncio.timeout(30):
             while not draft.closed:  # it is ended in the background
+                gc.collect(0)  # without the GIL, an idle thread may have yet to drop it
                 await asyncio.sleep(0.005)
         return keelfs.read_bytes(url), told(url)
 
