@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     remove = _client.remove
     remove_many = _client.remove_many
     rename = _client.rename
+    rename_many = _client.rename_many
     rmdir = _client.rmdir
     rmtree = _client.rmtree
     scandir = _client.scandir
@@ -103,6 +104,7 @@ __all__ = [
     "remove",
     "remove_many",
     "rename",
+    "rename_many",
     "rmdir",
     "rmtree",
     "scandir",

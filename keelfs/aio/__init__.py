@@ -35,6 +35,7 @@ __all__ = [  # noqa: F405
     "remove",
     "remove_many",
     "rename",
+    "rename_many",
     "rmdir",
     "rmtree",
     "scandir",

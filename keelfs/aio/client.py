@@ -251,6 +251,7 @@ class Client:
     remove = _awaitable(Blocking.remove)
     remove_many = _awaitable(Blocking.remove_many)
     rename = _awaitable(Blocking.rename)
+    rename_many = _awaitable(Blocking.rename_many)
     rmdir = _awaitable(Blocking.rmdir)
     rmtree = _awaitable(Blocking.rmtree)
     scandir = _awaitable(Blocking.scandir)
@@ -288,6 +289,7 @@ if TYPE_CHECKING:  # the package's functions, which it makes on first use
     remove = _client.remove
     remove_many = _client.remove_many
     rename = _client.rename
+    rename_many = _client.rename_many
     rmdir = _client.rmdir
     rmtree = _client.rmtree
     scandir = _client.scandir

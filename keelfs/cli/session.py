@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from keelfs.cli.progress import Bar
-from keelfs.cli.terminal import complain, is_closed_pipe
+from keelfs.cli.terminal import complain
 from keelfs.errors import os_error
 
 if TYPE_CHECKING:
@@ -78,7 +78,8 @@ class Session:
         try:
             yield
         except OSError as error:
-            if error.filename is None or is_closed_pipe(error):  # it is about our output
+            # With no name it is about our output. A server that is away would be so for all.
+            if error.filename is None or isinstance(error, ConnectionError | TimeoutError):
                 raise
             self.fail(error)
 

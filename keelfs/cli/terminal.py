@@ -59,17 +59,20 @@ def is_closed_pipe(error: Exception) -> bool:
 
 
 def complain(error: Exception) -> None:
-    """Print a failure as one line."""
+    """Print each failure that an error stands for as one line."""
+    for each in getattr(error, "failures", [error]):
+        print("keelfs:", escaped(redact(_describe(each))), file=sys.stderr)
+
+
+def _describe(error: Exception) -> str:
     if isinstance(error, click.UsageError):
         path = error.ctx.command_path if error.ctx else "keelfs"
-        text = f"{error.format_message()} (see '{path} --help')"
-    elif isinstance(error, OSError) and error.strerror:
-        text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    elif isinstance(error, OSError | ValueError | click.ClickException):
-        text = str(error)
-    else:
-        text = f"{type(error).__name__}: {error}"
-    print("keelfs:", escaped(redact(text)), file=sys.stderr)
+        return f"{error.format_message()} (see '{path} --help')"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, OSError | ValueError | click.ClickException):
+        return str(error)
+    return f"{type(error).__name__}: {error}"
 
 
 def human_size(size: float) -> str:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import errno
+import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -12,20 +12,34 @@ import click
 
 from keelfs import urls
 from keelfs.cli.listing import STEP, print_files
+from keelfs.cli.progress import Bar
 from keelfs.cli.session import Session, subcommand
 from keelfs.cli.terminal import human_size, say, shown
 from keelfs.errors import os_error, redact
 
 if TYPE_CHECKING:
+    from keelfs.client.copying import Pair
     from keelfs.filesystems import FileInfo
 
-_MOVES_AT_ONCE = 16
-_RETRIES_AT_ONCE = 8
 _DELETED_IN_A_BATCH = 1000
-_BATCHES_AT_ONCE = 8
+_DELETING_AT_ONCE = 8
 
 no_clobber_option = click.option("-n", "--no-clobber", is_flag=True, help="Replace nothing.")
 force_option = click.option("-f", "--force", is_flag=True, expose_value=False, help="The default.")
+dry_run_option = click.option(
+    "--dry-run", "--dryrun", is_flag=True, help="Only say what it would do."
+)
+include_option = click.option(
+    "--include", metavar="PATTERN", multiple=True, help="Take only these."
+)
+exclude_option = click.option(
+    "--exclude", metavar="PATTERN", multiple=True, help="Leave these alone."
+)
+
+
+def _report(bar: Bar, action: str, url: str) -> None:
+    with bar.aside():
+        say(f"{action} {shown(redact(url))}")
 
 
 def _sources(
@@ -51,68 +65,38 @@ def _sources(
 
 
 def _pairs(
-    session: Session, operands: tuple[str, ...], target: str, *, links: bool = False
-) -> list[tuple[FileInfo, str]]:
+    session: Session, operands: tuple[str, ...], target: str, *, links: bool, no_clobber: bool
+) -> list[Pair]:
     """Decide where each source goes, by the rules of `cp`."""
+    from keelfs.client import distinct
+
     if not (sources := _sources(session, operands, links=links)):
         return []
     first, several = sources[0][0], len(sources) > 1 or len(operands) > 1
     # One file that a pattern happened to match goes where two would have gone.
     one_tree = first.is_dir and not several and first.url in (operands[0], operands[0][:-1])
-    if target.endswith("/") and not one_tree:
-        into = True
-    else:
-        try:
-            into = (found := session.find(target)) is not None and found.is_dir
-        except PermissionError:  # a bucket may allow writing and no looking
-            into = False
+    into = target.endswith("/") and not one_tree
+    with contextlib.suppress(PermissionError):  # a bucket may allow writing and no looking
+        into = into or bool((found := session.find(target)) and found.is_dir)
     if several and not into:
         reason = "Several sources need a directory; end the name with / to create one"
         raise os_error(errno.ENOTDIR, target, reason)
-    pairs, taken = [], {}
-    for info, name in sources:
-        url = urls.join(target, name) if into else target
-        if name not in taken or not name:
-            taken[name] = info.url
-            pairs.append((info, url))
-        elif taken[name] != info.url:
-            reason = f"It would overwrite what comes from {redact(taken[name])}"
-            session.fail(os_error(errno.EEXIST, info.url, reason))
-    return pairs
+    pairs = [(info, urls.join(target, name) if into else target) for info, name in sources]
+    if no_clobber:  # `cp` merges a directory with the one that is there
+        there = session.client.stat_many([u for _, u in pairs], fresh=True, return_exceptions=True)
+        both = zip(pairs, there, strict=True)
+        pairs = [p for p, old in both if isinstance(old, OSError) or (p[0].is_dir and not links)]
+    return distinct(session.client, pairs, session.fail)
 
 
-def _absent(session: Session, pairs: list[tuple[FileInfo, str]]) -> list[tuple[FileInfo, str]]:
-    """Leave out the files whose destination exists."""
-    there = session.client.stat_many([url for _, url in pairs], fresh=True, return_exceptions=True)
-    both = zip(pairs, there, strict=True)
-    return [pair for pair, old in both if isinstance(old, OSError) or pair[0].is_dir]
+def _past_links(session: Session, pairs: list[Pair], target: str, replace: bool) -> list[Pair]:
+    """No copy is written through a link inside `target`."""
+    from keelfs.client import place
 
-
-def _past_links(
-    session: Session, pairs: list[tuple[FileInfo, str]], target: str, *, replace: bool
-) -> list[tuple[FileInfo, str]]:
-    """Remove the links inside `target` that have the copies' names, or leave those copies out."""
-    client, clear = session.client, []
-    sources = sorted(urls.as_directory(client.backend(i.url).key(i.url)) for i, _ in pairs)
-    for info, url in pairs:
-        backend = client.backend(url)
-        with session.going_on():
-            inside = url != target and not url.endswith("/")
-            # A link to the source itself stays, for the copy to refuse.
-            if (
-                inside
-                and backend.is_link(url)
-                and backend.resolve(url) != client.backend(info.url).resolve(info.url)
-            ):
-                if not replace:
-                    raise os_error(errno.EEXIST, url, "A link is in the way")
-                start = urls.as_directory(backend.key(url))
-                at = bisect.bisect_left(sources, start)
-                if at < len(sources) and sources[at].startswith(start):
-                    raise os_error(errno.EINVAL, url, "A source is reached by this link")
-                client.remove(url)
-            clear.append((info, url))
-    return clear
+    whole = [pair for pair in pairs if pair[1] in (target, urls.as_directory(target))]
+    inside = [(info.name, info) for info, url in pairs if (info, url) not in whole]
+    links: Any = "replace" if replace else "refuse"
+    return whole + place(session.client, target, inside, session.fail, links=links)
 
 
 def _is_stream(info: FileInfo) -> bool:
@@ -120,16 +104,15 @@ def _is_stream(info: FileInfo) -> bool:
     return info.version is None and not info.is_dir and urls.scheme_of(info.url) == "file"
 
 
-def _copy_stream(session: Session, source: Any, target: str, *, overwrite: bool) -> None:
+def _copy_stream(session: Session, source: Any, target: str, overwrite: bool, extra: Any) -> None:
     with contextlib.suppress(PermissionError):
-        if found := session.find(target):
-            if found.is_dir:
-                raise os_error(errno.EISDIR, target, "Standard input needs a file's name")
-            if not overwrite:
-                return
+        if (found := session.find(target)) and found.is_dir:
+            raise os_error(errno.EISDIR, target, "Standard input needs a file's name")
+        if found and not overwrite:
+            return
     with (
         session.bar("copying", enabled=not source.isatty()) as bar,
-        session.client.open(target, "wb" if overwrite else "xb") as file,
+        session.client.open(target, "wb" if overwrite else "xb", write_args=extra) as file,
     ):
         while data := source.read(STEP):
             file.write(data)
@@ -140,45 +123,85 @@ def _copy_stream(session: Session, source: Any, target: str, *, overwrite: bool)
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.argument("target")
 @click.option("-r", "-R", "--recursive", is_flag=True, help="Copy directories.")
+@include_option
+@exclude_option
+@click.option("--storage-class", metavar="CLASS", help="Store the copies as, say, STANDARD_IA.")
 @no_clobber_option
 @force_option
+@dry_run_option
 def cp(
-    session: Session, sources: tuple[str, ...], target: str, recursive: bool, no_clobber: bool
+    session: Session,
+    sources: tuple[str, ...],
+    target: str,
+    recursive: bool,
+    include: tuple[str, ...],
+    exclude: tuple[str, ...],
+    storage_class: str | None,
+    no_clobber: bool,
+    dry_run: bool,
 ) -> None:
     """Copy files and directories.
 
     Sources go into TARGET if that is a directory or ends in a slash. DIR/. stands for what DIR
     holds, and - for standard input or output.
     """
-    if "-" in sources:
-        if len(sources) > 1 or target == "-":
-            raise click.UsageError("Standard input must be the only source, and go to a file.")
-        return _copy_stream(session, sys.stdin.buffer, target, overwrite=not no_clobber)
+    from keelfs.client import Failures
+    from keelfs.client.patterns import Selection
+
+    extra = {"StorageClass": storage_class.upper()} if storage_class else None
+    if "-" in sources and (len(sources) > 1 or target == "-"):
+        raise click.UsageError("Standard input must be the only source, and go to a file.")
+    if target == "-" and (include or exclude or extra or dry_run):
+        raise click.UsageError("These options do not apply to standard output.")
     if target == "-":
         return print_files(session, sources, [])
+    if "-" in sources and dry_run:
+        return say(f"copy {shown(redact(target))}")
+    if "-" in sources:
+        return _copy_stream(session, sys.stdin.buffer, target, not no_clobber, extra)
     client = session.client
     with session.bar("looking"):
-        pairs = _pairs(session, sources, target)
-        if no_clobber:
-            pairs = _absent(session, pairs)
-    if recursive:
+        pairs = _pairs(session, sources, target, links=False, no_clobber=no_clobber)
+    # Files go by their own names, and so does a directory among several sources.
+    roots = {urls.parent(info.url) for info, _ in pairs} if include or exclude else ()
+    chosen = Selection(include, exclude, roots, lambda url: client.backend(url).resolve(url))
+    several = len(pairs) > 1
+    pairs = [
+        (info, url)
+        for info, url in pairs
+        if ((not several or chosen.enters(info.name)) if info.is_dir else chosen.takes(info.name))
+    ]
+    if recursive and not dry_run:
         pairs = _past_links(session, pairs, target, replace=not no_clobber)
-    for info, url in [pair for pair in pairs if _is_stream(pair[0])]:
-        pairs.remove((info, url))
+    for info, url in (pair for pair in pairs if _is_stream(pair[0]) and not dry_run):
         with session.going_on(), client.open(info.url, "rb") as stream:
-            _copy_stream(session, stream, url, overwrite=not no_clobber)
-    with session.bar("copying") as bar:
-        if files := [pair for pair in pairs if not pair[0].is_dir]:
-            with session.going_on():
-                client.copy_many(files, overwrite=not no_clobber, progress=bar.part())
-        for info, url in pairs:
-            with session.going_on():
-                if info.is_dir and not recursive:
+            _copy_stream(session, stream, url, not no_clobber, extra)
+    with Failures() as failures, session.bar("copying") as bar:
+        files = [pair for pair in pairs if not pair[0].is_dir]
+        for _, url in files if dry_run else ():
+            _report(bar, "copy", url)
+        if files := [pair for pair in files if not dry_run and not _is_stream(pair[0])]:
+            with failures.attempt():
+                progress = bar.part()
+                client.copy_many(
+                    files, overwrite=not no_clobber, progress=progress, write_args=extra
+                )
+        for info, url in (pair for pair in pairs if pair[0].is_dir):
+            with failures.attempt():
+                if not recursive:
                     raise os_error(errno.EISDIR, info.url, "Is a directory; -r copies it")
-                if info.is_dir:
-                    client.copytree(
-                        info.url, url, overwrite=True, skip_existing=no_clobber, progress=bar.part()
-                    )
+                client.copytree(
+                    info.url,
+                    url,
+                    overwrite=True,
+                    skip_existing=no_clobber,
+                    include=() if several and chosen.takes(info.name) else include,
+                    exclude=exclude,
+                    dry_run=dry_run,
+                    progress=bar.part(),
+                    report=functools.partial(_report, bar) if dry_run else None,
+                    write_args=extra,
+                )
 
 
 @subcommand()
@@ -186,84 +209,80 @@ def cp(
 @click.argument("target")
 @no_clobber_option
 @force_option
-def mv(session: Session, sources: tuple[str, ...], target: str, no_clobber: bool) -> None:
+@dry_run_option
+def mv(
+    session: Session, sources: tuple[str, ...], target: str, no_clobber: bool, dry_run: bool
+) -> None:
     """Move files and directories.
 
     Sources go into TARGET if that is a directory or ends in a slash. Nothing is deleted before
-    it has been copied.
+    all has been copied.
     """
-    from keelfs.tasks import for_each
-
     if "-" in (*sources, target):
         raise click.UsageError("Only cp takes - for standard input or output.")
-    client = session.client
     with session.bar("moving") as bar:
-        pairs = _pairs(session, sources, target, links=True)
-        moves = [(info, url, bar.part(info.size)) for info, url in pairs]
-
-        def move(index: int) -> None:
-            info, url, progress = moves[index]
-            with session.going_on():
-                try:
-                    client.rename(info.url, url, overwrite=not no_clobber, progress=progress)
-                except FileExistsError:
-                    if not no_clobber:
-                        raise
-
-        # A tree or a large file is parallel in itself.
-        small = all(not info.is_dir and info.size <= 8 * STEP for info, _ in pairs)
-        for_each(move, range(len(moves)), _MOVES_AT_ONCE if small and len(moves) > 1 else 1)
+        pairs = _pairs(session, sources, target, links=True, no_clobber=no_clobber)
+        if not dry_run:
+            return session.client.rename_many(pairs, overwrite=not no_clobber, progress=bar.part())
+        for info, url in pairs:
+            _report(bar, f"move {shown(redact(info.url))} to", url)
 
 
-def _remove_tree(session: Session, url: str) -> None:
-    client = session.client
-    capabilities = client.backend(url).capabilities
-    real = client.backend(url).resolve(url)
-    if not capabilities.flat and (real == "/" or urls.basename(url) in (".", "..")):
+def _remove_tree(session: Session, url: str, dry_run: bool) -> None:
+    client, backend = session.client, session.client.backend(url)
+    flat = backend.capabilities.flat
+    if not flat and (backend.resolve(url) == "/" or urls.basename(url) in (".", "..")):
         raise os_error(errno.EINVAL, url, "Refusing to remove '/', '.' or '..'")
     with session.bar("removing", files=True) as bar:
+        if dry_run:
+            for info in client.find(url, directories=not flat):
+                if not info.is_dir or backend.is_link(info.url):
+                    _report(bar, "delete", info.url)
+            _report(bar, "delete", urls.as_directory(url))
         # With no marker, a prefix goes with its last file.
-        if not capabilities.flat or session.find(url := urls.as_directory(url)):
+        elif not flat or session.find(url := urls.as_directory(url)):
             client.rmtree(url, progress=bar.part())
 
 
 def _remove_files(session: Session, names: list[str]) -> None:
+    from keelfs.client import Failures
     from keelfs.tasks import for_each
 
-    def remove_alone(name: str) -> None:
-        with session.going_on():
-            session.client.remove_many([name])
-
     def remove(start: int) -> None:
-        batch = names[start : start + _DELETED_IN_A_BATCH]
+        batch, remove_many = names[start : start + _DELETED_IN_A_BATCH], session.client.remove_many
         try:
-            session.client.remove_many(batch)
+            remove_many(batch)
         except OSError:  # it stops at the first failure, and names only that one
-            for_each(remove_alone, batch, _RETRIES_AT_ONCE)
+            failures.for_each(remove_many, ([name] for name in batch), _DELETING_AT_ONCE)
         bar(len(batch), 0, object())
 
-    with session.bar("removing", files=True) as bar:
+    with session.going_on(), Failures() as failures, session.bar("removing", files=True) as bar:
         bar(0, len(names))
-        for_each(remove, range(0, len(names), _DELETED_IN_A_BATCH), _BATCHES_AT_ONCE)
+        for_each(remove, range(0, len(names), _DELETED_IN_A_BATCH), _DELETING_AT_ONCE)
 
 
 @subcommand()
 @click.argument("operands", metavar="URL...", nargs=-1, required=True)
 @click.option("-r", "-R", "--recursive", is_flag=True, help="Remove directories too.")
 @click.option("-f", "--force", is_flag=True, help="Pass over what is not there.")
-def rm(session: Session, operands: tuple[str, ...], recursive: bool, force: bool) -> None:
+@dry_run_option
+def rm(
+    session: Session, operands: tuple[str, ...], recursive: bool, force: bool, dry_run: bool
+) -> None:
     """Remove files and directories. A bucket is emptied, not deleted."""
     files: list[str] = []
     trees: list[str] = []
     for info in session.expand(operands, links=True, missing_ok=force):
         is_tree = info.is_dir and not session.client.backend(info.url).is_link(info.url)
         (trees if is_tree else files).append(info.url)
-    _remove_files(session, files)
+    for url in files if dry_run else ():
+        say(f"delete {shown(redact(url))}")
+    _remove_files(session, [] if dry_run else files)
     for url in sorted(set(trees), reverse=True):  # one that lies in another goes first
         with session.going_on():
             if not recursive:
                 raise os_error(errno.EISDIR, url, "Is a directory; -r removes it")
-            _remove_tree(session, url)
+            _remove_tree(session, url, dry_run)
 
 
 @subcommand()
@@ -271,8 +290,8 @@ def rm(session: Session, operands: tuple[str, ...], recursive: bool, force: bool
 @click.argument("target")
 @click.option("--delete", is_flag=True, help="Remove from TARGET what SOURCE does not have.")
 @click.option("--checksum", is_flag=True, help="Compare again what earlier runs found equal.")
-@click.option("--include", metavar="PATTERN", multiple=True, help="Take only what matches.")
-@click.option("--exclude", metavar="PATTERN", multiple=True, help="Leave alone what matches.")
+@include_option
+@exclude_option
 @click.option("-n", "--dry-run", "--dryrun", is_flag=True, help="Only say what would be done.")
 @click.option("-q", "--quiet", is_flag=True, help="Print nothing but failures.")
 def sync(session: Session, source: str, target: str, quiet: bool, **options: Any) -> None:
@@ -282,14 +301,8 @@ def sync(session: Session, source: str, target: str, quiet: bool, **options: Any
     interruption, run it again.
     """
     with session.bar("syncing", enabled=not quiet) as bar:
-
-        def report(action: str, url: str) -> None:
-            with bar.aside():
-                say(f"{action} {shown(redact(url))}")
-
-        result = session.client.sync(
-            source, target, progress=bar.part(), report=None if quiet else report, **options
-        )
+        report = None if quiet else functools.partial(_report, bar)
+        result = session.client.sync(source, target, progress=bar.part(), report=report, **options)
     if not quiet and sys.stdout.isatty():
         copied, deleted = ("to copy", "to delete") if options["dry_run"] else ("copied", "deleted")
         size = human_size(result.bytes_copied)

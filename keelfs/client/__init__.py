@@ -1,9 +1,11 @@
 """The client: every call of the public API."""
 
 from keelfs.client.client import Client, default_client, shared_client
+from keelfs.client.copying import distinct, place
+from keelfs.client.failures import Failures
 from keelfs.client.listing import forget_listings, look_at, patterns_among, stat_or_none
 from keelfs.client.read_files import DirectReadFile, ReadFile, TextReadFile
-from keelfs.client.trees import SyncResult
+from keelfs.client.tree_copy import SyncResult
 from keelfs.client.write_files import TextWriteFile, WriteFile
 
 BinaryReadFile = DirectReadFile | ReadFile
@@ -11,14 +13,17 @@ BinaryReadFile = DirectReadFile | ReadFile
 __all__ = [
     "BinaryReadFile",
     "Client",
+    "Failures",
     "SyncResult",
     "TextReadFile",
     "TextWriteFile",
     "WriteFile",
     "default_client",
+    "distinct",
     "forget_listings",
     "look_at",
     "patterns_among",
+    "place",
     "shared_client",
     "stat_or_none",
 ]

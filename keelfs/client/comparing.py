@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from keelfs import tasks
 from keelfs.cache import Mount
+from keelfs.client.failures import is_outage
 from keelfs.client.spool import Spool
 from keelfs.client.transfers import CHUNK, chunks
-from keelfs.errors import FileChangedError
 from keelfs.filesystems import FileInfo
 
 _COMPARED_AT_ONCE = 8
@@ -51,21 +51,19 @@ def judged(
     def judge(ahead: int, pair: Comparison) -> tuple[Comparison, bool]:
         try:
             return pair, _same_bytes(origin, pair.source, target, pair.other, ahead)
-        except (FileChangedError, FileNotFoundError, PermissionError):
+        except OSError as error:
+            if is_outage(error):
+                raise
             return pair, False  # copying mends the target, or says what is wrong with the source
 
     for group in (small, large):
-        if at_once := min(group.count, _COMPARED_AT_ONCE):
+        if at_once := min(len(group), _COMPARED_AT_ONCE):
             compare = functools.partial(judge, _ahead_when_comparing(origin, at_once))
             yield from tasks.parallel_map(compare, group, at_once)
 
 
 def _same_bytes(
-    origin: Mount,
-    source: FileInfo,
-    target: Mount,
-    other: FileInfo,
-    ahead: int,
+    origin: Mount, source: FileInfo, target: Mount, other: FileInfo, ahead: int
 ) -> bool:
     """Compare two files of the same size, without downloading where their versions settle it."""
     known = [origin.backend.content_hash(source), target.backend.content_hash(other)]

@@ -1,76 +1,82 @@
 """The calls that copy."""
 
 import errno
-import itertools
-import operator
+import functools
+import mimetypes
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NoReturn
 
 from keelfs import tasks, urls
-from keelfs.cache import Mount
-from keelfs.client import transfers
-from keelfs.client.differences import Comparer, Deletions, Difference
+from keelfs.client import syncing, transfers
+from keelfs.client.failures import Failures
 from keelfs.client.patterns import Patterns, Selection
-from keelfs.client.record import Record
 from keelfs.client.routing import Routing
-from keelfs.client.spool import Spool
 from keelfs.client.transfers import Copy
+from keelfs.client.tree_copy import Report, SyncResult, TreeCopy
 from keelfs.client.trees import (
     Entry,
-    Namesakes,
     Obstacles,
-    SyncResult,
+    OnError,
     Tree,
     in_the_way,
     pair_up,
     without_implied,
 )
-from keelfs.errors import os_error
+from keelfs.errors import os_error, redact
 from keelfs.filesystems import FileInfo, Progress, WriteOptions
 from keelfs.urls import URL, to_url
 
-Report = Callable[[str, str], object]
-Pair = tuple[URL | FileInfo, URL] | tuple[URL | FileInfo, URL, Mapping[str, Any]]
+Source = URL | FileInfo
+Pair = tuple[FileInfo, str]
+
+
+def refuse(error: OSError) -> NoReturn:
+    raise error
 
 
 class Copying(Routing):
     """The part of `Client` that copies. It decides nothing from a cached answer."""
 
-    def _job(self, source: FileInfo, url: str, overwrite: bool, durable: bool = False) -> Copy:
-        target = self._writable(url)
-        options = WriteOptions(overwrite, durable=durable or target.settings.durable)
-        return Copy(self._mount(source.url), source, target, url, options)
+    def _job(
+        self, source: FileInfo, url: str, options: WriteOptions, durable: bool | None = None
+    ) -> Copy:
+        origin = self._mount(source.url)
+        # Without the condition, since a copy looks first where the backend cannot decide one.
+        target, prepared = self._prepare_write(url, options._replace(overwrite=True), durable)
+        options = prepared._replace(overwrite=options.overwrite)
+        # Between stores of one kind, a copy inherits the type.
+        if target.backend.takes_content_type and type(origin.backend) is not type(target.backend):
+            options = options._replace(content_type=_media_type(source.url) or _media_type(url))
+        return Copy(origin, source, target, url, options)
 
-    def _file_job(self, source: URL | FileInfo, dst: URL, overwrite: bool) -> Copy:
-        if not isinstance(source, FileInfo):
-            source = self._mount(src := to_url(source)).stat(src, fresh=True)
-        src, dst = source.url, to_url(dst)
-        job = self._job(source, dst, overwrite)
-        if job.source.is_dir:
-            raise os_error(errno.EISDIR, src)
-        if overwrite and job.origin.backend.resolve(src) == job.target.backend.resolve(dst):
-            raise os_error(
-                errno.EINVAL, dst, "Cannot copy a file onto itself", shutil.SameFileError
-            )
-        check_not_below(job)
-        return job
+    def _described(
+        self, sources: Sequence[Source], find: Callable[[str], FileInfo]
+    ) -> list[FileInfo]:
+        names = [to_url(source) for source in sources if not isinstance(source, FileInfo)]
+        limit = max((self._mount(name).backend.parallelism for name in names), default=1)
+        found = iter(list(tasks.parallel_map(find, names, min(limit, len(names) or 1))))
+        return [source if isinstance(source, FileInfo) else next(found) for source in sources]
+
+    def _current(self, url: str) -> FileInfo:
+        return self._mount(url).stat(url, fresh=True)
 
     def copy(
         self, src: URL, dst: URL, *, overwrite: bool = False, progress: Progress | None = None
     ) -> None:
         """Copy a file between any two backends, on the server where that can be done."""
-        job = self._file_job(src, dst, overwrite)
-        if progress is None:
-            transfers.copy_file(job, lambda count: None)
-        else:
-            transfers.copy_all([job], job.source.size, progress)
+        if progress:
+            return self.copy_many([(src, dst)], overwrite=overwrite, progress=progress)
+        job = self._job(self._current(to_url(src)), to_url(dst), WriteOptions(overwrite))
+        check_file_copy(job)
+        transfers.copy_file(job, lambda count: None)
 
     def copy_many(
         self,
-        pairs: Iterable[Pair],
+        pairs: Iterable[tuple[Source, URL] | tuple[Source, URL, Mapping[str, Any]]],
         *,
         overwrite: bool = False,
+        durable: bool | None = None,
         progress: Progress | None = None,
         finished: Callable[[str], object] | None = None,
         write_args: Mapping[str, Any] | None = None,
@@ -80,23 +86,25 @@ class Copying(Routing):
         A `src` may be a `FileInfo` from a listing, which saves a request. `finished` is told
         each `dst` once it is written. A third item adds `write_args` for that pair alone.
         """
-
-        def plan(pair: Pair) -> Copy:
-            job = self._file_job(pair[0], pair[1], overwrite)
-            extra = {**(write_args or {}), **pair[2]} if len(pair) == 3 else write_args
-            if not extra:
-                return job
-            self._prepare_write(job.url, WriteOptions(write_args=extra))  # may refuse
-            return job._replace(options=job.options._replace(write_args=extra))
-
-        pairs = list(pairs)
-        unknown = (to_url(src) for src, *_ in pairs if not isinstance(src, FileInfo))
-        limit = max((self._mount(src).backend.parallelism for src in unknown), default=1)
-        jobs = list(tasks.parallel_map(plan, pairs, limit))
-        total = sum(job.source.size for job in jobs)
-        transfers.copy_all(
-            jobs, total, progress, (lambda job, _: finished(job.url)) if finished else None
-        )
+        given = list(pairs)
+        sources = self._described([pair[0] for pair in given], self._current)
+        targets = [to_url(pair[1]) for pair in given]
+        own_args = {
+            url: pair[2] for url, pair in zip(targets, given, strict=True) if len(pair) == 3
+        }
+        with Failures() as failures:
+            jobs = []
+            for source, url in distinct(self, list(zip(sources, targets, strict=True))):
+                extra = {**(write_args or {}), **own_args.get(url, {})} or None
+                job = self._job(source, url, WriteOptions(overwrite, write_args=extra), durable)
+                try:
+                    check_file_copy(job)
+                    jobs.append(job)
+                except OSError as error:
+                    failures.add(error)
+            total = sum(job.source.size for job in jobs)
+            ended = (lambda job, _: finished(job.url)) if finished else None
+            transfers.copy_all(jobs, total, failures, progress, ended)
 
     def copytree(
         self,
@@ -105,35 +113,48 @@ class Copying(Routing):
         *,
         overwrite: bool = False,
         skip_existing: bool = False,
+        include: Patterns = (),
+        exclude: Patterns = (),
+        dry_run: bool = False,
         progress: Progress | None = None,
+        report: Report | None = None,
+        write_args: Mapping[str, Any] | None = None,
     ) -> SyncResult:
         """Copy what a directory holds into another, which may exist.
 
         A file that is there already is an error, and nothing is copied, unless `skip_existing`
         leaves it or `overwrite` replaces it. Links are followed in `src`, and never written
         through in `dst`: one that is in the way is an error too, unless `overwrite` replaces it.
+        The other options are those of `sync`.
         """
-        source, target = self._trees(src, dst)
-        plan: Spool[Entry] = Spool()
         overwrite = overwrite and not skip_existing
-        existing, obstacles = () if overwrite else target.entries_if_any(), Obstacles(target)
-        for path, info, other in pair_up(without_implied(source.entries()), existing):
-            if obstacle := obstacles.at(path, info, other):
-                raise in_the_way(obstacle)
-            if info is not None and other is not None and not other.is_dir:
-                if not skip_existing:
-                    raise os_error(errno.EEXIST, other.url)
-            elif info is not None and other is None:
-                plan.append((path, info))
-        size = self._measure(plan, source, target)
-        links = _links_to_replace(plan, source, target)
-        for link in () if overwrite else links.files:
-            raise os_error(
-                errno.EEXIST, link.url, "A link is in the way, and is not written through"
+        options = WriteOptions(overwrite, write_args=write_args)
+        copy = self._tree_copy(
+            src, dst, options, include, exclude, dry_run=dry_run, progress=progress, report=report
+        )
+        clash = copy.failures.add if skip_existing else refuse
+
+        def missing() -> Iterator[Entry]:
+            obstacles, selection = Obstacles(copy.target), copy.selection
+            # Where the target cannot be listed, each write's own condition decides.
+            existing = copy.target.entries(
+                enter=selection.enters, onerror=lambda error: None, missing_ok=True
             )
-        links.carry_out(target)
-        self._copy_entries(plan, size, target, overwrite, progress)
-        return size
+            ours = without_implied(
+                e for e in copy.copyable(copy.listing()) if selection.takes(e[0])
+            )
+            for path, info, other in pair_up(ours, () if overwrite else existing):
+                if not skip_existing and (obstacle := obstacles.at(path, info, other)):
+                    raise in_the_way(obstacle[1])
+                if info and other and not other.is_dir and not skip_existing:
+                    raise os_error(errno.EEXIST, other.url)
+                if info and not other:
+                    yield path, info
+            selection.check_understood()
+
+        with copy.failures:
+            copy.run(missing(), create_root=True, on_link=None if overwrite else clash)
+        return SyncResult(copy.copied, copy.bytes_copied, 0)
 
     def sync(
         self,
@@ -151,171 +172,96 @@ class Copying(Routing):
         """Make `dst` hold the bytes of `src`, copying only the files that differ.
 
         Files that an earlier run found equal are not read again while both keep their versions,
-        unless `checksum`. `delete` removes what `src` does not have: last of all, unless a copy
-        needs its name. `include` and `exclude` are patterns; files that they rule out are neither
-        copied nor deleted. `report` is told `("copy", url)` or `("delete", url)` for each file.
+        unless `checksum`. `delete` removes what `src` does not have, if nothing has failed.
+        `include` and `exclude` are patterns; files that they rule out are neither copied nor
+        deleted. `report` is told `("copy", url)` or `("delete", url)` for each file.
         """
-        source, target = self._trees(src, dst)
-        if delete and (
-            urls.is_within(source.real_name(), target.real_name())
-            or _reached_by(source, target.mount, target.url)
-        ):
-            raise os_error(errno.EINVAL, target.url, "Deleting here would delete the source")
-        selection = Selection(
-            include, exclude, (source.url, target.url), lambda url: self.backend(url).resolve(url)
+        options = WriteOptions()
+        copy = self._tree_copy(
+            src, dst, options, include, exclude, dry_run=dry_run, progress=progress, report=report
         )
-        report = report or (lambda action, url: None)
-        total, first = SyncResult(0, 0, 0), True
+        return syncing.sync(copy, delete=delete, checksum=checksum)
 
-        def advance(done: int, size: int) -> None:
-            if progress:
-                progress(total.bytes_copied + done, total.bytes_copied + size)
-
-        while True:
-            record = Record(source, target)
-            comparer = Comparer(source, target, selection, record, checksum=checksum, delete=delete)
-            comparer.list_both()
-            try:
-                difference = comparer.difference()
-                step = self._apply(difference, source, target, record, dry_run, advance, report)
-            except BaseException:
-                record.save(hurry=True)
-                raise
-            record.save()
-            total = SyncResult(*map(operator.add, total, step))
-            # A link that was right may lead to something that has just been changed.
-            doubt = difference.keeps_links and (first or difference.replaces_links)
-            if dry_run or difference.is_empty or not doubt:
-                return total
-            first = False
-
-    def _apply(
+    def _tree_copy(
         self,
-        difference: Difference,
-        source: Tree,
-        target: Tree,
-        record: Record,
-        dry_run: bool,
-        progress: Progress,
-        report: Report,
-    ) -> SyncResult:
-        copies = difference.copies
-        size = self._measure(copies, source, target)
-        links = _links_to_replace(copies, source, target)
-
-        def finished(entry: Entry, job: Copy, written: FileInfo) -> None:
-            record.add(entry[0], job.source, written, settled=job.source == entry[1])
-            record.saw(None, written)
-            report("copy", job.url)
-
-        files = ((path, info) for path, info in copies if not info.is_dir)
-        if dry_run:
-            for path, info in files:
-                report("copy", target.place_for(path, info))
-        else:
-            for _, info in files:
-                record.saw(info, None)
-            record.settle()
-            difference.obstacles.carry_out(target)
-            links.carry_out(target)
-            create_root = not difference.target_exists
-            self._copy_entries(
-                copies, size, target, True, progress, create_root=create_root, finished=finished
-            )
-            difference.extras.carry_out(target)
-        deleted = (difference.obstacles.files, difference.extras.files)
-        for info in itertools.chain(*deleted):
-            report("delete", info.url)
-        return size._replace(deleted=sum(each.count for each in deleted))
-
-    def _trees(self, src: URL, dst: URL) -> tuple[Tree, Tree]:
+        src: URL,
+        dst: URL,
+        options: WriteOptions,
+        include: Patterns = (),
+        exclude: Patterns = (),
+        **details: Any,
+    ) -> TreeCopy:
         src, dst = to_url(src), to_url(dst)
         source, target = Tree(self._mount(src), src), Tree(self._writable(dst), dst)
         if urls.is_within(target.real_name(), source.real_name()):
             raise os_error(errno.EINVAL, dst, "Cannot copy or move a directory into itself")
-        return source, target
-
-    def _measure(self, plan: Spool[Entry], source: Tree, target: Tree) -> SyncResult:
-        """Check every name before anything is written; count the files and their bytes."""
-        real_source, real_target = source.real_name(), target.real_name()
-        nested = urls.is_within(real_source, real_target)
-        namesakes, flat = Namesakes(), target.mount.backend.capabilities.flat
-        count = total = 0
-        for path, info in plan:
-            url = target.place_for(path, info)
-            if nested and urls.is_within(urls.join(real_target, path), real_source):
-                raise os_error(errno.EINVAL, url, "This would be written into the source")
-            if not flat and (file := namesakes.file_above(path)):
-                reason = "A file and a directory share this name, which the target does not allow"
-                raise os_error(errno.EINVAL, file.url, reason)
-            if info.is_dir and info.size:
-                raise os_error(errno.EINVAL, info.url + "/", "This directory marker holds data")
-            if not info.is_dir:
-                transfers.check_regular(source.mount, info)
-                count, total = count + 1, total + info.size
-                if not flat:
-                    namesakes.add(path, info)
-        return SyncResult(count, total, 0)
-
-    def _copy_entries(
-        self,
-        plan: Spool[Entry],
-        size: SyncResult,
-        target: Tree,
-        overwrite: bool,
-        progress: Progress | None,
-        *,
-        durable: bool = False,
-        create_root: bool = True,
-        finished: Callable[[Entry, Copy, FileInfo], object] | None = None,
-    ) -> None:
-        directories = (target.place_for(path, info) for path, info in plan if info.is_dir)
-        mount = target.mount
-        tasks.for_each(
-            mount.makedirs,
-            [target.url] if create_root and not plan.count else directories,
-            mount.backend.parallelism,
+        self._prepare_write(dst, options._replace(overwrite=True))  # may refuse the write_args
+        job = functools.partial(self._job, options=options._replace(follow_symlinks=False))
+        selection = Selection(
+            include, exclude, (src, dst), lambda url: self.backend(url).resolve(url)
         )
-        under_way: dict[str, Entry] = {}
-
-        def jobs() -> Iterator[Copy]:
-            for path, info in plan:
-                if not info.is_dir:
-                    job = self._job(info, target.place_for(path, info), overwrite, durable)
-                    under_way[job.url] = path, info
-                    yield job._replace(options=job.options._replace(follow_symlinks=False))
-
-        def ended(job: Copy, written: FileInfo) -> None:
-            entry = under_way.pop(job.url)
-            if finished:
-                finished(entry, job, written)
-
-        transfers.copy_all(jobs(), size.bytes_copied, progress, ended)
+        return TreeCopy(source, target, job, selection, **details)
 
 
-def check_not_below(job: Copy) -> None:
-    """Refuse to copy `a` to `a/b`, unless the store has shown that it can hold both.
+def _media_type(url: str) -> str | None:
+    # With a slash first, no name passes for a URL.
+    return mimetypes.guess_type("/" + urls.basename(url))[0]
 
-    S3 servers that keep real directories would lose the file and its copy.
-    """
-    origin, target, directory = job.origin.backend, job.target.backend, job.source.url + "/"
+
+def check_file_copy(job: Copy) -> None:
+    """Refuse to copy a directory, or a file onto or below itself."""
+    src, origin, target = job.source.url, job.origin.backend, job.target.backend
+    if job.source.is_dir:
+        raise os_error(errno.EISDIR, src)
+    if job.options.overwrite and origin.resolve(src) == target.resolve(job.url):
+        reason = "Cannot copy a file onto itself"
+        raise os_error(errno.EINVAL, job.url, reason, shutil.SameFileError)
+    # S3 servers that keep real directories would lose both `a` and its copy `a/b`.
     if (
-        target.key(job.url).startswith(origin.key(job.source.url) + "/")
-        and origin.store_id(job.source.url) == target.store_id(job.url)
-        and not origin.find_entry(directory)
+        target.key(job.url).startswith(origin.key(src) + "/")
+        and origin.store_id(src) == target.store_id(job.url)
+        and not origin.find_entry(src + "/")
     ):
         raise os_error(errno.ENOTDIR, job.url, "The source is a file, and cannot hold its copy")
 
 
-def _reached_by(source: Tree, mount: Mount, url: str) -> bool:
-    """Whether the source's own name passes through `url`, wherever links lead from there."""
-    return urls.is_within(source.mount.backend.key(source.url), mount.backend.key(url))
+def distinct(client: Routing, pairs: list[Pair], onerror: OnError = refuse) -> list[Pair]:
+    """Leave out repeats, and report the pairs whose result would depend on which lands first."""
+    if len(pairs) < 2:
+        return pairs
+    keys = [[client._mount(u).backend.key(u) for u in (info.url, url)] for info, url in pairs]
+    sources = {source for source, _ in keys}
+    taken: dict[str, tuple[str, str]] = {}
+    kept = []
+    for (info, url), (source, target) in zip(pairs, keys, strict=True):
+        if target in sources and target != source:
+            onerror(os_error(errno.EINVAL, url, "This is both a source and a destination"))
+        elif target not in taken or url.endswith("/"):  # directories may be poured into one
+            taken[target] = source, info.url
+            kept.append((info, url))
+        elif taken[target][0] != source:
+            reason = f"Both {taken[target][1]!r} and {info.url!r} would be written here"
+            onerror(os_error(errno.EINVAL, url, redact(reason)))
+    return kept
 
 
-def _links_to_replace(plan: Iterable[Entry], source: Tree, target: Tree) -> Deletions:
-    links = Deletions()
-    for link in target.links_in_the_way(plan):
-        if _reached_by(source, target.mount, link.url):
-            raise os_error(errno.EINVAL, link.url, "The source is reached by this link")
-        links.add(link, is_link=True)
-    return links
+def place(
+    client: Routing,
+    root: str,
+    paths: Iterable[tuple[str, FileInfo]],
+    onerror: OnError,
+    *,
+    links: Literal["follow", "refuse", "replace"],
+) -> list[Pair]:
+    """Pair sources with the URLs of their paths below `root`, and report those that have none.
+
+    `links` says what to do about a link below `root` that a copy would be written through.
+    """
+    tree = Tree(client._mount(root), root)
+    listed = sorted((urls.as_directory(p) if info.is_dir else p, info) for p, info in paths)
+    entries: Iterable[Entry] = list(tree.storable(listed, onerror))
+    if links != "follow":
+        sources = (client._mount(info.url).backend.key(info.url) for _, info in listed)
+        replace = links == "replace"
+        entries = tree.past_links(entries, sources, onerror, replace=replace, files_too=True)
+    return [(info, urls.without_slash(tree / path)) for path, info in entries]

@@ -7,8 +7,10 @@ from keelfs import tasks, urls
 from keelfs.cache import Mount
 from keelfs.client import globbing
 from keelfs.client.routing import Routing, batch_width
+from keelfs.client.trees import Tree
 from keelfs.errors import is_absence
 from keelfs.filesystems import FileInfo
+from keelfs.filesystems.rules import tree_order
 from keelfs.urls import URL, to_url, to_urls
 
 _LISTED_AHEAD = 32
@@ -103,14 +105,26 @@ class Listing(Routing):
             [info.url[start:] for info in entries if not info.is_dir],
         )
 
-    def find(self, url: URL, *, directories: bool = False) -> Iterator[FileInfo]:
+    def find(
+        self,
+        url: URL,
+        *,
+        directories: bool = False,
+        maxdepth: int | None = None,
+        onerror: Callable[[OSError], object] | None = None,
+    ) -> Iterator[FileInfo]:
         """Describe every file below a directory, streamed in the order of their URLs.
 
         With `directories`, those below it come too, each before what it holds. Links to
-        directories are not followed.
+        directories are not followed. `onerror` is told of each directory that cannot be listed.
         """
-        url = to_url(url)
-        entries = self._mount(url).tree(url)
+        mount = self._mount(url := to_url(url))
+        if maxdepth is not None:
+            entries: Iterable[FileInfo] = _levels(mount, url, maxdepth, onerror)
+        elif onerror and not mount.backend.capabilities.flat:
+            entries = (i for _, i in Tree(mount, url).entries(follow_links=False, onerror=onerror))
+        else:
+            entries = mount.tree(url)
         if directories:
             return globbing.with_directories(url, entries)
         return (info for info in entries if not info.is_dir)
@@ -171,6 +185,34 @@ class Listing(Routing):
         """Return an HTTP URL that works without credentials for `expires` seconds."""
         url = to_url(url)
         return self._mount(url).backend.sign(url, expires, method)
+
+
+def _levels(
+    mount: Mount, url: str, count: int, onerror: Callable[[OSError], object] | None
+) -> list[FileInfo]:
+    """List the first levels of a tree, with the directories of each side by side."""
+    if count < 1:
+        raise ValueError("maxdepth must be at least 1")
+
+    def scan(directory: str) -> list[FileInfo]:
+        try:
+            return mount.scandir(directory)
+        except FileNotFoundError:  # deleted since its parent was listed
+            pass
+        except OSError as error:
+            if onerror is None:
+                raise
+            onerror(error)
+        return []
+
+    found = list(level := mount.scandir(url))
+    for _ in range(count - 1):
+        inner = [i.url for i in level if i.is_dir and not mount.backend.is_link(i.url)]
+        if not inner:
+            break
+        limit = min(mount.backend.parallelism, _LISTED_AHEAD, len(inner))
+        found += (level := [i for each in tasks.parallel_map(scan, inner, limit) for i in each])
+    return sorted(found, key=tree_order)
 
 
 def stat_or_none(client: Listing, url: URL, *, fresh: bool = False) -> FileInfo | None:

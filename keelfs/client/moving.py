@@ -1,4 +1,4 @@
-"""The call that moves."""
+"""The calls that move."""
 
 import contextlib
 import errno
@@ -8,15 +8,11 @@ from collections.abc import Iterable
 
 from keelfs import urls
 from keelfs.client import transfers
-from keelfs.client.copying import Copying, check_not_below
-from keelfs.client.differences import Deletions
+from keelfs.client.copying import Copying, Pair, Source, check_file_copy, distinct
+from keelfs.client.failures import Failures
 from keelfs.client.spool import Spool
-from keelfs.client.trees import (
-    Entry,
-    Tree,
-    pair_up,
-    without_implied,
-)
+from keelfs.client.transfers import Copy
+from keelfs.client.trees import Deletions, Entry, Tree, pair_up, without_implied
 from keelfs.errors import file_changed, os_error
 from keelfs.filesystems import FileInfo, Progress, ReadableFileSystem, WriteOptions
 from keelfs.filesystems.rules import check_condition, same_content
@@ -24,72 +20,134 @@ from keelfs.urls import URL, to_url
 
 
 class Moving(Copying):
-    """The part of `Client` that moves. Nothing is deleted before it has been copied."""
+    """The part of `Client` that moves. Nothing is deleted before all has been copied."""
 
     def rename(
-        self, src: URL, dst: URL, *, overwrite: bool = False, progress: Progress | None = None
+        self,
+        src: URL,
+        dst: URL,
+        *,
+        overwrite: bool = False,
+        durable: bool | None = None,
+        progress: Progress | None = None,
     ) -> None:
         """Move a file or a directory between any two backends. Missing parents are created.
 
         Where that takes a copy it is not atomic, and nothing is deleted until all is copied and
         durable. A directory replaces only an empty one.
         """
-        src, dst = to_url(src), to_url(dst)
-        origin, target = self._writable(src), self._writable(dst)
-        is_link = origin.backend.is_link(src)
-        source = origin.backend.find_entry(src) if is_link else origin.backend.stat(src)
-        source = source or FileInfo(src, 0, 0, False, None)
+        self.rename_many([(src, dst)], overwrite=overwrite, durable=durable, progress=progress)
+
+    def rename_many(
+        self,
+        pairs: Iterable[tuple[Source, URL]],
+        *,
+        overwrite: bool = False,
+        durable: bool | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """As `rename`, for `(src, dst)` pairs in parallel. A `src` may be a `FileInfo`."""
+        given = [(source, to_url(url)) for source, url in pairs]
+        # The caller may have described a link itself, and a copy needs what it leads to.
+        known = [
+            s.url if isinstance(s, FileInfo) and self.backend(s.url).is_link(s.url) else s
+            for s, _ in given
+        ]
+        sources = self._described(known, self._to_move)
+        moves = distinct(self, list(zip(sources, (url for _, url in given), strict=True)))
+        targets: dict[str, str] = {}
+        for source, url in moves:
+            if targets.setdefault(source.url, url) != url:
+                raise os_error(errno.EINVAL, source.url, "This cannot be moved to two places")
+        widths = (self._mount(source.url).backend.parallelism for source in sources)
+        width = min(max(widths, default=1), len(moves) or 1)
+        # The source is to be deleted, so its copy must survive a crash.
+        options = WriteOptions(overwrite, durable=True, moving=True)
+        jobs: list[Copy] = []
+        trees: list[Pair] = []
+        renamed: list[int] = []
+        copied: list[Copy] = []
+        emptied: list[tuple[Tree, Spool[Entry]]] = []
+
+        def start(move: Pair) -> None:
+            if self._rename_in_one_step(*move, overwrite, durable):
+                renamed.append(move[0].size)
+            elif move[0].is_dir:
+                trees.append(move)
+            else:
+                check_file_copy(job := self._job(*move, options))
+                jobs.append(job)
+
+        with Failures() as failures:
+            failures.for_each(start, moves, width)
+            done, size = sum(renamed), sum(job.source.size for job in jobs)
+            if jobs or not trees:
+                stage = transfers.after(done, progress)
+                transfers.copy_all(jobs, size, failures, stage, lambda job, _: copied.append(job))
+            for source, url in trees:
+                stage = transfers.after(done + size, progress)
+                with failures.attempt():
+                    size += self._copy_to_move(source.url, url, options, stage, emptied)
+        with Failures() as failures:
+            unchanged: list[Copy] = []
+            failures.for_each(lambda job: unchanged.append(_unchanged(job)), copied, width)
+            for origin in {job.origin for job in unchanged}:
+                origin.remove_many([job.source for job in unchanged if job.origin is origin])
+            failures.for_each(lambda tree: _delete_moved(*tree), emptied, 1)
+
+    def _to_move(self, url: str) -> FileInfo:
+        """Describe a source, which may be a link that leads nowhere."""
+        backend = self._writable(url).backend
+        if backend.is_link(url):
+            return backend.find_entry(url) or FileInfo(url, 0, 0, False, None)
+        return backend.stat(url)
+
+    def _rename_in_one_step(
+        self, source: FileInfo, dst: str, overwrite: bool, durable: bool | None
+    ) -> bool:
+        """Refuse a move that would lose the source. Return False for one that takes a copy."""
+        src, origin = source.url, self._writable(source.url)
+        target, options = self._prepare_write(dst, WriteOptions(), durable)
+        options, is_link = options._replace(overwrite=overwrite), origin.backend.is_link(src)
         if _own_name(origin.backend, src) == _own_name(target.backend, dst):
-            return check_condition(dst, source, WriteOptions(overwrite))
+            check_condition(dst, source, options)
+            return True
         same = origin.backend.resolve(src) == target.backend.resolve(dst)
         if same and not (is_link and target.backend.is_link(dst)):
-            check_condition(dst, source, WriteOptions(overwrite))
+            check_condition(dst, source, options)
             raise os_error(errno.EINVAL, dst, "One is a link to the other", shutil.SameFileError)
         if source.is_dir and not is_link:
-            self._trees(src, dst)  # refuses a move into itself
+            self._tree_copy(src, dst, options)  # refuses a move into itself
         if _may_be_one_place(source, origin.backend, target.backend, dst):
             reason = "The server may take these two names for one"
             raise os_error(errno.EINVAL, dst, reason, shutil.SameFileError)
-        options = WriteOptions(overwrite, durable=target.settings.durable)
         shared = transfers.shares_backend(origin, src, target, dst)
-        if shared and target.rename(origin, source, dst, options):
-            if progress:
-                progress(source.size, source.size)
-        elif source.is_dir:
-            self._move_tree(*self._trees(src, dst), options, progress)
-        else:
-            copied: list[FileInfo] = []
-            jobs = [self._job(source, dst, overwrite, True)]
-            check_not_below(jobs[0])
-            transfers.copy_all(
-                jobs, source.size, progress, lambda job, _: copied.append(job.source)
-            )
-            if not same_content(origin.backend.stat(src), copied[0]):
-                raise file_changed(src, "The file changed while it was moved, and was kept")
-            origin.remove_many(copied)
+        return shared and target.rename(origin, source, dst, options)
 
-    def _job(
-        self, source: FileInfo, url: str, overwrite: bool, durable: bool = False
-    ) -> transfers.Copy:
-        # Only a move asks for a durable copy.
-        job = super()._job(source, url, overwrite, durable)
-        return job._replace(options=job.options._replace(moving=True)) if durable else job
+    def _copy_to_move(
+        self,
+        src: str,
+        dst: str,
+        options: WriteOptions,
+        progress: Progress | None,
+        to_delete: list[tuple[Tree, Spool[Entry]]],
+    ) -> int:
+        """Copy a directory, add its listing to `to_delete`, and return its size."""
+        copy = self._tree_copy(src, dst, options, progress=progress)
+        check_condition(dst, copy.target.mount.backend.find_entry(dst), options)
+        for _ in copy.target.entries(missing_ok=True):
+            raise os_error(errno.ENOTEMPTY, dst)
+        with copy.failures:
+            listed = Spool(copy.listing())
+            copy.run(without_implied(copy.copyable(listed)), create_root=True)
+        to_delete.append((copy.source, listed))
+        return copy.bytes_copied
 
-    def _move_tree(
-        self, source: Tree, target: Tree, options: WriteOptions, progress: Progress | None
-    ) -> None:
-        check_condition(target.url, target.mount.backend.find_entry(target.url), options)
-        for _ in target.entries_if_any():
-            raise os_error(errno.ENOTEMPTY, target.url)
-        listed: Spool[Entry] = Spool()
-        plan: Spool[Entry] = Spool()
-        for entry in source.entries():
-            listed.append(entry)
-        for entry in without_implied(listed):
-            plan.append(entry)
-        size = self._measure(plan, source, target)
-        self._copy_entries(plan, size, target, options.overwrite, progress, durable=True)
-        _delete_moved(source, listed)
+
+def _unchanged(job: Copy) -> Copy:
+    if not same_content(job.origin.backend.stat(job.source.url), job.source):
+        raise file_changed(job.source.url, "The file changed while it was moved, and was kept")
+    return job
 
 
 def _own_name(backend: ReadableFileSystem, url: str) -> str:
@@ -120,20 +178,18 @@ def _may_be_one_place(
 def _delete_moved(source: Tree, copied: Iterable[Entry]) -> None:
     """Delete what was copied, and nothing that has been written since."""
     backend = source.mount.backend
-    moved, root = Deletions(), FileInfo(source.url, 0, 0, True, None)
     if backend.is_link(name := source.url.rstrip("/") or "/"):
-        moved.add(root._replace(url=name), is_link=True)
-        return moved.carry_out(source)
-    moved.add(root, is_link=False)
-    newer = None
+        return source.mount.remove_many([FileInfo(name, 0, 0, False, None)], below=source.url)
+    moved, newer = Deletions(source), None
+    moved.add(FileInfo(source.url, 0, 0, True, None))
     for _, info, old in pair_up(source.entries(follow_links=False), copied):
         if info is None:
             continue
         if old is None or not (info.is_dir or same_content(info, old)):
             newer = info
         else:
-            moved.add(info, is_link=info.is_dir and backend.is_link(info.url))
-    moved.carry_out(source)
+            moved.add(info)
+    moved.carry_out()
     if newer is not None:
         raise file_changed(newer.url, "This was written during the move, and was left where it is")
     if backend.capabilities.flat and backend.capabilities.directories:

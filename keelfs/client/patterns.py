@@ -1,4 +1,4 @@
-"""`sync`'s `include` and `exclude`. A pattern means what its writer meant, or is refused."""
+"""`include` and `exclude`. A pattern means what its writer meant, or is refused."""
 
 import fnmatch
 import os
@@ -37,7 +37,9 @@ def _names(text: str) -> list[str]:
 
 
 def _glob(text: str) -> Callable[[str], object]:
-    return re.compile(fnmatch.translate(text.replace("[^", "[!"))).match
+    # Only `*` may match a slash.
+    text = re.sub(_BRACKETS.pattern + r"|(\?)", lambda m: "[!/]" if m[1] else m[0], text)
+    return re.compile(fnmatch.translate(text.replace("[^", "[!")).replace("[^", "(?!/)[^")).match
 
 
 def _is_deep(name: str) -> bool:
@@ -171,12 +173,16 @@ class Selection:
                     advice = "excluding wins, and including leaves out the rest by itself"
                     raise _refusal(unwanted.text, f"{reason}; {advice}")
 
-    def excludes(self, path: str) -> bool:
-        return any(pattern.matches(path.split("/")) for pattern in self._exclude)
+    def __bool__(self) -> bool:
+        return bool(self._include or self._exclude)
+
+    def enters(self, directory: str) -> bool:
+        """Whether anything below a directory is not excluded."""
+        return not any(each.meet([*directory.split("/"), _ANYTHING]) for each in self._exclude)
 
     def takes(self, path: str) -> bool:
-        """Whether a path is to be synced. A directory's ends in a slash."""
-        if not self._include and not self._exclude:
+        """Whether a path is to be copied. A directory's ends in a slash."""
+        if not self:
             return True
         names = path.split("/")
         included = sum(pattern.meet(names) for pattern in self._include) or not self._include

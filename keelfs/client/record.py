@@ -23,6 +23,7 @@ log = tasks.logger("keelfs")
 _HEADER = b"keelfs sync 1\n"
 _HASH = 16
 _MAX_BYTES = 256 << 20
+_MAX_UNSEEN_BYTES = 16 << 20  # or outdated pairs would pile up
 _MAX_FILES = 4096
 _MAX_LAG_SECONDS = 2.0
 _HURRY_SECONDS = 0.1
@@ -62,7 +63,9 @@ def _version(info: FileInfo) -> str:
 class Record:
     """The pairs that the last run knew to be equal, and those that this one does."""
 
-    def __init__(self, source: Tree, target: Tree) -> None:
+    def __init__(self, source: Tree, target: Tree, *, partial: bool = False) -> None:
+        """A `partial` run sees only some of the files, so it keeps the pairs that it does not."""
+        self._partial = partial
         self._backends = source.mount.backend, target.mount.backend
         identities = _identity(source), _identity(target)
         self._step = 1 if identities[0] < identities[1] else -1
@@ -88,9 +91,11 @@ class Record:
     def confirm(self, path: str, info: FileInfo, other: FileInfo) -> bool:
         """Tell whether two files of one size are known to be equal; if so, go on knowing it."""
         entry = self._entry(path, info, other)
-        if known := entry in self._old.get(int.from_bytes(entry[:2]) >> 4, b""):
+        row = self._old[int.from_bytes(entry[:2]) >> 4]
+        if (start := row.find(entry)) >= 0:
+            del row[start : start + _HASH]
             self._new += entry
-        return known
+        return start >= 0
 
     def _lag(self, side: int, info: FileInfo) -> float:
         return self._backends[side].version_lag(info) if _version(info) else float("inf")
@@ -121,6 +126,8 @@ class Record:
         if not self._path or (hurry and self._settled_at > time.monotonic() + _HURRY_SECONDS):
             return
         self.settle()
+        if self._partial and sum(map(len, self._old.values())) <= _MAX_UNSEEN_BYTES:
+            self._new += b"".join(self._old.values())
         try:
             if self._has_learned or len(self._new) != self._old_size:
                 self._write()

@@ -2,7 +2,7 @@
 
 import pickle
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Generic, TypeVar
 
 T = TypeVar("T")
@@ -13,14 +13,17 @@ _IN_MEMORY = 10_000
 class Spool(Generic[T]):
     """Filled once, then read by one reader at a time. What overflows goes to an unnamed file."""
 
-    def __init__(self) -> None:
+    def __init__(self, items: Iterable[T] = ()) -> None:
         self._batch: list[T] = []
         self._file: IO[bytes] | None = None
         self._places: list[int] = []
-        self.count = 0
+        for item in items:
+            self.append(item)
+
+    def __len__(self) -> int:
+        return len(self._places) * _IN_MEMORY + len(self._batch)
 
     def append(self, item: T) -> None:
-        self.count += 1
         self._batch.append(item)
         if len(self._batch) == _IN_MEMORY:
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115

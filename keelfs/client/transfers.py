@@ -10,6 +10,7 @@ from typing import NamedTuple
 from keelfs import buffers, tasks, urls
 from keelfs.cache import Mount
 from keelfs.cache.block_cache import FileBlocks
+from keelfs.client.failures import Failures
 from keelfs.errors import FileChangedError, file_changed, os_error
 from keelfs.filesystems import FileInfo, Progress, WriteOptions
 from keelfs.filesystems.rules import check_condition, same_content, write_all
@@ -75,10 +76,19 @@ def chunks(
         tasks.stop(read for read, _ in window)
 
 
-def check_regular(mount: Mount, info: FileInfo) -> None:
+def is_regular(mount: Mount, info: FileInfo) -> bool:
+    """Tell a file from a pipe, a device or a link that leads nowhere, which have no version."""
     can = mount.backend.capabilities
-    if info.version is None and can.versions and not can.remote:
-        raise os_error(errno.EINVAL, info.url, "Not a regular file, or a link that leads nowhere")
+    return info.version is not None or not can.versions or can.remote
+
+
+def not_regular(info: FileInfo) -> OSError:
+    return os_error(errno.EINVAL, info.url, "Not a regular file, or a link that leads nowhere")
+
+
+def after(before: int, progress: Progress | None) -> Progress | None:
+    """Report a further stage of some work, when so many bytes have been done."""
+    return progress and (lambda done, total: progress(before + done, before + total))
 
 
 def copy_file(
@@ -122,7 +132,8 @@ def _copy_version(
     backend = target.backend
     if source.is_dir:
         raise os_error(errno.EISDIR, source.url)
-    check_regular(origin, source)
+    if not is_regular(origin, source):
+        raise not_regular(source)
     if not options.overwrite and not backend.capabilities.conditional_writes:
         check_condition(url, backend.find_entry(url), options)
         options = options._replace(overwrite=True)
@@ -169,9 +180,25 @@ def shares_backend(origin: Mount, src: str, target: Mount, dst: str) -> bool:
     )
 
 
+def _outcome(
+    job: Copy, future: tasks.Future[tuple[Copy, FileInfo]], failures: Failures
+) -> tuple[Copy, FileInfo] | None:
+    try:
+        outcome = future.result()
+    except OSError as error:
+        if error.filename == job.source.url and not job.origin.backend.capabilities.remote:
+            failures.add(error)  # a local file that cannot be read says nothing about the next
+        else:
+            failures.add_attempt(error)
+        return None
+    failures.add_attempt(None)
+    return outcome
+
+
 def copy_all(
     jobs: Iterable[Copy],
     total: int,
+    failures: Failures,
     progress: Progress | None,
     finished: Callable[[Copy, FileInfo], object] | None = None,
 ) -> None:
@@ -194,10 +221,8 @@ def copy_all(
         nonlocal shown
         with contextlib.suppress(queue.Empty):
             future = ended.get(timeout=0.1)
-            job, written = future.result()
-            del running[future]
-            if finished:
-                finished(job, written)
+            if (outcome := _outcome(running.pop(future), future, failures)) and finished:
+                finished(*outcome)
         tasks.check_cancelled()
         if progress and shown < min(done, total):
             progress(shown := min(done, total), total)
@@ -222,5 +247,5 @@ def copy_all(
     except BaseException:
         tasks.stop(running)
         raise
-    if progress and shown < total:
+    if progress and shown < total and not failures:
         progress(total, total)

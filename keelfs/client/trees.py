@@ -1,7 +1,7 @@
-"""Comparing two directory trees, to learn what to copy and what to delete."""
+"""Directory trees: listing them, comparing their names, and what can be written into one."""
 
 import errno
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import NamedTuple
 
 from keelfs import urls
@@ -13,102 +13,181 @@ from keelfs.filesystems.rules import tree_order
 
 # A path below a tree's root, which ends in a slash for a directory, and what is there.
 Entry = tuple[str, FileInfo]
+OnError = Callable[[OSError], object]
+PathTest = Callable[[str], bool]
 
 
-class SyncResult(NamedTuple):
-    """What `sync` or `copytree` did."""
-
-    copied: int
-    bytes_copied: int
-    deleted: int
+def _any_path(path: str) -> bool:
+    return True
 
 
-def check_storable(directory: str, names: Iterable[str], source: FileInfo) -> None:
-    """Refuse the names of a path that, outside a flat store, would lead somewhere else."""
-    distinct = set(names)
-    if not distinct.isdisjoint(("", ".", "..")) or "\0" in "".join(distinct):
-        reason = f"This name cannot be stored under {urls.as_directory(directory)!r}"
-        raise os_error(errno.EINVAL, source.url, redact(reason))
+def enclosing(path: str, names: Container[str]) -> str | None:
+    """Return `path` or the nearest directory above it that is among the names."""
+    while path and path not in names:
+        path = path.rpartition("/")[0]
+    return path or None
 
 
-def is_regular(mount: Mount, info: FileInfo) -> bool:
-    """Tell a file from a pipe, a device or a link that leads nowhere, which have no version."""
-    can = mount.backend.capabilities
-    return info.version is not None or not can.versions or can.remote
+def outside(entries: Iterable[Entry], names: Container[str]) -> Iterable[Entry]:
+    """Leave out the entries at or below any of these paths."""
+    return (entry for entry in entries if not enclosing(entry[0], names)) if names else entries
 
 
 class Tree(NamedTuple):
     mount: Mount
     url: str
 
-    def entries(self, *, follow_links: bool = True) -> Iterator[Entry]:
-        """List the tree as it is now, never from a cache."""
-        self.mount.count_request()
-        root, previous = urls.as_directory(self.url), ""
-        for info in self.mount.backend.tree(self.url, follow_links=follow_links):
-            key = tree_order(info)
-            # Deciding what to delete rests on the order, and on names that stay inside.
-            if not key.startswith(root) or key <= previous:
-                raise os_error(errno.EIO, info.url, "The listing is out of order or out of bounds")
-            previous = key
-            yield key[len(root) :], info
+    def entries(
+        self,
+        *,
+        follow_links: bool = True,
+        enter: PathTest = _any_path,
+        onerror: OnError | None = None,
+        missing_ok: bool = False,
+    ) -> Iterator[Entry]:
+        """List the tree as it is now, never from a cache.
 
-    def entries_if_any(self, *, follow_links: bool = True) -> Iterator[Entry]:
-        listed = False
+        Where each directory is listed by itself, only those that `enter` accepts are, and
+        `onerror` is told of those that cannot be.
+        """
+        self.mount.count_request()
+        backend, root, previous = self.mount.backend, urls.as_directory(self.url), ""
         try:
-            for entry in self.entries(follow_links=follow_links):
-                listed = True
-                yield entry
+            for info in (
+                backend.descend(
+                    self.url, follow_links, lambda info: enter(info.url[len(root) :]), onerror
+                )
+                if type(backend).tree is FileSystem.tree
+                else backend.tree(self.url, follow_links=follow_links)
+            ):
+                key = tree_order(info)
+                # Deciding what to delete rests on the order, and on names that stay inside.
+                if not key.startswith(root) or key <= previous:
+                    reason = "The listing is out of order or out of bounds"
+                    raise os_error(errno.EIO, info.url, reason)
+                previous = key
+                yield key[len(root) :], info
         except FileNotFoundError as error:
-            if listed or not is_absence(error):
+            if previous or not missing_ok or not is_absence(error):
                 raise
 
     def real_name(self) -> str:
         return self.mount.backend.resolve(self.url)
 
-    def place_for(self, path: str, source: FileInfo) -> str:
-        """The URL that `path` has in this tree, which must lie inside it."""
-        if not self.mount.backend.capabilities.flat:
-            check_storable(self.url, path.removesuffix("/").split("/"), source)
+    def __truediv__(self, path: str) -> str:
         return urls.as_directory(self.url) + path
 
-    def links_in_the_way(self, plan: Iterable[Entry]) -> Iterator[FileInfo]:
-        """Find the links that writing these entries would pass through, perhaps more than once."""
-        backend, root = self.mount.backend, urls.as_directory(self.url)
-        can = backend.capabilities
-        if type(backend).is_link is FileSystem.is_link or not can.directories:
+    def storable(
+        self, entries: Iterable[Entry], onerror: OnError, wanted: PathTest = _any_path
+    ) -> Iterator[Entry]:
+        """Leave out the sorted entries that this tree cannot hold, and report the wanted ones."""
+        if self.mount.backend.capabilities.flat:
+            yield from entries
             return
-        if not backend.find_entry(self.url):
+        kept: Spool[Entry] = Spool()
+        files, shared = _EarlierFiles(), dict[str, FileInfo]()
+        for path, info in entries:
+            if "\0" in path or not {"", ".", ".."}.isdisjoint(path.removesuffix("/").split("/")):
+                if wanted(path):
+                    reason = f"This name cannot be stored under {self / ''!r}"
+                    onerror(os_error(errno.EINVAL, info.url, redact(reason)))
+                continue
+            if (file := files.above(path)) and wanted(path):
+                shared[file[0]] = file[1]
+            files.add(path, info)
+            kept.append((path, info))
+        for path, info in shared.items():
+            if info.size and wanted(path):  # some tools mark a directory with an empty key
+                reason = "A file and a directory share this name, which the target does not allow"
+                onerror(os_error(errno.EINVAL, info.url, reason))
+        yield from (entry for entry in kept if entry[0] not in shared)
+
+    def past_links(
+        self,
+        entries: Iterable[Entry],
+        sources: Iterable[str],
+        onerror: OnError,
+        *,
+        replace: bool,
+        files_too: bool,
+    ) -> Iterable[Entry]:
+        """Remove the links that writing would pass through, or else leave out what lies behind.
+
+        A link by which one of the `sources` is reached always stays.
+        """
+        links = {
+            path: self.mount.backend.key(self / path) for path in self._links(entries, files_too)
+        }
+        keys = set(links.values())
+        needed = {enclosing(source, keys) for source in sources} if links else ()
+        kept = {path for path, key in links.items() if not replace or key in needed}
+        for path in sorted(kept):
+            if replace:
+                onerror(os_error(errno.EINVAL, self / path, "The source is reached by this link"))
+            else:
+                reason = "A link is in the way, and is not written through"
+                onerror(os_error(errno.EEXIST, self / path, reason))
+        for path in links.keys() - kept:
+            self.mount.remove(self / path)
+        return outside(entries, kept)
+
+    def _links(self, entries: Iterable[Entry], files_too: bool) -> Iterator[str]:
+        backend = self.mount.backend
+        has_links = type(backend).is_link is not FileSystem.is_link
+        if not (has_links and backend.capabilities.directories and backend.find_entry(self.url)):
             return
         # The latest directory that is really there, and the latest that is a link or is missing.
         checked, passed = "", None
-        for path, _ in plan:
+        for path, _ in entries:
             if passed and path.startswith(passed):
                 continue
             while not path.startswith(checked):
                 checked = checked[: checked.rfind("/", 0, -1) + 1]
             while (slash := path.find("/", len(checked))) >= 0:
-                if is_link := backend.is_link(url := root + path[:slash]):
-                    yield FileInfo(url, 0, 0, False, None)
-                if is_link or not backend.find_entry(url):
+                if is_link := backend.is_link(self / path[:slash]):
+                    yield path[:slash]
+                if is_link or not _is_there(self.mount, self / path[:slash]):
                     passed = path[: slash + 1]
                     break
                 checked = path[: slash + 1]
             else:
-                # A local writer replaces a link of its own name in one step.
-                if can.remote and checked != path and backend.is_link(root + path):
-                    yield FileInfo(root + path, 0, 0, False, None)
+                if files_too and checked != path and backend.is_link(self / path):
+                    yield path
 
-    def delete(self, files: Iterable[FileInfo], directories: Spool[FileInfo]) -> None:
-        """Delete files, then the directories that this leaves empty, deepest first."""
-        mount, can = self.mount, self.mount.backend.capabilities
-        mount.remove_many(files, below=self.url)
-        if can.flat and can.directories and directories.count:
+
+def _is_there(mount: Mount, url: str) -> bool:
+    try:
+        return mount.backend.find_entry(url) is not None
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.ENAMETOOLONG):
+            raise
+        return False  # writing there will fail in the same way, for those entries alone
+
+
+class Deletions:
+    """What is to be deleted from a tree."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self.files: Spool[FileInfo] = Spool()
+        self.directories: Spool[FileInfo] = Spool()
+
+    def add(self, info: FileInfo) -> None:
+        is_directory = info.is_dir and not self._tree.mount.backend.is_link(info.url)
+        (self.directories if is_directory else self.files).append(info)
+
+    def carry_out(self) -> None:
+        """Delete the files, then the directories that this leaves empty, deepest first."""
+        mount, root = self._tree
+        can = mount.backend.capabilities
+        if self.files:
+            mount.remove_many(self.files, below=root)
+        if can.flat and can.directories and self.directories:
             # With the slash, since a file may have the name without it.
-            markers = (info._replace(url=tree_order(info)) for info in directories)
-            mount.remove_many(markers, below=self.url)
+            markers = (info._replace(url=tree_order(info)) for info in self.directories)
+            mount.remove_many(markers, below=root)
         elif can.directories:
-            for directory in reversed(directories):
+            for directory in reversed(self.directories):
                 try:
                     mount.rmdir(directory.url)
                 except OSError as error:
@@ -149,23 +228,24 @@ def without_implied(entries: Iterable[Entry]) -> Iterator[Entry]:
         yield held
 
 
-class Namesakes:
+class _EarlierFiles:
     """Finds, in a sorted listing, the paths below a name that came earlier as a file."""
 
     def __init__(self) -> None:
         # `a.txt` sorts between `a` and `a/`, so more than one file may be waiting.
         self._files: list[Entry] = []
 
-    def add(self, path: str, info: FileInfo) -> None:
-        """Note a file, after asking `file_above` about it."""
-        self._files.append((path, info))
+    def add(self, path: str, info: FileInfo | None) -> None:
+        """Note a path if it is a file's, after asking `above` about it."""
+        if info and not info.is_dir:
+            self._files.append((path, info))
 
-    def file_above(self, path: str) -> FileInfo | None:
+    def above(self, path: str) -> Entry | None:
         while self._files and not path.startswith(self._files[-1][0]):
             self._files.pop()
-        for name, info in self._files:
-            if path.startswith("/", len(name)):
-                return info
+        for entry in self._files:
+            if path.startswith("/", len(entry[0])):
+                return entry
         return None
 
 
@@ -175,25 +255,21 @@ class Obstacles:
     def __init__(self, target: Tree, *, deleting: bool = False) -> None:
         # Some S3 servers keep real directories, so what is to go anyway goes first there too.
         self._flat = target.mount.backend.capabilities.flat and not deleting
-        self._sources, self._targets = Namesakes(), Namesakes()
-        self._last: FileInfo | None = None
+        self._sources, self._targets = _EarlierFiles(), _EarlierFiles()
 
-    def at(self, path: str, info: FileInfo | None, other: FileInfo | None) -> FileInfo | None:
-        """Take the next step of `pair_up`; return the entry of the target that is in the way."""
-        if self._flat or (info is not None and other is not None):
+    def at(self, path: str, info: FileInfo | None, other: FileInfo | None) -> Entry | None:
+        """Take the next step of `pair_up`. Return the disputed name, and what is in the way."""
+        if self._flat or (info and other):
             return None
-        source_file, target_file = self._sources.file_above(path), self._targets.file_above(path)
-        if (file := info or other) is not None and not file.is_dir:
-            (self._sources if info else self._targets).add(path, file)
-        if other is not None:
-            return other if source_file else None
-        if target_file is None or target_file is self._last:
-            return None
-        self._last = target_file
-        return target_file
+        source_file, target_file = self._sources.above(path), self._targets.above(path)
+        self._sources.add(path, info)
+        self._targets.add(path, other)
+        return source_file and (source_file[0], other) if other else target_file
 
 
 def in_the_way(info: FileInfo) -> OSError:
     if info.is_dir:
         return os_error(errno.EISDIR, info.url, "A directory is where the source has a file")
+    if info.version is None and urls.scheme_of(info.url) == "file":
+        return os_error(errno.EEXIST, info.url, "This is not a regular file")
     return os_error(errno.ENOTDIR, info.url, "A file is where the source has a directory")

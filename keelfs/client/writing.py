@@ -2,9 +2,8 @@
 
 import contextlib
 import errno
-import functools
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from keelfs import buffers, tasks
@@ -19,7 +18,7 @@ from keelfs.urls import URL, parent, to_url, to_urls
 _REPORTED_EVERY = 100
 
 
-def _reported(entries: Iterable[FileInfo], progress: Progress) -> Iterator[FileInfo]:
+def _counted(entries: Iterable[FileInfo], progress: Progress) -> Iterator[FileInfo]:
     """Pass a listing on, once its files have been counted."""
     listed: Spool[FileInfo] = Spool()
     done = total = 0
@@ -117,14 +116,27 @@ class Writing(Routing):
         mount = self._writable(url := to_url(url))
         mount.rmdir(url)
 
-    def rmtree(self, url: URL, *, progress: Progress | None = None) -> None:
+    def rmtree(
+        self,
+        url: URL,
+        *,
+        progress: Progress | None = None,
+        report: Callable[[str, str], object] | None = None,
+    ) -> None:
         """As `shutil.rmtree`. A bucket is emptied, not deleted.
 
-        `progress` counts files: first the total grows, then they are sent to be deleted. It is
-        called by one thread at a time, and not where the backend has an `rmtree` of its own.
+        `progress` counts files: first the total grows, then they are sent to be deleted, and
+        `report` is told `("delete", url)` for each. Both are called by one thread at a time, and
+        not where the backend has an `rmtree` of its own.
         """
-        mount = self._writable(url := to_url(url))
-        mount.rmtree(url, progress and functools.partial(_reported, progress=progress))
+
+        def watch(entries: Iterable[FileInfo]) -> Iterator[FileInfo]:
+            for info in _counted(entries, progress) if progress else entries:
+                if report and not info.is_dir:
+                    report("delete", info.url)
+                yield info
+
+        self._writable(url := to_url(url)).rmtree(url, watch if progress or report else None)
 
     def clean(self, url: URL, *, older_than: float = 86400) -> int:
         """Discard what crashed writers left below a directory, and return how many there were.

@@ -77,10 +77,6 @@ class Base(AsyncFileSystem, metaclass=_Instances):  # type: ignore[misc]
         refuse_unknown(options)
         return None
 
-    def _upload_args(self, local: str, url: str) -> Mapping[str, Any]:
-        """The `write_args` that follow from the name of a file that is uploaded."""
-        return {}
-
     @property
     def loop(self) -> asyncio.AbstractEventLoop | None:
         """fsspec's event loop, for callers that ask; the blocking methods use none."""

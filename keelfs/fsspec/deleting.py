@@ -1,12 +1,13 @@
 """The methods that delete, and that make directories."""
 
+import contextlib
 import errno
 import os
 from collections.abc import Iterable
 from typing import Any
 
 from keelfs import tasks, urls
-from keelfs.client import forget_listings
+from keelfs.client import look_at, patterns_among
 from keelfs.errors import is_absence, os_error
 from keelfs.filesystems import FileInfo
 from keelfs.fsspec import selecting
@@ -45,37 +46,59 @@ class Deleting(Base):
 
     def rm(
         self, path: Any, recursive: bool = False, maxdepth: int | None = None, **options: Any
-    ) -> None:
-        """Delete files in bulk, and directories if `recursive`. Links are not followed."""
+    ) -> list[str] | None:
+        """Delete files in bulk, and directories if `recursive`. Links are not followed.
+
+        As s3fs does, a store returns the paths of the keys.
+        """
         refuse_unknown(options)
-        selecting.check_depth(maxdepth)
-        if not (names := self._all_as_given(path)):
-            return
-        patterns = selecting.patterns_among(self.client, names)
-        literal = [name for name in names if name not in patterns]
-        forget_listings(self.client, names[0])
-        matched = [
-            info for each in patterns for info in selecting.matches(self.client, each, maxdepth)
-        ]
-        if not matched and not literal:
+        client, is_store = self.client, not self._keeps_empty_directories
+        patterns = patterns_among(client, names := self._all_as_given(path))
+        named = self._to_remove([name for name in names if name not in patterns], recursive)
+        to_depth = recursive and maxdepth is not None
+        tops = [*patterns, *(info.url for info in named if info.is_dir and to_depth)]
+        try:
+            found = selecting.select(client, tops, patterns, recursive=to_depth, maxdepth=maxdepth)
+        except OSError as error:
+            if not named or not is_absence(error):
+                raise
+            found = []
+        if names and not (found := named + list(map(self._unfollowed, found))):
             raise os_error(errno.ENOENT, names[0])
-        if not recursive:
-            self._remove_files(literal, [info.url for info in matched if not info.is_dir])
-        elif maxdepth is None:
-            self._remove_trees(literal, matched)
+        directories = [info.url for info in (found if recursive else named) if info.is_dir]
+        for url in (tops := list(selecting.outermost(directories if recursive else []))):
+            self._check_removable(url)
+        client.remove_many(files := sorted({info.url for info in found if not info.is_dir}))
+
+        def remove_tree(url: str) -> None:
+            with contextlib.suppress(FileNotFoundError):
+                client.rmtree(url, report=lambda action, file: files.append(file))
+
+        if recursive and not to_depth:
+            tasks.for_each(remove_tree, tops, selecting.AT_ONCE if is_store and tops[1:] else 1)
         else:
-            links = [info for info in self._found(literal) if not info.is_dir]
-            rest = set(names) - {info.url + slash for info in links for slash in ("", "/")}
-            found = selecting.select(
-                self.client, sorted(rest), patterns, recursive=True, maxdepth=maxdepth
-            )
-            found = links + list(map(self._unfollowed, found))
-            self._removable_tops(found)
-            self.client.remove_many(info.url for info in found if not info.is_dir)
-            self._remove_if_empty(info.url for info in found if info.is_dir)
+            for url in sorted(directories, reverse=True):
+                in_bucket = is_store and urls.parent(url) != self._url_start
+                self._remove_if_empty([url]) if recursive or in_bucket else self.rmdir(url)
+        return sorted({url.removeprefix(self._url_start) for url in files}) if is_store else None
+
+    def _to_remove(self, names: list[str], recursive: bool) -> list[FileInfo]:
+        if self._keeps_empty_directories:
+            found = self._found(names)
+            there = {info.url + slash for info in found for slash in ("", "/")}
+            for name in () if recursive else set(names) - there:
+                raise os_error(errno.ENOENT, name)
+            return found
+        if recursive:  # a name may be both a key and a prefix
+            return (found := self._found(names)) + [selecting.directory(i.url) for i in found]
+        # A store deletes a missing key without complaint, so nothing needs looking up.
+        is_directory = (url[-1] == "/" or urls.parent(url) == self._url_start for url in names)
+        return [
+            FileInfo(url, 0, 0, each, None) for url, each in zip(names, is_directory, strict=True)
+        ]
 
     def _unfollowed(self, info: FileInfo) -> FileInfo:
-        """A link to a directory is deleted as a file is."""
+        """A link to a directory is deleted or moved as a file is."""
         name = urls.without_slash(info.url)
         if info.is_dir and self.client.backend(name).is_link(name):
             return FileInfo(name, 0, 0, False, None)
@@ -83,53 +106,14 @@ class Deleting(Base):
 
     def _found(self, names: list[str]) -> list[FileInfo]:
         """Describe those of the names that exist, links that lead nowhere included."""
-        answers = zip(names, selecting.look_at(self.client, names), strict=True)
         return [
             self._unfollowed(info) if info else FileInfo(name, 0, 0, False, None)
-            for name, info in answers
+            for name, info in zip(names, look_at(self.client, names), strict=True)
             if info or self.client.backend(name).is_link(name)
         ]
 
-    def _remove_files(self, literal: list[str], matched: list[str]) -> None:
-        found = self._found(literal)
-        for name in set(literal) - {info.url + slash for info in found for slash in ("", "/")}:
-            raise os_error(errno.ENOENT, name)
-        self.client.remove_many([*matched, *(info.url for info in found if not info.is_dir)])
-        for info in sorted(found, reverse=True):
-            if info.is_dir:
-                self.client.rmdir(info.url)
-
-    def _remove_trees(self, literal: list[str], matched: list[FileInfo]) -> None:
-        if not (found := self._found(literal) + list(map(self._unfollowed, matched))):
-            raise os_error(errno.ENOENT, literal[0])
-        tops = self._removable_tops(found)
-        self.client.remove_many(info.url for info in found if not info.is_dir)
-        self._remove_directories(tops)
-
-    def _removable_tops(self, found: list[FileInfo]) -> list[str]:
-        """The outermost directories, unless one of them must stay."""
-        tops = list(selecting.outermost(info.url for info in found if info.is_dir))
-        for url in tops:
-            self._check_removable(url)
-        return tops
-
     def _check_removable(self, url: str) -> None:
         """Raise for a directory that is surely not meant to be deleted."""
-
-    def _remove_directories(self, tops: list[str]) -> int:
-        """Delete trees side by side, and count those that were there."""
-
-        def remove(url: str) -> bool:
-            try:
-                self.client.rmtree(url)
-            except OSError as error:
-                if not is_absence(error):
-                    raise
-                return False
-            return True
-
-        limit = selecting.width(self.client, tops[0], len(tops)) if tops else 1
-        return sum(tasks.parallel_map(remove, tops, limit))
 
     def _remove_if_empty(self, directories: Iterable[str]) -> None:
         for url in sorted(map(urls.as_directory, directories), reverse=True):

@@ -3,11 +3,10 @@
 import contextlib
 import datetime
 import errno
-import mimetypes
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from keelfs import tasks, urls
+from keelfs import urls
 from keelfs.errors import NoSuchBucketError, SettingError, os_error
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.s3.settings import S3Settings
@@ -80,12 +79,6 @@ class KeelS3FileSystem(KeelFileSystem):
             del options["requester_pays"]
         refuse_unknown(options)
         return extra or None
-
-    def _upload_args(self, local: str, url: str) -> Mapping[str, Any]:
-        if "ContentType" in (self._backend(url).settings.write_args or {}):
-            return {}
-        kind = mimetypes.guess_type(local)[0]
-        return {"ContentType": kind} if kind else {}
 
     @property
     def _settings(self) -> S3Settings:
@@ -229,27 +222,6 @@ class KeelS3FileSystem(KeelFileSystem):
         """Delete one object. As on S3 itself, a missing one counts as deleted."""
         refuse_unknown(options)
         self.client.remove_many([self._to_url(path)])
-
-    def _remove_files(self, literal: list[str], matched: list[str]) -> None:
-        keys = [url for url in literal if not url.endswith("/") and not _is_bucket(url)]
-        self.client.remove_many([*keys, *matched])
-        self._remove_if_empty(url for url in literal if url.endswith("/") and not _is_bucket(url))
-        for url in filter(_is_bucket, literal):
-            self.rmdir(url)
-
-    def _remove_trees(self, literal: list[str], matched: list[FileInfo]) -> None:
-        # A name may be a key, a prefix or both, so the two are asked about side by side.
-        keys = [url for url in literal if not url.endswith("/") and not _is_bucket(url)]
-        asking = tasks.in_thread(selecting.look_at, self.client, keys)
-        try:
-            tops = [*map(urls.as_directory, literal), *(i.url for i in matched if i.is_dir)]
-            removed = self._remove_directories(list(selecting.outermost(tops)))
-            found = [*matched, *filter(None, asking.result())]
-        finally:
-            tasks.stop([asking])
-        if not removed and not found:
-            raise os_error(errno.ENOENT, literal[0])
-        self.client.remove_many(info.url for info in found if not info.is_dir)
 
 
 add_twins(KeelS3FileSystem, "getxattr metadata url")

@@ -11,11 +11,12 @@ from keelfs import tasks, urls
 from keelfs.client import Client, forget_listings
 from keelfs.client import look_at as look_at
 from keelfs.client import patterns_among as patterns_among
+from keelfs.client.trees import OnError
 from keelfs.errors import is_absence, os_error
 from keelfs.filesystems import FileInfo
 from keelfs.urls import without_slash
 
-_LISTED_AT_ONCE = 32
+AT_ONCE = 32
 
 
 def check_depth(maxdepth: int | None) -> None:
@@ -25,11 +26,6 @@ def check_depth(maxdepth: int | None) -> None:
 
 def directory(url: str) -> FileInfo:
     return FileInfo(without_slash(url), 0, 0, True, None)
-
-
-def width(client: Client, url: str, count: int) -> int:
-    """How many of `count` listings to make at once."""
-    return max(min(client.backend(url).parallelism, _LISTED_AT_ONCE, count), 1)
 
 
 def matches(client: Client, pattern: str, maxdepth: int | None) -> list[FileInfo]:
@@ -46,40 +42,23 @@ def matches(client: Client, pattern: str, maxdepth: int | None) -> list[FileInfo
     return sorted(set(named))
 
 
-def below(client: Client, url: str, maxdepth: int | None, *, directories: bool) -> list[FileInfo]:
-    """What a directory holds, down to a depth."""
-    if maxdepth is None:
-        return list(client.find(url, directories=directories))
-
-    def scan(name: str) -> list[FileInfo]:
-        try:
-            return client.scandir(name)
-        except FileNotFoundError:  # deleted since its parent was listed
-            return []
-
-    found = list(level := client.scandir(url))
-    is_link = client.backend(url).is_link
-    for _ in range(maxdepth - 1):
-        inner = [info.url for info in level if info.is_dir and not is_link(info.url)]
-        listings = tasks.parallel_map(scan, inner, width(client, url, len(inner)))
-        if not (level := [info for listing in listings for info in listing]):
-            break
-        found += level
-    return found if directories else [info for info in found if not info.is_dir]
-
-
 def tree(
-    client: Client, url: str, maxdepth: int | None, *, directories: bool = True
+    client: Client,
+    url: str,
+    maxdepth: int | None,
+    *,
+    directories: bool = True,
+    onerror: OnError | None = None,
 ) -> list[FileInfo]:
     """A directory and what it holds, or a file, or nothing."""
     try:
-        found = below(client, url, maxdepth, directories=directories)
+        found = list(client.find(url, directories=directories, maxdepth=maxdepth, onerror=onerror))
+    except NotADirectoryError:
+        return list(filter(None, look_at(client, [url])))
     except OSError as error:
-        if not is_absence(error):
-            raise
-        if isinstance(error, NotADirectoryError):
-            return list(filter(None, look_at(client, [url])))
-        return []
+        if is_absence(error):
+            return []
+        raise
     return [directory(url), *found] if directories else found
 
 
@@ -99,37 +78,34 @@ def select(
     recursive: bool,
     maxdepth: int | None,
     missing_ok: bool = True,
+    onerror: OnError | None = None,
 ) -> list[FileInfo]:
     """Describe all that the names stand for, sorted. That it is nothing at all is an error."""
     check_depth(maxdepth)
     if not names:
         return []
     forget_listings(client, names[0])
-    literal = [name for name in names if name not in patterns]
+    backend, literal = client.backend(names[0]), [name for name in names if name not in patterns]
     found = [info for pattern in patterns for info in matches(client, pattern, maxdepth)]
 
-    def trees(tops: list[str], depth: int | None) -> Iterator[list[FileInfo]]:
-        limit = width(client, names[0], len(tops))
-        return tasks.parallel_map(lambda top: tree(client, top, depth), tops, limit)
+    def trees(tops: list[str], depth: int | None) -> Iterable[list[FileInfo]]:
+        limit = min(backend.parallelism, AT_ONCE, len(tops) or 1)
+        return tasks.parallel_map(
+            lambda top: tree(client, top, depth, onerror=onerror), tops, limit
+        )
 
     if recursive and maxdepth != 1:
-        is_link = client.backend(names[0]).is_link
-        tops = [info.url for info in found if info.is_dir and not is_link(info.url)]
-        inner = trees(tops, maxdepth - 1) if maxdepth else trees(list(outermost(tops)), None)
-        found += [info for entries in inner for info in entries]
-    answers = (
-        trees(literal, maxdepth)
-        if recursive
-        else ([info] if info else [] for info in look_at(client, literal))
-    )
-    for name, entries in zip(literal, answers, strict=True):
+        tops = [info.url for info in found if info.is_dir and not backend.is_link(info.url)]
+        for entries in trees(tops, maxdepth - 1) if maxdepth else trees([*outermost(tops)], None):
+            found += entries
+    alone = ([info] if info else [] for info in ([] if recursive else look_at(client, literal)))
+    for name, entries in zip(
+        literal, trees(literal, maxdepth) if recursive else alone, strict=True
+    ):
         if not entries and not missing_ok:
             raise os_error(errno.ENOENT, name)
         found += entries
     if not found:
         raise os_error(errno.ENOENT, names[0])
-    unique = {
-        (info.url, info.is_dir): info
-        for info in (directory(info.url) if info.is_dir else info for info in found)
-    }
+    unique = {(i.url, i.is_dir): i for i in (directory(i.url) if i.is_dir else i for i in found)}
     return [unique[key] for key in sorted(unique)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,18 +11,18 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import isfilelike
 
 from keelfs import tasks, urls
+from keelfs.client import Failures, distinct
+from keelfs.client.trees import enclosing
 from keelfs.errors import is_absence, os_error
-from keelfs.filesystems import FileInfo
 from keelfs.fsspec.base import is_several, local_text
 from keelfs.fsspec.contents import overwrites
 from keelfs.fsspec.deleting import Deleting
 from keelfs.fsspec.options import refuse_unknown
-from keelfs.fsspec.planning import Names, Pair, plan, refuse_chains, takes_entries
+from keelfs.fsspec.planning import Names, plan, takes_entries
 
 _STEP = 1 << 20
 # From this size, a file goes by itself so that its callback can follow its bytes.
 _WATCHED = 64 << 20
-_MOVES_AT_ONCE = 32
 _NEEDS_RECURSIVE = "Moving a directory needs recursive=True"
 
 
@@ -59,15 +60,9 @@ class Transfers(Deleting):
     ) -> None:
         """Download files in parallel. Each is whole or absent, and inside `lpath`."""
         refuse_unknown(options)
+        writing = {"overwrite": True}
         sides = _names(rpath, self._as_given), _names(lpath, _local)
-        pairs = plan(self.client, *sides, recursive=recursive, maxdepth=maxdepth, missing_ok=False)
-        # Some tools mark a directory with an empty key of its name. A disk cannot hold both.
-        directories = {url for info, url in pairs if info.is_dir}
-        directories.update(urls.parent(url) for _, url in pairs)
-        pairs = [
-            (info, url) for info, url in pairs if info.is_dir or info.size or url not in directories
-        ]
-        self._carry_out(pairs, callback, directories=True)
+        self._transfer(*sides, callback, writing, True, recursive=recursive, maxdepth=maxdepth)
 
     def put(
         self,
@@ -80,10 +75,9 @@ class Transfers(Deleting):
         **options: Any,
     ) -> None:
         """Upload files in parallel."""
-        extra, overwrite = self._write_args(options), overwrites(mode)
+        writing = {"write_args": self._write_args(options), "overwrite": overwrites(mode)}
         sides = _names(lpath, _local), _names(rpath, self._as_given)
-        pairs = plan(self.client, *sides, recursive=recursive, maxdepth=maxdepth, missing_ok=False)
-        self._carry_out(pairs, callback, extra, overwrite=overwrite, uploading=True)
+        self._transfer(*sides, callback, writing, False, recursive=recursive, maxdepth=maxdepth)
 
     def copy(
         self,
@@ -96,18 +90,15 @@ class Transfers(Deleting):
         **options: Any,
     ) -> None:
         """Copy files in parallel, on the server. `on_error="ignore"` passes over missing ones."""
-        extra = self._write_args(options)
+        writing = {"write_args": self._write_args(options), "overwrite": True}
         sides = _names(path1, self._as_given), _names(path2, self._as_given)
         missing_ok = on_error == "ignore" or (on_error is None and recursive)
+        rules = {"recursive": recursive, "maxdepth": maxdepth, "missing_ok": missing_ok}
         try:
-            pairs = plan(
-                self.client, *sides, recursive=recursive, maxdepth=maxdepth, missing_ok=missing_ok
-            )
+            self._transfer(*sides, callback, writing, False, **rules)
         except OSError as error:
-            if on_error == "ignore" and is_absence(error):
-                return
-            raise
-        self._carry_out(pairs, callback, extra)
+            if on_error != "ignore" or not is_absence(error):
+                raise
 
     def get_file(
         self,
@@ -145,9 +136,8 @@ class Transfers(Deleting):
         **options: Any,
     ) -> None:
         """Upload one file. With `mode="create"`, it must not exist."""
-        local, url = _local(lpath), self._to_url(rpath)
-        extra = {**self._upload_args(local, url), **(self._write_args(options) or {})}
-        self._copy_one(local, url, extra, overwrites(mode), callback)
+        extra = self._write_args(options)
+        self._copy_one(_local(lpath), self._to_url(rpath), extra, overwrites(mode), callback)
 
     def cp_file(self, path1: Any, path2: Any, **options: Any) -> None:
         """Copy one file. Its name is never a pattern."""
@@ -158,57 +148,50 @@ class Transfers(Deleting):
         self, source: str, url: str, extra: Mapping[str, Any] | None, overwrite: bool, callback: Any
     ) -> None:
         if not (info := self.client.stat(source, fresh=True)).is_dir:
-            watched = callback not in (None, DEFAULT_CALLBACK)
-            self.client.copy_many(
-                [(info, url)],
-                overwrite=overwrite,
-                progress=_progress(callback) if watched else None,
-                write_args=extra or None,
-            )
+            progress = None if callback in (None, DEFAULT_CALLBACK) else _progress(callback)
+            pairs = [(info, url)]
+            self.client.copy_many(pairs, overwrite=overwrite, progress=progress, write_args=extra)
         elif self._keeps_empty_directories:
             self.client.makedirs(url)
 
-    def _carry_out(
+    def _transfer(
         self,
-        pairs: list[Pair],
+        sources: Names,
+        targets: Names,
         callback: Any,
-        extra: Mapping[str, Any] | None = None,
-        *,
-        overwrite: bool = True,
-        uploading: bool = False,
-        directories: bool = False,
+        writing: dict[str, Any],
+        to_disk: bool,
+        **rules: Any,
     ) -> None:
-        """Copy the pairs. `callback` counts files, and a branch of it follows each file's bytes."""
-        refuse_chains(self.client, pairs)
-        callback = callback or DEFAULT_CALLBACK
-        watched = callback is not DEFAULT_CALLBACK
-        sources = {url: info for info, url in pairs if not info.is_dir}
-        if directories or self._keeps_empty_directories:
-            for info, url in pairs:
-                if info.is_dir:
-                    self.client.makedirs(url)
-        callback.set_size(len(sources))
+        """Copy files. `callback` counts them, and a branch of it follows each one's bytes."""
+        copy: Callable[..., None] = functools.partial(self.client.copy_many, **writing)
+        with Failures() as failures:
+            pairs = plan(self.client, sources, targets, failures.add, **rules)
+            files = distinct(self.client, [pair for pair in pairs if not pair[0].is_dir])
+            if to_disk:  # some tools mark a directory with an empty key of its name
+                parents = {urls.parent(url) for _, url in pairs}
+                files = [(info, url) for info, url in files if info.size or url not in parents]
+            if to_disk or self._keeps_empty_directories:
+                failures.for_each(self.client.makedirs, (u for i, u in pairs if i.is_dir), 1)
+            if callback in (None, DEFAULT_CALLBACK):
+                return copy(files)
+            callback.set_size(len(files))
+            infos = {url: info for info, url in files}
 
-        def branch(url: str) -> Any:
-            ends = (sources[url].url, url)
-            return callback.branched(*(end.removeprefix(self._url_start) for end in ends))
+            def branch(url: str) -> Any:
+                ends = (infos[url].url, url)
+                return callback.branched(*(end.removeprefix(self._url_start) for end in ends))
 
-        def finished(url: str) -> None:
-            with branch(url) as child:
-                _progress(child)(sources[url].size, sources[url].size)
-            callback.relative_update(1)
-
-        together = []
-        for url, info in sources.items():
-            by_name = self._upload_args(info.url, url) if uploading else {}
-            job = (info, url, {**by_name, **(extra or {})})
-            if watched and info.size >= _WATCHED:
+            def finished(url: str) -> None:
                 with branch(url) as child:
-                    self.client.copy_many([job], overwrite=overwrite, progress=_progress(child))
+                    _progress(child)(infos[url].size, infos[url].size)
                 callback.relative_update(1)
-            else:
-                together.append(job)
-        self.client.copy_many(together, overwrite=overwrite, finished=finished if watched else None)
+
+            for info, url in (pair for pair in files if pair[0].size >= _WATCHED):
+                with failures.attempt(), branch(url) as child:
+                    copy([(info, url)], progress=_progress(child))
+                    callback.relative_update(1)
+            copy((pair for pair in files if pair[0].size < _WATCHED), finished=finished)
 
     def mv(
         self,
@@ -226,41 +209,31 @@ class Transfers(Deleting):
         whole = not sources.several and not targets.several and maxdepth is None
         if whole and self._rename(sources.urls[0], targets.urls[0], recursive):
             return
-        pairs = plan(
-            self.client, sources, targets, recursive=recursive, maxdepth=maxdepth, missing_ok=False
-        )
-        pairs = self._movable(pairs)
-        if sources.several and targets.several and not recursive:
-            for directory in (info for info, _ in pairs if info.is_dir):
-                raise os_error(errno.EISDIR, directory.url, _NEEDS_RECURSIVE)
-        refuse_chains(self.client, pairs)
-        files: dict[str, str] = {}
-        for info, url in pairs:
-            if not info.is_dir and files.setdefault(info.url, url) != url:
-                raise os_error(errno.EINVAL, info.url, "A file cannot be moved to two places")
-        if recursive and self._keeps_empty_directories:
-            for info, url in pairs:
-                if info.is_dir:
+        with Failures() as failures:
+            rules: dict[str, Any] = {"recursive": recursive, "maxdepth": maxdepth}
+            pairs = plan(self.client, sources, targets, failures.add, **rules)
+            # A link is moved as a file is, and what it leads to stays where it is.
+            links = {info.url for info, _ in pairs if self._unfollowed(info) is not info}
+            pairs = [
+                (self._unfollowed(info), url)
+                for info, url in pairs
+                if info.url != url and not enclosing(info.url.rpartition("/")[0], links)
+            ]
+            files = [pair for pair in pairs if not pair[0].is_dir]
+            for info, url in (pair for pair in pairs if pair[0].is_dir):
+                if sources.several and targets.several and not recursive:
+                    raise os_error(errno.EISDIR, info.url, _NEEDS_RECURSIVE)
+                if recursive and self._keeps_empty_directories:
                     self.client.makedirs(url)
-        limit = min(self.client.backend(sources.urls[0]).parallelism, _MOVES_AT_ONCE)
-        tasks.for_each(lambda pair: self.client.rename(*pair, overwrite=True), files.items(), limit)
-        if recursive:
-            self._remove_if_empty(info.url for info, _ in pairs if info.is_dir)
-
-    def _movable(self, pairs: list[Pair]) -> list[Pair]:
-        """A link is moved as a file is, and what it leads to stays where it is."""
-        moves = [(self._unfollowed(info), url) for info, url in pairs]
-        both = zip(pairs, moves, strict=True)
-        links = tuple(new.url + "/" for (old, _), (new, _) in both if new is not old)
-        return [
-            (info, url) for info, url in moves if info.url != url and not info.url.startswith(links)
-        ]
+            # After a failure nothing is deleted.
+            (self.client.copy_many if failures else self.client.rename_many)(files, overwrite=True)
+        self._remove_if_empty(info.url for info, _ in pairs if info.is_dir and recursive)
 
     def _rename(self, source: str, target: str, recursive: bool) -> bool:
         """Move a file or a directory as a whole, if that is what the call comes to."""
         into = tasks.in_thread(takes_entries, self.client, target)
         try:
-            found: list[FileInfo] = self._found([source])
+            found = self._found([source])
             is_directory = into.result()
         finally:
             tasks.stop([into])

@@ -143,7 +143,7 @@ def test_a_listed_name_never_leads_outside(run, moto_place):
     assert "cannot be kept" in run("cp", "-r", moto_place / "in/*", "out").failure
     assert "cannot be stored" in run("cp", "-r", moto_place / "in", "out").failure
     assert "cannot be stored" in run("cp", "-rn", moto_place / "in", "out").failure
-    assert content(keelfs, os.getcwd()) == {"out/ok": b"x"}
+    assert content(keelfs, os.getcwd()) == {"out/ok": b"x", "out/in/ok": b"x"}
 
 
 def test_rm_goes_on_after_a_file_that_cannot_be_removed(run, monkeypatch):
@@ -175,7 +175,7 @@ def test_cp_r_never_writes_through_a_link_inside_the_target(run):
     keelfs.write_many({"src/latest/f": b"2", "src/file": b"2", "out/step1/f": b"1"})
     os.symlink("step1", "out/latest"), os.symlink("step1/f", "out/file"), os.symlink("out", "named")
     assert "link is in the way" in run("cp", "-rn", "src/latest", "out").failure
-    assert "into itself" in run("cp", "-r", "out/latest", "out").failure
+    assert "reached by this link" in run("cp", "-r", "out/latest", "out").failure
     assert os.path.islink("out/latest")
     assert run("cp", "-r", "src/*", "named").lines == run("cp", "-r", "src/.", "named").lines == []
     assert content(keelfs, "out") == {"file": b"2", "latest/f": b"2", "step1/f": b"1"}

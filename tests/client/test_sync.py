@@ -102,10 +102,11 @@ def test_a_file_against_a_directory_is_refused_or_deleted_first(source, target, 
     new, old = [{"0": b"", "x": b"file", "x.txt": b"1"}, {"1": b"", "x/y/z": b"deep"}][::order]
     fill(source, new)
     fill(target, old)
-    for call in (keelfs.sync, keelfs.copytree):
+    rest = {name: data for name, data in new.items() if name not in ("x", "x/y/z")}
+    for call, expected in ((keelfs.copytree, old), (keelfs.sync, old | rest)):
         with pytest.raises((IsADirectoryError, NotADirectoryError), match="where the source has"):
             call(source, target)
-        assert contents(target) == old
+        assert contents(target) == expected
     keelfs.sync(source, target, delete=True)
     assert contents(target) == new
 

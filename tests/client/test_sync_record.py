@@ -9,6 +9,7 @@ import pytest
 
 import keelfs
 from keelfs.client import comparing, record
+from keelfs.client.trees import Tree
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.object_store import replies
 from keelfs.filesystems.posix import filesystem, names, reader, writer
@@ -111,18 +112,20 @@ def test_two_uploads_of_the_same_parts_are_not_downloaded(moto_place, reads):
     assert reads == []
 
 
-def test_a_source_that_changes_before_it_is_copied_is_recorded_as_copied(place, tmp_path):
+def test_a_source_that_changes_before_it_is_copied_is_recorded_as_copied(
+    place, tmp_path, monkeypatch
+):
     client = place.client
     fill(source := place / "source", {"file": b"1"}, client)
-    backend = client.backend(source)
-    tree = backend.tree
+    entries = Tree.entries
 
-    def then_change(url, **options):
-        yield from tree(url, **options)
-        del backend.tree
-        fill(source, {"file": b"2"}, client)
+    def then_change(tree, **options):
+        yield from entries(tree, **options)
+        if tree.url == source:
+            monkeypatch.setattr(Tree, "entries", entries)
+            fill(source, {"file": b"2"}, client)
 
-    backend.tree = lambda url, **options: (then_change if url == source else tree)(url, **options)
+    monkeypatch.setattr(Tree, "entries", then_change)
     client.sync(source, tmp_path / "copy")
     assert contents(tmp_path / "copy") == {"file": b"2"}
     fill(source, {"file": b"1"}, client)  # on S3, the version that was listed

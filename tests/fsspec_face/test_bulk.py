@@ -107,7 +107,7 @@ def test_a_listed_name_cannot_lead_get_outside(s3, tmp_path, source):
     s3.fill("d/fine", "d/../../escaped")
     with pytest.raises(OSError, match="cannot be stored under"):
         s3.fs.get(s3 / source, tmp_path / "a/b", recursive=True)
-    assert os.listdir(tmp_path) == []
+    assert [info.url for info in keelfs.find(tmp_path)] == [f"{tmp_path}/a/b/fine"]
 
 
 def test_two_files_with_one_destination_are_refused(face):

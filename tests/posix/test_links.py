@@ -59,7 +59,7 @@ def test_copytree_follows_links_and_refuses_a_loop(fs, top):
     (top / "tree/to-itself").symlink_to(".")
     with pytest.raises(OSError) as caught:
         fs.copytree(top / "tree", top / "second")
-    assert caught.value.errno == errno.ELOOP and not (top / "second").exists()
+    assert caught.value.errno == errno.ELOOP and seen(top / "second") == seen(top / "copy")
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_copytree_replaces_a_link_only_when_told(fs, top, skip_existing):
     fs.write_many({top / "source" / name: b"" for name in ("a", "to-dir/new")})
     with pytest.raises(FileExistsError, match="link is in the way"):
         fs.copytree(top / "source", top / "tree", skip_existing=skip_existing)
-    assert os.listdir(top / "outside") == ["file"] and not (top / "tree/a").exists()
+    assert os.listdir(top / "outside") == ["file"] and (top / "tree/a").exists() == skip_existing
 
 
 def test_sync_leaves_the_links_that_show_the_right_bytes(fs, top, memory_place):

@@ -112,4 +112,4 @@ def test_sync_deletes_nothing_when_the_source_cannot_be_listed_in_full(fs, home)
     with pytest.raises(PermissionError):
         fs.sync(home / "source", home / "target", delete=True)
     (home / "source/closed").chmod(0o700)
-    assert [info.url for info in fs.find(home / "target")] == [str(kept)]
+    assert [info.url for info in fs.find(home / "target")] == [str(kept), f"{home}/target/open"]
