@@ -120,7 +120,7 @@ __all__ = [
     "write_many",
 ]
 
-_SUBMODULES = ("aio", "fsspec", "gfile", "tensors", "testing")
+_SUBMODULES = ("aio", "data", "fsspec", "gfile", "tensors", "testing")
 _HOMES = {
     "client": ("Client",),
     "errors": (

@@ -69,7 +69,9 @@ def test_every_setting_and_public_name_is_in_the_manual():
     assert [name for name in keelfs.__all__ if not re.search(rf"`(keelfs\.)?{name}\b", api)] == []
 
 
-@pytest.mark.parametrize("module", ["", ".aio", ".fsspec", ".gfile", ".tensors", ".testing"])
+@pytest.mark.parametrize(
+    "module", ["", ".aio", ".data", ".fsspec", ".gfile", ".tensors", ".testing"]
+)
 def test_every_public_name_has_a_docstring(module):
     module = importlib.import_module(f"keelfs{module}")
     public = {name: getattr(module, name) for name in module.__all__}

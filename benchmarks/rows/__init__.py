@@ -6,6 +6,7 @@ from benchmarks.rows import (
     datasets,
     large_objects,
     listings,
+    loaders,
     local,
     models,
     records,
@@ -15,7 +16,7 @@ from benchmarks.rows import (
 )
 
 _MODULES = (
-    *(busy, models, large_objects, small_objects, listings, datasets),
+    *(busy, models, large_objects, small_objects, listings, datasets, loaders),
     *(checkpoints, trees, records, local, start_up),
 )
 ROWS = {row.name: row for module in _MODULES for row in module.ROWS}

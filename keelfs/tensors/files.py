@@ -101,11 +101,6 @@ class File:
         self._handle.close()
         self._handle = None
 
-    def stream(self) -> Handle:
-        """The file object of a file that has kept its descriptor."""
-        assert self._handle is not None
-        return self._handle
-
     def handle(self) -> AbstractContextManager[Handle]:
         """The file object, for the length of a `with` block."""
         if self.closed:

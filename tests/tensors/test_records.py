@@ -13,8 +13,9 @@ from hypothesis import given, settings
 
 import keelfs
 from keelfs import tensors
+from keelfs.data.formats import tfrecord
 from keelfs.tensors import FormatError, RecordFile, RecordWriter, read_records
-from keelfs.tensors.records import framing
+from keelfs.tensors.files import File
 from tests.tensors.support import allocating_under, mutations, noise, traffic
 
 RECORDS = [b"", b"a", b"hello" * 9, bytes(300), noise(700_000, "u1").tobytes(), b"end"]
@@ -99,7 +100,7 @@ def test_lists_globs_and_literal_names(place):
 @pytest.mark.parametrize("files", [1, 2, 3, 7])
 @pytest.mark.parametrize("world", [1, 2, 3, 5, 8])
 def test_every_record_goes_to_exactly_one_reader(memory_place, monkeypatch, files, world):
-    monkeypatch.setattr(framing, "_BATCH_BYTES", 130)
+    monkeypatch.setattr(tfrecord, "_RUN_BYTES", 130)
     content = [[b"%d-%d" % (file, number) for number in range(23)] for file in range(files)]
     urls = [write(memory_place / str(file), records) for file, records in enumerate(content)]
     shares = [list(read_records(urls, shard=(rank, world))) for rank in range(world)]
@@ -284,7 +285,8 @@ def test_random_access_without_an_index(place):
     with RecordFile(url, client=place.client) as file:
         assert len(file) == 6 and list(file) == RECORDS
         assert (file[2], file[np.int64(-1)], file[::-2]) == (RECORDS[2], b"end", RECORDS[::-2])
-        assert pickle.loads(pickle.dumps(file)).__getitems__([5, 1, 5]) == [b"end", b"a", b"end"]
+        with pickle.loads(pickle.dumps(file)) as copy:
+            assert copy.__getitems__([5, 1, 5]) == [b"end", b"a", b"end"]
         for number in 6, -7:
             with pytest.raises(IndexError):
                 file[number]
@@ -302,12 +304,60 @@ def test_an_index_saves_reading_the_file(moto_place, name):
     assert used["bytes_read"] < 400_000
 
 
+def by_index(url):
+    with RecordFile(url) as file:
+        return list(file)
+
+
+def write_index(url):
+    with RecordFile(url) as file:
+        file.write_index()
+
+
+def test_many_files_by_number(place):
+    client, content = place.client, [FEW[:3], [], RECORDS[:4], FEW[3:]]
+    for number, records in enumerate(content):
+        write(place / f"train-{number}.tfrecord", records, client=client)
+    client.write_many({place / name: b"" for name in ("_SUCCESS", "train-9.idx", ".DS_Store")})
+    client.write_bytes(place / "train-old/.keep", b"x")
+    everything, order = list(itertools.chain(*content)), [11, 0, 3, -2, 4, 0]
+    for source in place / "train-*", place.url:  # the second finds the indexes of the first
+        with RecordFile(source, client=client) as file, pickle.loads(pickle.dumps(file)) as copy:
+            assert list(file) == everything == list(read_records(source, client=client))
+            assert copy.__getitems__(order) == [everything[number] for number in order]
+            file.write_index()
+            with pytest.raises(ValueError, match="cannot serve 4 files"):
+                file.write_index(place / "one.idx")
+    assert client.read_bytes(place / "train-0.tfrecord.idx") == b"0 16\n16 24\n40 32\n"
+
+
+def test_a_batch_reads_its_files_side_by_side(moto_place, monkeypatch):
+    urls = [write(moto_place / name, FEW, client=moto_place.client) for name in "abc"]
+    meeting, read_ranges = threading.Barrier(3, timeout=30), File.read_ranges
+
+    def together(*arguments):
+        meeting.wait()
+        return read_ranges(*arguments)
+
+    with RecordFile(urls, client=moto_place.client) as file:
+        monkeypatch.setattr(File, "read_ranges", together)
+        assert file.__getitems__([1, 10, 19, 2]) == [FEW[1], FEW[2], FEW[3], FEW[2]]
+
+
+def test_a_copy_refuses_a_file_that_has_changed(tmp_path):
+    with RecordFile(write(tmp_path / "r", [b"a"])) as file:
+        copy = pickle.loads(pickle.dumps(file))
+    write(tmp_path / "r", [b"b"])
+    with pytest.raises(keelfs.FileChangedError):
+        copy[0]
+
+
 def test_writing_an_index(tmp_path):
     for records, text in ([b"a", b"", b"abc"], "0 17\n17 16\n33 19\n"), ([], ""):
         (tmp_path / "r.idx").unlink(missing_ok=True)
-        RecordFile(write(tmp_path / "r", records)).write_index()
+        write_index(write(tmp_path / "r", records))
         assert (tmp_path / "r.idx").read_text() == text
-        assert list(RecordFile(tmp_path / "r")) == records
+        assert by_index(tmp_path / "r") == records
 
 
 @pytest.mark.parametrize(
@@ -315,7 +365,7 @@ def test_writing_an_index(tmp_path):
 )
 def test_an_index_as_editors_save_it(tmp_path, text):
     (tmp_path / "r.idx").write_bytes(text.encode())
-    assert list(RecordFile(write(tmp_path / "r", [b"a", b"bc"]))) == [b"a", b"bc"]
+    assert by_index(write(tmp_path / "r", [b"a", b"bc"])) == [b"a", b"bc"]
 
 
 @pytest.mark.parametrize(
@@ -335,17 +385,17 @@ def test_an_index_as_editors_save_it(tmp_path, text):
 def test_a_wrong_index(tmp_path, data, cause):
     (tmp_path / "r.idx").write_bytes(data)
     with pytest.raises(FormatError, match=cause):
-        RecordFile(write(tmp_path / "r", [b"a", b"bc"]))[0]
+        by_index(write(tmp_path / "r", [b"a", b"bc"]))
 
 
 @pytest.mark.parametrize("records", [[b"longer", b"bc"], [b"ab", b"c"]])
 def test_a_stale_index_names_its_remedy(tmp_path, records):
-    RecordFile(write(tmp_path / "r", [b"a", b"bc"])).write_index()
+    write_index(write(tmp_path / "r", [b"a", b"bc"]))
     with pytest.raises(FormatError, match=r"r\.idx.*delete it and call .*write_index"):
-        RecordFile(write(tmp_path / "r", records))[0]
+        by_index(write(tmp_path / "r", records))
     (tmp_path / "r.idx").unlink()
-    RecordFile(tmp_path / "r").write_index()
-    assert list(RecordFile(tmp_path / "r")) == records
+    write_index(tmp_path / "r")
+    assert by_index(tmp_path / "r") == records
 
 
 def test_random_access_verifies_and_refuses_compression(tmp_path):

@@ -1,84 +1,75 @@
-"""Random access to the records of an uncompressed file."""
+"""Random access to the records of uncompressed files."""
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import operator
-import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import numpy as np
 
 from keelfs import urls
-from keelfs.errors import redact, shown
-from keelfs.tasks import parallel_map
+from keelfs.client import Client
+from keelfs.data.formats.tfrecord import FRAME_BYTES, HEADER_BYTES, length_in, trailer_for
+from keelfs.data.shards import open_ahead
+from keelfs.data.sources import Source, index_names, list_files
+from keelfs.errors import FormatError, file_changed, redact
+from keelfs.tasks import for_each, parallel_map
 from keelfs.tensors.arrays.dtypes import Array
 from keelfs.tensors.files import File, chosen_client, is_file, without_query
-from keelfs.tensors.records.framing import (
-    FRAME_BYTES,
-    HEADER_BYTES,
-    check_compression,
-    length_in,
-    trailer_for,
-)
-from keelfs.tensors.records.reader import batches_of, index_names
+from keelfs.tensors.records.index import REMEDY, index_text, read_index
+from keelfs.tensors.records.reader import TFRECORD, wrong_compression
 
-if TYPE_CHECKING:
-    from keelfs.client import Client
-
-_INDEX_STEP = 2**20
 _ITERATION_BYTES = 8 * 2**20
-_REMEDY = "to renew the index, delete it and call RecordFile(url).write_index()"
+_PARALLEL_OPENS = 16
 
 
 class RecordFile(Sequence[bytes]):
-    """The records of one uncompressed TFRecord file, by number, with checksums verified.
+    """The records of uncompressed TFRecord files, by number, with checksums verified.
 
-    Their places come from a DALI-style index: the one given, or one beside the file. Without
-    any, opening reads the file once. It pickles, so a `DataLoader` can take it as a data set.
+    `url` is a file, a folder, a glob or a list. The records' places come from a DALI-style index:
+    the one given, or one beside each file. Without any, opening reads the file once. It pickles,
+    so a `DataLoader` can take it as a data set.
     """
 
     def __init__(
-        self, url: urls.URL, index: urls.URL | None = None, *, client: Client | None = None
+        self, url: Source, index: urls.URL | None = None, *, client: Client | None = None
     ) -> None:
         self._client = chosen_client(client)
-        self._file = File(self._client, urls.to_url(url))
+        self.urls = list_files(self._client, url, indexes=False)
+        self._files = [_IndexedFile(self._client, each) for each in self.urls]
+        self._check_one_file(index)
         try:
-            check_compression(self._file, None)
-            self._index_url = self._find_index() if index is None else urls.to_url(index)
-            if self._index_url is None:
-                self._bounds = self._scan()
-            else:
-                with File(self._client, self._index_url) as index_file:
-                    self._bounds = _read_index(index_file, self._file)
-            self._file.limit_descriptors()
+            width = min(len(self._files), _PARALLEL_OPENS)
+            for_each(lambda file: file.load_index(index), self._files, width)
         except BaseException:
             self.close()
             raise
+        counts = (len(file.bounds) - 1 for file in self._files)
+        self._firsts = list(itertools.accumulate(counts, initial=0))
+        self._width = self._client.backend(self.urls[0]).parallelism if self.urls else 1
 
-    def _find_index(self) -> str | None:
-        names = index_names(without_query(self._file.url))
-        found = list(parallel_map(partial(is_file, self._client), names, len(names)))
-        return names[found.index(True)] if any(found) else None
-
-    def _scan(self) -> Array:
-        with File(self._client, self._file.url) as file:
-            sizes = [np.fromiter(map(len, batch), np.int64) for batch in batches_of(file, None)]
-        self._file.confirm_current()
-        return np.concatenate([[0], np.cumsum(np.concatenate(sizes) + FRAME_BYTES)])
+    def _check_one_file(self, index: urls.URL | None) -> None:
+        if index is not None and len(self._files) != 1:
+            raise ValueError(f"One index cannot serve {len(self._files)} files; name none")
 
     def write_index(self, url: urls.URL | None = None) -> None:
         """Save the records' places, by default where a `RecordFile` looks for them first."""
-        url = url or index_names(self._file.url)[0]
-        with self._client.open(url, "wb", follow_symlinks=False) as stream:
-            for first in range(0, len(self), 65536):
-                bounds = self._bounds[first : first + 65536 + 1]
-                lines = map("{} {}\n".format, bounds[:-1].tolist(), np.diff(bounds).tolist())
-                stream.write("".join(lines).encode())
+        self._check_one_file(url)
+
+        def write(file: _IndexedFile) -> None:
+            where = url or index_names(file.url)[0]
+            with self._client.open(where, "wb", follow_symlinks=False) as stream:
+                stream.writelines(index_text(file.bounds))
+
+        for_each(write, self._files, min(len(self._files), _PARALLEL_OPENS))
 
     def __len__(self) -> int:
-        return len(self._bounds) - 1
+        return self._firsts[-1]
 
     @overload
     def __getitem__(self, index: int) -> bytes: ...
@@ -91,38 +82,30 @@ class RecordFile(Sequence[bytes]):
 
     def __getitems__(self, indices: Iterable[int]) -> list[bytes]:
         """Several records, fetched together. A `DataLoader` calls this for each batch."""
-        numbers, count = [], len(self)
+        owners, count = [], len(self)
+        numbers: dict[int, list[int]] = {}  # for each file, those of its records
         for number in map(operator.index, indices):
             if not -count <= number < count:
                 raise IndexError(f"there is no record {number} among {count}")
-            numbers.append(number % count)
-        frames = self._file.read_ranges(
-            [(self._bounds.item(number), self._bounds.item(number + 1)) for number in numbers]
-        )
-        return list(map(self._payload, numbers, frames))
+            owners.append(owner := bisect.bisect(self._firsts, number % count) - 1)
+            numbers.setdefault(owner, []).append(number % count - self._firsts[owner])
+        width = min(len(numbers), self._width)
+        found = parallel_map(lambda owner: self._files[owner].read(numbers[owner]), numbers, width)
+        records = dict(zip(numbers, map(iter, found), strict=True))
+        return [next(records[owner]) for owner in owners]
 
     def __iter__(self) -> Iterator[bytes]:
-        first = 0
-        while first < len(self):
-            end = int(self._bounds.searchsorted(self._bounds[first] + _ITERATION_BYTES))
-            yield from self[first:end]
-            first = end
-
-    def _payload(self, number: int, frame: bytes) -> bytes:
-        payload = frame[HEADER_BYTES:-4]
-        if length_in(frame[:HEADER_BYTES]) != len(payload):
-            fault = f"record {number} is not where it should be"
-            if self._index_url is None:
-                raise self._file.error(f"corrupt: {fault}")
-            index = redact(self._index_url)
-            raise self._file.error(f"corrupt, or {index} is wrong: {fault}; {_REMEDY}")
-        if trailer_for(payload) != frame[-4:]:
-            raise self._file.error(f"corrupt: the checksum of record {number} does not match")
-        return payload
+        for file in self._files:
+            first, count = 0, len(file.bounds) - 1
+            while first < count:
+                end = int(file.bounds.searchsorted(file.bounds[first] + _ITERATION_BYTES))
+                yield from file.read(range(first, min(end, count)))
+                first = end
 
     def close(self) -> None:
-        """Close the file."""
-        self._file.close()
+        """Close the files."""
+        for file in self._files:
+            file.close()
 
     def __enter__(self) -> RecordFile:
         return self
@@ -131,44 +114,78 @@ class RecordFile(Sequence[bytes]):
         self.close()
 
 
-def _read_index(index: File, records: File) -> Array:
-    """Where each record starts, and where the last one ends."""
-    # No index is larger than this: a line is short, and stands for at least a frame.
-    data = index.read_all(4096 + 8 * records.size)
-    offsets, sizes = np.concatenate([np.empty((0, 2), np.int64), *_parse_blocks(index, data)]).T
-    bounds: Array = np.concatenate([[0], offsets + sizes])
-    wrong = (offsets != bounds[:-1]) | (sizes < FRAME_BYTES) | (sizes > records.size)
-    if wrong.any():
-        fault = f"record {int(wrong.argmax())} does not lie right after the one before it"
-    elif bounds[-1] != records.size:
-        fault = f"it covers {bounds[-1]} bytes of {records.size}"
-    else:
-        return bounds
-    url = redact(records.url)
-    raise index.error(f"it is not the index of {url} as that is now: {fault}; {_REMEDY}")
+class _IndexedFile:
+    """One version of a file, and where its records start and end."""
 
+    bounds: Array
 
-def _parse_blocks(index: File, data: bytes) -> Iterator[Array]:
-    """Some lines at a time, since as strings they take many times the room."""
-    start, number = 0, 1
-    while start < len(data):
-        end = start + _INDEX_STEP
-        end = max(data.rfind(b"\n", start, end), data.rfind(b"\r", start, end - 1)) + 1 or end
-        end = len(data) if len(data) <= start + _INDEX_STEP else end
-        try:
-            lines = data[start:end].decode("utf-8-sig").splitlines()
-        except UnicodeDecodeError as error:
-            raise index.error(f"the index is not UTF-8 text ({error})") from None
-        yield _parse_lines(index, lines, number)
-        start, number = end, number + len(lines)
+    def __init__(self, client: Client, url: str) -> None:
+        self.url = url
+        self._client = client
+        # An unpickled copy may have another working directory.
+        self._location = url if urls.split_scheme(url)[0] else client.backend(url).key(url)
+        self._file: File | None = None
+        self._closed = False
 
+    def load_index(self, index: urls.URL | None) -> None:
+        self._file = file = File(self._client, self.url)
+        self._version = file.version
+        file.limit_descriptors()
+        if file.head and (compression := TFRECORD.compression(self.url, file.head)):
+            raise file.error(wrong_compression(compression))
+        self._index_url = self._find_index() if index is None else urls.to_url(index)
+        if self._index_url is None:
+            self.bounds = self._scan()
+            file.confirm_current()
+        else:
+            with File(self._client, self._index_url) as index_file:
+                self.bounds = read_index(index_file, file)
 
-def _parse_lines(index: File, lines: list[str], first: int) -> Array:
-    if not any(map(str.strip, lines)):
-        return np.empty((0, 2), np.int64)
-    try:
-        return np.loadtxt(lines, "i8,i8", comments=None, ndmin=1).view(np.int64).reshape(-1, 2)
-    except ValueError:
-        sound = re.compile(r"\s*(\d{1,18}\s+\d{1,18}\s*)?", re.ASCII).fullmatch
-        number, line = next(pair for pair in enumerate(lines, first) if not sound(pair[1]))
-        raise index.error(f"line {number} is {shown(line)}, not 'offset size'") from None
+    def _find_index(self) -> str | None:
+        names = index_names(without_query(self.url))
+        found = list(parallel_map(partial(is_file, self._client), names, len(names)))
+        return names[found.index(True)] if any(found) else None
+
+    def _scan(self) -> Array:
+        (shard,) = open_ahead(self._client, [(self.url, 0)], TFRECORD)
+        with closing(shard):
+            runs = TFRECORD.parse(shard, 0)
+            sizes = [np.fromiter(map(len, run), np.int64) + FRAME_BYTES for run, _ in runs]
+        return np.cumsum(np.concatenate([[0], *sizes]))
+
+    def _opened(self) -> File:
+        if self._closed:
+            raise ValueError("I/O operation on closed file")
+        if self._file is None:
+            file = File(self._client, self._location)
+            if file.version != self._version:
+                file.close()
+                raise file_changed(self.url)
+            file.limit_descriptors()
+            self._file = file
+        return self._file
+
+    def read(self, numbers: Sequence[int]) -> list[bytes]:
+        ranges = [(self.bounds.item(number), self.bounds.item(number + 1)) for number in numbers]
+        return list(map(self._payload, numbers, self._opened().read_ranges(ranges)))
+
+    def _payload(self, number: int, frame: bytes) -> bytes:
+        payload = frame[HEADER_BYTES:-4]
+        if length_in(frame[:HEADER_BYTES]) != len(payload):
+            fault = f"record {number} is not where it should be"
+            if self._index_url is None:
+                raise FormatError(self.url, f"corrupt: {fault}")
+            index = redact(self._index_url)
+            raise FormatError(self.url, f"corrupt, or {index} is wrong: {fault}; {REMEDY}")
+        if trailer_for(payload) != frame[-4:]:
+            raise FormatError(self.url, f"corrupt: the checksum of record {number} does not match")
+        return payload
+
+    def close(self) -> None:
+        self._closed = True
+        if self._file:
+            self._file.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Unpickling would open a thousand files in a row, at a round trip each.
+        return vars(self) | {"_file": None}

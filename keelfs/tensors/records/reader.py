@@ -1,45 +1,21 @@
 """Streams records from many files."""
 
-from __future__ import annotations
-
-import errno
-import io
-import itertools
-import operator
-import os
-import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Sequence
 from contextlib import closing
-from functools import partial
-from typing import Any, NamedTuple
 
-from keelfs import urls
-from keelfs.client import Client, stat_or_none
-from keelfs.client.globbing import is_pattern
-from keelfs.errors import os_error
-from keelfs.tasks import parallel_map
-from keelfs.tensors.files import File, chosen_client, without_query
-from keelfs.tensors.formats.inflate import MAX_RATIO, inflate
-from keelfs.tensors.records.framing import check_compression, read_batches, window_bits
+from keelfs.client import Client
+from keelfs.data.blocks import read_blocks
+from keelfs.data.formats import FORMATS
+from keelfs.data.sharding import Share, checked_shard
+from keelfs.data.shards import open_ahead
+from keelfs.data.sources import Source, list_files
+from keelfs.tensors.files import chosen_client
 
-MAX_COMPRESSED_RECORD_BYTES = 4 * 2**30
-
-_INDEX_SUFFIXES = (".idx", ".index", ".tfindex")
-_BUFFER_BYTES = 256 * 1024
-_FILES_AHEAD = 16
-_HEAD_START_BYTES = 2 * 2**20
-
-
-class _Share(NamedTuple):
-    """Every `step`-th record of a file, from record `first`."""
-
-    url: str
-    first: int = 0
-    step: int = 1
+TFRECORD = FORMATS["tfrecord"]
 
 
 def read_records(
-    urls: urls.URL | Iterable[urls.URL],
+    urls: Source,
     *,
     compression: str | None = None,
     shard: tuple[int, int] | None = None,
@@ -47,105 +23,40 @@ def read_records(
 ) -> Generator[bytes, None, None]:
     """Yield the records of TFRecord files in order, with checksums verified.
 
-    `urls` is a URL, a glob or a list of them. `compression` is None, "GZIP" or "ZLIB". Readers
+    `urls` is a URL, a folder, a glob or a list. `compression` is None, "GZIP" or "ZLIB". Readers
     with the same files and `shard=(rank, world)` get each record exactly once between them.
     """
-    client, bits = chosen_client(client), window_bits(compression)
-    rank, world = map(operator.index, (0, 1) if shard is None else shard)
-    if not 0 <= rank < world:
-        raise ValueError(f"shard must be (rank, world) with 0 <= rank < world, not {shard}")
-    return _records(client, _shares(_expand(client, urls), rank, world), bits)
-
-
-def _expand(client: Client, locations: urls.URL | Iterable[urls.URL]) -> list[str]:
-    if not isinstance(locations, Iterable) or isinstance(locations, str | bytes | os.PathLike):
-        locations = [locations]
-    found = []
-    for url in map(urls.to_url, locations):
-        if not is_pattern(without_query(url)) or stat_or_none(client, url, fresh=True):
-            found.append(url)
-        elif matches := client.glob(url):
-            found += _without_companions(matches)
-        else:
-            raise os_error(errno.ENOENT, url, "No file matches this pattern")
-    return found
-
-
-def index_names(url: str) -> list[str]:
-    """Where the index of a record file may lie, the most likely first."""
-    stems = dict.fromkeys([url, re.sub(r"\.tfrec(ords?)?$", "", url)])
-    return [stem + suffix for stem in stems for suffix in _INDEX_SUFFIXES]
-
-
-def _without_companions(matches: list[str]) -> list[str]:
-    """Leave out the indexes of other matches, and what macOS and Hadoop keep beside them."""
-    companions = set()
-    for url in matches:
-        directory, slash, name = url.rpartition("/")
-        companions.update(index_names(url))
-        companions.update(directory + slash + other for other in (f"._{name}", f".{name}.crc"))
-    return [url for url in matches if url not in companions]
-
-
-def _shares(files: list[str], rank: int, world: int) -> list[_Share]:
-    """Files are dealt out whole while there is one for everybody. The last few are split."""
-    dealt = len(files) - len(files) % world
-    shares = [_Share(url) for url in files[rank:dealt:world]]
-    if rest := files[dealt:]:
-        place, which = divmod(rank, len(rest))
-        shares.append(_Share(rest[which], place, len(range(which, world, len(rest)))))
-    return shares
+    client, compression = chosen_client(client), checked_compression(compression)
+    rank, world = checked_shard((0, 1) if shard is None else shard)
+    files = list_files(client, urls, indexes=False)
+    return _records(client, files, Share(range(len(files))).split(rank, world), compression)
 
 
 def _records(
-    client: Client, shares: list[_Share], bits: int | None
+    client: Client, files: Sequence[str], share: Share, compression: str | None
 ) -> Generator[bytes, None, None]:
-    opened: set[File] = set()
-
-    def start(share: _Share) -> tuple[File, Iterator[list[bytes]]]:
-        opened.add(file := File(client, share.url))
-        return file, batches_of(file, bits)
-
-    try:
-        with closing(parallel_map(start, shares, min(len(shares), _FILES_AHEAD))) as started:
-            for (_, first, step), (file, batches) in zip(shares, started, strict=True):
-                for batch in batches:
-                    yield from batch[first::step]
-                    first = (first - len(batch)) % step
-                file.close()
-                opened.remove(file)
-    finally:
-        for file in list(opened):
-            file.close()
+    starts = ((files[share[index].file], 0) for index in range(len(share)))
+    with closing(open_ahead(client, starts, TFRECORD)) as shards:
+        for index, shard in enumerate(shards):
+            with closing(shard):
+                if shard.size and shard.compression != compression:
+                    raise shard.error(wrong_compression(shard.compression))
+                for block in read_blocks(shard, share[index]):
+                    yield from block.samples
 
 
-def batches_of(file: File, bits: int | None) -> Iterator[list[bytes]]:
-    """A file's records, some at a time. The start of a remote file is fetched at once."""
-    check_compression(file, bits)
-    raw: Any = file.stream()
-    longest = file.size
-    chunks: Iterator[bytes] = iter(partial(raw.read, _BUFFER_BYTES), b"")
-    if file.remote:
-        chunks = itertools.chain(iter([raw.read(_HEAD_START_BYTES)]), chunks)
-        raw = _Pieces(chunks)
-    if bits is not None and file.size:
-        raw = _Pieces(inflate(chunks, bits, _BUFFER_BYTES, file.error))
-        longest = min(file.size * MAX_RATIO, MAX_COMPRESSED_RECORD_BYTES)
-    return read_batches(io.BufferedReader(raw, _BUFFER_BYTES).read, file, longest)
+def checked_compression(compression: str | None) -> str | None:
+    """A `compression=` argument, as `open` spells it."""
+    name = str(compression).lower() if compression else None
+    if name not in (None, "gzip", "zlib"):
+        raise ValueError(f"compression must be None, 'GZIP' or 'ZLIB', not {compression!r}")
+    return name
 
 
-class _Pieces(io.RawIOBase):
-    """An iterator of bytes as a stream."""
-
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces = pieces
-        self._left = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        piece = self._left or memoryview(next(self._pieces, b""))
-        count = min(len(piece), len(buffer))
-        buffer[:count], self._left = piece[:count], piece[count:]
-        return count
+def wrong_compression(actual: str | None) -> str:
+    """What to say of a file that is compressed otherwise than its reader was told."""
+    name = actual and actual.upper()
+    state = f"{name}-compressed" if name else "not compressed"
+    if name in (None, "GZIP", "ZLIB"):
+        return f"it is {state}; use read_records with compression={name!r}"
+    return f"it is {state}; use keelfs.data.Stream"

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-import zlib
-
 from keelfs import urls
-from keelfs.client import Client, WriteFile
-from keelfs.client.opening import new_draft
-from keelfs.filesystems import WriteOptions
+from keelfs.client import Client
+from keelfs.data.formats.tfrecord import header_for, trailer_for
 from keelfs.tensors.files import chosen_client
-from keelfs.tensors.records.framing import header_for, trailer_for, window_bits
+from keelfs.tensors.records.reader import checked_compression
 
 # A record below this size is cheaper to join to its frame than to write in three parts.
 _JOIN_BYTES = 64 * 1024
@@ -22,11 +18,12 @@ class RecordWriter:
     def __init__(
         self, url: urls.URL, compression: str | None = None, *, client: Client | None = None
     ) -> None:
-        bits = window_bits(compression)
-        deflater = None if bits is None else functools.partial(zlib.compressobj, wbits=bits)
-        options = WriteOptions(follow_symlinks=False)  # a link may lead to a shared blob
-        draft = new_draft(chosen_client(client), urls.to_url(url), "w", deflater, options)
-        self._stream = WriteFile(draft)
+        self._stream = chosen_client(client).open(
+            url,
+            "wb",
+            compression=checked_compression(compression),
+            follow_symlinks=False,  # a link may lead to a shared blob
+        )
 
     def write(self, data: bytes | bytearray | memoryview | str) -> None:
         """Add one record. Text is stored as UTF-8."""

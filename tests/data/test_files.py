@@ -1,0 +1,90 @@
+import pathlib
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import keelfs
+from keelfs.data import Files
+
+NAMES = ["a-b", "a/1", "a/10", "a/2", "b", "c[1]"]
+STRAY = [".DS_Store", "a/._1", "_SUCCESS", ".git/HEAD", "__MACOSX/a/1", "a/Thumbs.db"]
+
+
+def fill(place, names):
+    place.client.write_many({place / name: name.encode() for name in names})
+
+
+def read(place, source):
+    return [data.decode() for data in Files(source, client=place.client)]
+
+
+def test_a_folder_a_glob_and_a_list(place):
+    fill(place, NAMES + STRAY)
+    files = Files(place.url, bytes.decode, client=place.client)
+    assert list(files.urls) == [place / name for name in NAMES]
+    assert (len(files), files[-1], files[np.int64(1)]) == (6, "c[1]", "a/1")
+    assert pickle.loads(pickle.dumps(files)).__getitems__([4, 0, 4]) == ["b", "a-b", "b"]
+    assert read(place, place / "**") == NAMES
+    assert read(place, place / "*") == ["a-b", "b", "c[1]"]
+    assert read(place, place / ".D*") == [".DS_Store"]
+    assert read(place, place / ".git") == [".git/HEAD"]
+    listed = [place / "c[1]", place / "a/?", place / "_SUCCESS", place / "a/"]
+    assert read(place, iter(listed)) == ["c[1]", "a/1", "a/2", "_SUCCESS", "a/1", "a/10", "a/2"]
+    with pytest.raises(IndexError):
+        files[6]
+
+
+def test_braces(memory_place):
+    fill(memory_place, ["a08", "a09", "a10", "a9", "b09", "{x,y}"])
+    assert read(memory_place, memory_place / "a{08..10}") == ["a08", "a09", "a10"]
+    assert read(memory_place, memory_place / "a{10..9}") == ["a10", "a9"]
+    assert read(memory_place, memory_place / "{b,a}0?") == ["b09", "a08", "a09"]
+    assert read(memory_place, memory_place / "{x,y}") == ["{x,y}"]
+    with pytest.raises(ValueError, match="more than 10,000,000 names"):
+        Files(memory_place / "{0..99999}{0..99999}")
+
+
+def test_paths_as_sources(tmp_path):
+    (tmp_path / "a").write_bytes(b"a")
+    for source in tmp_path, keelfs.Path(tmp_path), tmp_path / "a", pathlib.Path(tmp_path).glob("*"):
+        assert list(Files(source)) == [b"a"]
+
+
+def test_a_source_with_no_files(memory_place):
+    fill(memory_place, ["_SUCCESS"])
+    assert len(Files([])) == 0
+    for source in memory_place.url, memory_place / "*.jpg", memory_place / "missing":
+        with pytest.raises(FileNotFoundError):
+            Files(source)
+
+
+def test_a_batch_is_one_parallel_call_also_for_a_subclass(memory_place, monkeypatch):
+    class Labelled(Files):
+        def __getitem__(self, index):
+            return super().__getitem__(index), self.urls[index][-1]
+
+    fill(memory_place, ["x1", "x2"])
+    files = Labelled(memory_place.url, client=memory_place.client)
+    with monkeypatch.context() as patch:
+        patch.setattr(memory_place.client, "read_bytes", None)
+        assert files.__getitems__([1, 0]) == [(b"x2", "2"), (b"x1", "1")]
+    memory_place.client.write_bytes(memory_place / "x1", b"new")
+    assert files[0] == (b"new", "1")
+
+
+def test_an_index_error_in_a_transform_is_not_the_end(memory_place):
+    fill(memory_place, ["a"])
+    with pytest.raises(IndexError):
+        list(Files(memory_place.url, lambda data: data[5]))
+
+
+def test_torch_is_not_imported(tmp_path):
+    (tmp_path / "a.txt").write_bytes(b"a\nb\n")
+    script = (
+        "import sys, keelfs; assert len(list(keelfs.data.Stream(sys.argv[1], shuffle=1))) == 2;"
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
