@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import functools
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -29,12 +30,24 @@ def setting_option(flag: str, setting: str, **details: Any) -> click.Option:
     return click.Option([flag, setting], callback=remember, expose_value=False, **details)
 
 
+def _log_requests(context: click.Context, option: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        os.environ["KEELFS_LOG"] = "debug"
+
+
 # As with `aws s3`, these may stand before or after the subcommand.
 CONNECTION_OPTIONS = (
     setting_option("--endpoint-url", "endpoint_url", metavar="URL", help="Use this S3 server."),
     setting_option("--profile", "profile", metavar="NAME", help="Use this AWS profile."),
     setting_option("--region", "region", metavar="NAME", help="Use this AWS region."),
     setting_option("--no-sign-request", "anonymous", is_flag=True, help="Use no credentials."),
+    click.Option(
+        ["-v", "--verbose"],
+        is_flag=True,
+        callback=_log_requests,
+        expose_value=False,
+        help="Log each request to standard error.",
+    ),
 )
 
 

@@ -4,10 +4,11 @@ import collections
 import contextlib
 import errno
 import functools
+import os
 from collections.abc import Iterable
 from typing import Any, Literal, Self, overload
 
-from keelfs import registry, urls
+from keelfs import counters, registry, urls
 from keelfs.cache import Caches, Mount
 from keelfs.client.configuration import Configuration, Unavailable, comparable
 from keelfs.errors import SettingError, os_error, redact
@@ -15,7 +16,7 @@ from keelfs.filesystems import FileInfo, FileSystem, ReadableFileSystem, WriteOp
 from keelfs.registry import Registration, declared
 from keelfs.registry.table import BUILT_IN, resolved
 from keelfs.settings import Settings
-from keelfs.tasks import PerProcess, RLock, mutex, setup_lock
+from keelfs.tasks import PerProcess, RLock, mutex, setup_lock, show_logs, waited_microseconds
 from keelfs.urls import URL, to_url
 
 
@@ -99,6 +100,8 @@ class Routing:
         self._adopt(Configuration.initial(values))
 
     def _adopt(self, configuration: Configuration, parent: Caches | None = None) -> None:
+        if level := os.environ.get("KEELFS_LOG"):
+            show_logs(level)
         routes, caches = _Routes(configuration), _Caches(configuration.under("", Settings), parent)
         with mutex:
             self._routes, self._caches = routes, caches
@@ -153,9 +156,21 @@ class Routing:
         """Return the backend that serves a URL, to ask what it can do or about a file, uncached."""
         return self._mount(to_url(url)).backend
 
-    def stats(self) -> dict[str, int]:
-        """Return what this client has counted: requests, retries, bytes, hits, misses and more."""
-        return self._caches.counters.snapshot() | {"cached_bytes": self._caches.blocks.used}
+    def stats(self, *, workers: bool = False) -> dict[str, Any]:
+        """Return what this client has counted: requests, bytes, hits, latencies and more.
+
+        With `workers`, add the counts of the worker processes started since the first such call.
+        """
+        totals = self._caches.counters.totals()
+        totals.update(
+            cached_bytes=self._caches.blocks.used, wait_microseconds=waited_microseconds()
+        )
+        if workers:
+            with setup_lock:
+                from keelfs.client import worker_counts
+            worker_counts.start()
+            totals.update(worker_counts.collected())
+        return counters.summary(totals)
 
     def invalidate(self, url: URL | None = None) -> None:
         """Drop what is cached about a URL and all below it, or about everything."""

@@ -200,7 +200,9 @@ def translated(error: OSError, name: type[OpError] | None = None) -> OpError:
     if isinstance(error, InvalidURLError) and str(error.strerror).startswith("Unknown scheme"):
         name = UnimplementedError
     name = name or _BY_ERRNO.get(error.errno, UnknownError)
-    return _rebuild(name, type(error), error.errno, error.strerror or str(error), error.filename)
+    made = _rebuild(name, type(error), error.errno, error.strerror or str(error), error.filename)
+    vars(made).update(vars(error))  # such as `request_id`
+    return made
 
 
 def failure(code: int, url: str, reason: str, name: type[OpError] | None = None) -> OpError:

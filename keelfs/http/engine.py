@@ -55,7 +55,7 @@ class _Run:
     def __init__(self, transfer: Transfer, queue: _Queue) -> None:
         self.transfer = transfer
         self.queue = queue
-        self.began = self.moved_at = time.monotonic()
+        transfer.began = self.began = self.moved_at = time.monotonic()
 
     def teach(self, size: int, seconds: float) -> None:
         """Have the backend's limits learn from a success."""

@@ -20,6 +20,7 @@ from keelfs import buffers
 from keelfs.http.transfer import Failure, Route, Transfer
 
 _MAX_HEAD = 64 << 10
+_PRETRANSFER_TIME = 0x600035
 _FAILURES = {
     **dict.fromkeys((1, 2, 3, 4, 43, 58, 77), Failure.MISCONFIGURED),
     **dict.fromkeys((5, 6), Failure.UNKNOWN_HOST),
@@ -56,6 +57,7 @@ _P = c_void_p
 _option_by_name = _declare("curl_easy_option_by_name", ctypes.POINTER(_Option), c_char_p)
 _easy_init = _declare("curl_easy_init", _P)
 _easy_setopt = _declare("curl_easy_setopt", c_int, _P, c_int)
+_easy_getinfo = _declare("curl_easy_getinfo", c_int, _P, c_int)
 _easy_perform = _declare("curl_easy_perform", c_int, _P, library=_blocking)
 _easy_strerror = _declare("curl_easy_strerror", c_char_p, c_int)
 _easy_cleanup = _declare("curl_easy_cleanup", None, _P)
@@ -119,7 +121,7 @@ def _authorities(bundle: str) -> int:
 
 def _string_list(lines: list[str]) -> c_void_p:
     head = None
-    for line in [line.encode() for line in lines]:
+    for line in list(map(str.encode, lines)):
         head = _slist_append(head, line)
     return _P(head)
 
@@ -320,6 +322,10 @@ class Connection:
         """Clear up once libcurl is done with the transfer, and say how it went."""
         if self.transfer is not None and not self.transfer.status:
             self._read_head(self.transfer)
+        if self.transfer is not None and self.used_at == self.opened_at:
+            microseconds = ctypes.c_int64()
+            _easy_getinfo(self.handle, _PRETRANSFER_TIME, byref(microseconds))
+            self.transfer.connect_seconds = microseconds.value / 1e6
         self._detach()
         if self._download is not None:
             self._set(WRITEFUNCTION=self._on_body)

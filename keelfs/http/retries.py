@@ -76,18 +76,18 @@ class Health:
 class Retry:
     """The attempts of one request."""
 
-    failures = 0
+    attempts = failures = 0
     _glitches = 0
     _failing_since: float | None = None
 
     def __init__(self, session: "Session", operation: str, url: str) -> None:
         """`url` is for the log, and so must hold no secret."""
         self._session = session
-        self._operation = operation
-        self._url = url
+        self.operation = operation
+        self.url = url
         self._began = time.monotonic()
         # Reporting on the requests of a log handler would make it send more of them.
-        self._quiet = tasks.is_logging()
+        self.quiet = tasks.is_logging()
 
     def progressed(self) -> None:
         """Start counting afresh, after an attempt that got some way."""
@@ -98,14 +98,15 @@ class Retry:
         session = self._session
         self.failures += 1
         session.limits.pacer.throttled += trouble is Trouble.THROTTLED
+        session.counters.throttled += trouble is Trouble.THROTTLED
         health = session.health.get(transfer.route.origin) if transfer else Health()
         connected = transfer is not None and transfer.may_have_arrived
         if trouble is None or not self._worth_another(trouble, health, connected):
             return False
         session.counters.retries += 1
-        if not self._quiet:
+        if not self.quiet:
             message = "Retrying %s of %r after attempt %d: %r"
-            session.log.info(message, self._operation, self._url, self.failures, reason)
+            session.log.info(message, self.operation, self.url, self.failures, reason)
             await tasks.logs_written()
         asked = transfer.headers.get("retry-after", "") if transfer else ""
         least = min(float(asked), _LONGEST_RETRY_AFTER) if asked.isdecimal() else 0

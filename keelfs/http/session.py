@@ -1,12 +1,15 @@
 """What the requests of one backend share."""
 
 import logging
+import sys
+import time
 
 from keelfs import tasks
 from keelfs.counters import Counters
+from keelfs.http import reporting
 from keelfs.http.engine import engine
 from keelfs.http.limits import Limits
-from keelfs.http.retries import Health
+from keelfs.http.retries import Health, Retry
 from keelfs.http.transfer import Transfer
 from keelfs.settings import HttpSettings
 
@@ -31,11 +34,36 @@ class Session:
         engine()
         tasks.sleep(0)
 
-    def send(self, transfer: Transfer, failures: int, timeout_factor: float = 1) -> None:
-        """Start a request's next attempt, which the caller then awaits."""
+    async def perform(self, transfer: Transfer, retry: Retry, timeout_factor: float = 1) -> None:
+        """Make a request's next attempt, and report it."""
+        self.counters.requests += 1
+        retry.attempts += 1
         # A slow link is given longer each time, so that it gets through in the end.
-        transfer.stall_seconds = self._timeout * timeout_factor * min(1 + failures / 2, 3)
-        engine().send(transfer, self.limits)
+        transfer.stall_seconds = self._timeout * timeout_factor * min(1 + retry.failures / 2, 3)
+        queued_at, logs = time.monotonic(), self.log.isEnabledFor(logging.DEBUG) and not retry.quiet
+        try:
+            if not transfer.done:  # a mock may have answered it
+                engine().send(transfer, self.limits)
+            await transfer
+        except KeyboardInterrupt:  # between sending and waiting
+            transfer.cancel()
+            raise
+        finally:
+            if transfer.done:
+                self._report(transfer, retry, queued_at if logs else None)
+        if logs:
+            await tasks.logs_written()
+
+    def _report(self, transfer: Transfer, retry: Retry, queued_at: float | None) -> None:
+        if transfer.answered and transfer.began:
+            kind = reporting.kind_of(retry.operation, transfer.method)
+            self.counters.note_latency(kind, transfer.answered - transfer.began)
+        if queued_at is not None:
+            self.log.debug(
+                reporting.log_line(transfer, retry.operation, retry.url, retry.attempts, queued_at)
+            )
+        if "opentelemetry" in sys.modules:
+            reporting.export(transfer, retry.operation, retry.url, retry.attempts)
 
     def answered(self, origin: str, *, well: bool) -> None:
         """Note that the service itself replied, and not a gateway that failed to find it."""

@@ -6,6 +6,7 @@ import enum
 import errno
 import functools
 import re
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,6 +17,9 @@ from keelfs.tasks import Cancelled, Future
 _PROXY_PASSWORD = re.compile(r"(?<=')[^'/]*@")
 # An interim head, such as 100 Continue, may come before it, and trailers after it.
 _FINAL_HEAD = re.compile(r"^(?i:HTTP)/\S+\s+([2-9]\d\d).*((?:\n[^\r\n].*)*)\n\r?\n", re.MULTILINE)
+_FIELDS = re.compile(r"\n([^:\n]*):[ \t]*([^\r\n]*)").findall
+_REQUEST_ID = re.compile(r"(request-?id|uploadid)$").search
+_TOKEN = re.compile(r"[!-~]{1,200}").fullmatch
 
 
 class Route(NamedTuple):
@@ -65,6 +69,10 @@ class Transfer(Future[None]):
     message = ""
     sent = 0
     """The bytes of the body that were handed to a connection."""
+    received = 0
+    began = answered = ended = 0.0
+    """When it left its queue, the reply's head came, and it ended; 0 for never."""
+    connect_seconds = 0.0
     length: int | None = 0
     """The most bytes that the reply should hold; None if that is not known."""
     stall_seconds = 60.0
@@ -101,16 +109,15 @@ class Transfer(Future[None]):
 
     def read_head(self, raw: bytes) -> None:
         if head := _FINAL_HEAD.search(raw.decode("latin-1")):
-            self.status, headers = int(head[1]), self.headers
-            for line in head[2].split("\n")[1:]:
-                name, _, value = line.partition(":")
-                headers[name.lower()] = value.strip(" \t\r")
+            self.status, self.answered = int(head[1]), time.monotonic()
+            self.headers = {name.lower(): text.rstrip(" \t") for name, text in _FIELDS(head[2])}
 
     def take(self, data: bytes) -> bool:
         """Store a piece of the reply's body, and tell whether the transfer should go on."""
         try:
             if self.sink is None:
                 self.sink = self._choose_sink(self) or MemorySink(self.content)
+                self.received = -self.sink.size  # it may have served earlier attempts
             return self.sink.write(data)
         except BaseException as error:
             self._raised = error
@@ -120,6 +127,8 @@ class Transfer(Future[None]):
         self.failure, self.message = failure, message
         if self.sink is None and self.status and not self.cancelling and not self._raised:
             self.take(b"")
+        self.received += self.sink.size if self.sink else 0
+        self.ended = time.monotonic()
         self.body = self.sink = self.on_cancel = None
         del self._choose_sink
         if self.cancelling:
@@ -142,6 +151,20 @@ class Transfer(Future[None]):
         if self.failure is Failure.UNTRUSTED:
             return f"{self.message} (the setting ca_bundle names the authorities to trust)"
         return _PROXY_PASSWORD.sub("***@", redact(self.message))  # libcurl quotes a proxy's URL
+
+    @property
+    def request_id(self) -> str | None:
+        """What the server calls this request, which is what its operators ask for."""
+        named = (text for name, text in self.headers.items() if _REQUEST_ID(name))
+        return next(filter(_TOKEN, named), None)
+
+    def blame(self, error: OSError) -> OSError:
+        """Add the request's ID to an error that its reply has caused."""
+        vars(error)["request_id"] = request_id = self.request_id
+        if request_id:
+            error.strerror = f"{error.strerror}, request {request_id}"
+            error.args = (error.errno, error.strerror)
+        return error
 
     def network_error(self, url: str) -> OSError:
         assert self.failure is not None

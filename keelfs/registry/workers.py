@@ -19,6 +19,7 @@ class Stage(enum.IntEnum):
     PLUGINS = enum.auto()
     SETTINGS = enum.auto()
     FACES = enum.auto()
+    COUNTS = enum.auto()
 
 
 _sources: dict[Stage, Callable[[], Step]] = {}

@@ -8,9 +8,18 @@ A coroutine must not block: it hands blocking work to `in_thread`.
 
 from keelfs.tasks.budget import Budget
 from keelfs.tasks.forking import PerProcess, setup_lock, this_process
-from keelfs.tasks.futures import Cancelled, Future, check_cancelled, follow, gather, settle, stop
+from keelfs.tasks.futures import (
+    Cancelled,
+    Future,
+    check_cancelled,
+    follow,
+    gather,
+    settle,
+    stop,
+    waited_microseconds,
+)
 from keelfs.tasks.locks import RLock, mutex, table_lock
-from keelfs.tasks.logs import is_logging, logger, logs_deferred, logs_written
+from keelfs.tasks.logs import is_logging, logger, logs_deferred, logs_written, show_logs
 from keelfs.tasks.runner import each, run, spawn
 from keelfs.tasks.threads import call_in_thread, for_each, in_thread, parallel_map, start_thread
 from keelfs.tasks.timers import sleep
@@ -37,10 +46,12 @@ __all__ = [
     "run",
     "settle",
     "setup_lock",
+    "show_logs",
     "sleep",
     "spawn",
     "start_thread",
     "stop",
     "table_lock",
     "this_process",
+    "waited_microseconds",
 ]

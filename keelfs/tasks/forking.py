@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from keelfs.tasks import locks
 from keelfs.tasks.locks import RLock, table_locks
 
 T = TypeVar("T")
@@ -91,7 +90,6 @@ def _resume() -> None:
 def _start_child() -> None:
     global _process
     _process.forked, _process = True, Process()
-    locks.generation += 1
     _resume()
 
 

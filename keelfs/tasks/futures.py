@@ -5,6 +5,7 @@ import errno
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, Generic, TypeVar
 
@@ -21,6 +22,14 @@ _SIGNAL_CHECK_SECONDS = 0.2
 # The epoch counts the events that can leave shared work unfinished for good: forks, and exceptions
 # that cut a wait short, such as Ctrl-C or a progress callback's.
 _epoch = _forked_in = 0
+
+
+_waited = 0.0
+
+
+def waited_microseconds() -> int:
+    """How long the program's own threads have been blocked on futures, all added up."""
+    return int(_waited * 1e6)
 
 
 def note_interrupt() -> None:
@@ -44,7 +53,6 @@ class Cancelled(BaseException):
 class _ThisThread(threading.local):
     job: "Future[Any] | None" = None  # what a worker thread is running
     is_ours = False
-    logs = False  # it passes keelfs's records to the handlers
     defers_logs = False
     drives_io = False  # such a thread must never wait for a future
 
@@ -86,6 +94,8 @@ class Future(Generic[T]):
                 return
             self.error, self.done, self.awaited = error, True, None
             callbacks, self._callbacks = self._callbacks, []
+        if not callbacks:
+            return
         waiting = iter(callbacks)
         try:
             for callback in waiting:
@@ -116,8 +126,6 @@ class Future(Generic[T]):
     def maybe_stranded(self) -> bool:
         """Whether a fork or a Ctrl-C may have stranded the work, so that nobody should join it."""
         return self._epoch != _epoch and not self.done
-
-    doubtful = maybe_stranded
 
     def cancel(self) -> None:
         """Ask the work to stop."""
@@ -152,7 +160,9 @@ class Future(Generic[T]):
 
         `tick` is called on this thread ten times a second meanwhile.
         """
+        global _waited
         if not self.done:
+            began = time.monotonic()
             try:
                 if this_thread.drives_io:
                     raise RuntimeError("keelfs cannot be called from its own I/O thread")
@@ -165,6 +175,8 @@ class Future(Generic[T]):
                     note_interrupt()
                 stop([self])
                 raise
+            if not this_thread.is_ours and this_thread.job is None:
+                _waited += time.monotonic() - began
             if not self.done:
                 raise OSError(errno.EBADF, "This operation was started before the process forked")
         return self._outcome()

@@ -72,6 +72,3 @@ def wait_unlocked(signal: "threading.Lock", timeout: float) -> None:
     finally:
         for lock in released:
             lock.acquire()
-
-
-generation = 0

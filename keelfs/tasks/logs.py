@@ -5,11 +5,14 @@ handler: they leave their records to a thread that nobody waits for.
 """
 
 import contextlib
+import contextvars
+import functools
 import logging
 import os
 import queue
 from collections.abc import Iterator
 
+from keelfs.errors import SettingError
 from keelfs.tasks.futures import Future, this_thread
 from keelfs.tasks.locks import mutex
 from keelfs.tasks.threads import start_thread
@@ -20,12 +23,14 @@ _PATIENCE_SECONDS = 0.2
 
 _Inbox = queue.SimpleQueue[logging.LogRecord | Future[None]]
 
+_in_handler = contextvars.ContextVar("in_handler", default=False)
 _inboxes: list[_Inbox] = []
 os.register_at_fork(after_in_child=_inboxes.clear)
 
 
 def _serve(inbox: _Inbox) -> None:
-    this_thread.is_ours, this_thread.logs = False, True
+    this_thread.is_ours = False
+    _in_handler.set(True)
     while True:
         if isinstance(item := inbox.get(), Future):
             # Not here: what the waiter goes on to do is no work of a handler's.
@@ -81,5 +86,18 @@ def logs_written() -> Future[None]:
 
 
 def is_logging() -> bool:
-    """Tell whether this thread is passing one of keelfs's records to the handlers."""
-    return this_thread.logs
+    """Tell whether this work is for a handler that has been passed one of keelfs's records."""
+    return _in_handler.get()
+
+
+@functools.lru_cache(1)
+def show_logs(level: str) -> None:
+    """Write keelfs's records of a level and above to standard error, and only there."""
+    if (number := logging.getLevelNamesMapping().get(level.strip().upper())) is None:
+        raise SettingError(f"KEELFS_LOG must be debug, info, warning or error, not {level!r}")
+    log = logging.getLogger("keelfs")
+    log.setLevel(number)
+    if log.propagate:
+        log.propagate, handler = False, logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(asctime)s %(process)d %(name)s %(message)s"))
+        log.addHandler(handler)

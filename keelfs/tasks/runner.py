@@ -1,5 +1,6 @@
 """Runs coroutines that await our futures, with no event loop."""
 
+import contextvars
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
@@ -11,19 +12,20 @@ T = TypeVar("T")
 
 
 class _Task(Future[T]):
-    __slots__ = ("_coroutine",)
+    __slots__ = ("_context", "_coroutine")
 
     def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
         super().__init__()
         self._coroutine = coroutine
+        self._context = contextvars.copy_context()  # the caller's, whichever thread carries on
 
     def advance(self) -> None:
         while True:
             try:
                 if self.cancelling:
-                    awaited = self._coroutine.throw(Cancelled())
+                    awaited = self._context.run(self._coroutine.throw, Cancelled())
                 else:
-                    awaited = self._coroutine.send(None)
+                    awaited = self._context.run(self._coroutine.send, None)
             except StopIteration as returned:
                 return self.finish(returned.value)
             except BaseException as error:

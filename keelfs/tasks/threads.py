@@ -5,6 +5,7 @@ exit waits for a transfer, as both would with `ThreadPoolExecutor`.
 """
 
 import _thread
+import contextvars
 import os
 import queue
 import sys
@@ -93,7 +94,8 @@ def call_in_thread(function: Callable[[], object]) -> None:
 
 def in_thread(function: Callable[..., T], *args: Any) -> Future[T]:
     """Call `function(*args)` on a worker thread."""
-    job = _Job(lambda: function(*args))
+    context = contextvars.copy_context()
+    job = _Job(lambda: context.run(function, *args))
     try:
         call_in_thread(job.execute)
     except RuntimeError:  # no new threads while the interpreter exits

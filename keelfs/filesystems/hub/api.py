@@ -74,7 +74,7 @@ class Api:
             if not transfer.failure and (transfer.status == 200 or redirect_of(transfer)):
                 return transfer
             if refusal := _REFUSALS.get(transfer.headers.get("x-error-code", "")):
-                raise os_error(refusal[0], url, refusal[1])
+                raise transfer.blame(os_error(refusal[0], url, refusal[1]))
             await request.again(transfer, "The Hub's reply cannot be used")
 
     async def locate(self, address: Address) -> Content:

@@ -109,10 +109,12 @@ class Reply:
         if self.transfer.failure:
             return self.transfer.network_error(url)
         if self.code == self.missing_bucket_code:
-            return os_error(errno.ENOENT, url, self.reason, NoSuchBucketError)
-        if self.status == 412:
-            return file_changed(url, f"The file has changed: {self.reason}")
-        return os_error(self.errno_of(self.status, self.code), url, self.reason)
+            error = os_error(errno.ENOENT, url, self.reason, NoSuchBucketError)
+        elif self.status == 412:
+            error = file_changed(url, f"The file has changed: {self.reason}")
+        else:
+            error = os_error(self.errno_of(self.status, self.code), url, self.reason)
+        return self.transfer.blame(error)
 
 
 def version_of(etag: str | None) -> str | None:

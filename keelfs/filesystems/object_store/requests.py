@@ -117,14 +117,8 @@ class Requester(abc.ABC):
             transfer = self.prepare(request, secret)
             transfer.length = request.length
             transfer.keeps_alive = request.expects_document and request.method != "GET"
-            session.counters.requests += 1
             try:
-                if not transfer.done:  # a mock may have answered it
-                    session.send(transfer, retry.failures, request.timeout_factor)
-                await transfer
-            except KeyboardInterrupt:  # between sending and waiting
-                transfer.cancel()
-                raise
+                await session.perform(transfer, retry, request.timeout_factor)
             finally:
                 session.counters.bytes_read += request.newly_received()
             request.check(reply := self.reply_type(transfer, request.expects_document))
@@ -153,7 +147,8 @@ class Requester(abc.ABC):
             # A bare 404 about a bucket must not pass for a missing file.
             host = reply.transfer.route.origin.partition("://")[2]
             reason = f"{host} has no such bucket, or is not {self.service} (HTTP 404)"
-            raise os_error(errno.ENOENT, request.address.url, reason, NoSuchBucketError)
+            missing = os_error(errno.ENOENT, request.address.url, reason, NoSuchBucketError)
+            raise reply.transfer.blame(missing)
         if reply.status in accept and reply.code != reply.missing_bucket_code:
             return reply
         raise reply.error(request.address.url)

@@ -144,13 +144,13 @@ class Upload(abc.ABC):
             raise
         if request.unsure and (options.once or options.overwrite):
             reason = f"A reply was lost, and the next was {reply.reason}; {_UNSURE}"
-            raise os_error(errno.EIO, url, reason)
+            raise reply.transfer.blame(os_error(errno.EIO, url, reason))
         if reply.status == 409 and options.conditional:  # the rival's write may have settled it
             await self.check_condition()
         if reply.status == 412 and not options.overwrite:
-            raise os_error(errno.EEXIST, url)
+            raise reply.transfer.blame(os_error(errno.EEXIST, url))
         if is_absence(error := reply.error(url)) and options.if_version is not None:
-            raise file_changed(url, "The file has been deleted")
+            raise reply.transfer.blame(file_changed(url, "The file has been deleted"))
         raise error
 
     async def _own_result(self) -> FileInfo | None:

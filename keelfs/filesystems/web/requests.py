@@ -61,9 +61,7 @@ class Get:
         for _ in range(_MAX_REDIRECTS + 1):
             transfer = self._prepare(location, private | headers, sink_for)
             transfer.length = length
-            session.counters.requests += 1
-            session.send(transfer, self.retry.failures)
-            await transfer
+            await session.perform(transfer, self.retry)
             if 0 < transfer.status < 500:
                 session.answered(transfer.route.origin, well=transfer.status < 400)
             if _mislabelled(transfer):
@@ -102,7 +100,7 @@ class Get:
         if status >= 300:
             reason = f"HTTP {status} {_PHRASES.get(status, '')}".strip()
             trouble = http.trouble_of(None, status)
-            error = os_error(_ERRNO.get(status, errno.EIO), self.url, reason)
+            error = transfer.blame(os_error(_ERRNO.get(status, errno.EIO), self.url, reason))
         elif transfer.failure:
             trouble, error = http.trouble_of(transfer.failure, 0), transfer.network_error(self.url)
         else:
