@@ -1,6 +1,7 @@
 """One HTTP request and its reply."""
 
 import calendar
+import contextvars
 import email.utils
 import enum
 import errno
@@ -100,7 +101,8 @@ class Transfer(Future[None]):
         self.body = body
         self.headers: dict[str, str] = {}
         self.content = bytearray()
-        self._choose_sink = choose_sink
+        # In the caller's context: choosing may start further requests.
+        self._choose_sink = functools.partial(contextvars.copy_context().run, choose_sink)
 
     def _interrupt(self) -> None:
         self.cancelling = True

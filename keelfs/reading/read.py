@@ -113,13 +113,15 @@ class Read:
                 cached = caches.blocks.known(key)
                 if cached is not None and version not in (None, cached.info.version):
                     cached = None
-                current = cached and (mount.settings.immutable or cached.confirmed > began.serial)
                 left_at, shared = in_flight.get(request_key, (0, None))
+                if shared and shared.maybe_stranded:
+                    shared = None
+                elif shared and cached and cached.confirmed == left_at:
+                    cached = None  # that request has yet to put its blocks in the cache
+                current = cached and (mount.settings.immutable or cached.confirmed > began.serial)
                 # A request that left before this read cannot confirm a version for it. It is worth
                 # waiting for only if it brings data that the cache lacks.
-                if not current and (
-                    not shared or shared.maybe_stranded or (cached and left_at < began.serial)
-                ):
+                if not current and (not shared or (cached and left_at < began.serial)):
                     ticket = caches.stat_cache.ticket()
                     own: tasks.Future[None] = tasks.Future()
                     in_flight[request_key] = (ticket.serial, own)

@@ -18,7 +18,7 @@ def lines(caplog):
 
 def slow(call):
     time.sleep(0.15)
-    call.send(call.forward())
+    return call.forward()
 
 
 def test_each_attempt_is_one_line(wire, caplog, no_backoff):
