@@ -110,6 +110,7 @@ class BinaryReader(_Reader):
                 return data, self._refill(limit)
             return data, b""
 
+        data: bytes
         data, following = await offload(self._run_at, start + len(rest), read_and_refill)
         self._set_buffer(start + len(data), following)
         return data
@@ -165,6 +166,7 @@ class BinaryReader(_Reader):
 
         async with self._lock:
             self._drop_buffer()
+            lines: list[bytes]
             count, lines = await offload(self._run_at, self._start, split)
             self._start += count
             return lines

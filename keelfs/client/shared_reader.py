@@ -93,7 +93,7 @@ class SharedReadFile(io.BufferedIOBase):
         with seeks.lock:
             if whence == os.SEEK_CUR and (start := seeks.displaced(thread)) is not None:
                 self.stream.seek(start)
-            position: int = self.stream.seek(offset, whence)
+            position: int = self.stream.seek(int(offset), whence)
             caller = None if thread == threading.main_thread().ident else sys._getframe().f_back
             seeks.pending[thread], seeks.last_mover = (position, caller), thread
             return position
@@ -111,11 +111,11 @@ class SharedReadFile(io.BufferedIOBase):
         if seeks.pending.pop(thread, None) is None:
             seeks.pending.clear()
 
-    def read(self, size: int | None = -1) -> Any:
+    def read(self, length: int | None = -1) -> Any:
         seeks, stream = self._seeks(), self.stream
         if not seeks.pending:
-            return stream.read(size)
-        size = -1 if size is None else size
+            return stream.read(length)
+        size = -1 if length is None else length
         if not seeks.contended or size < _WORTH_A_REQUEST or not isinstance(stream, ReadFile):
             return self._read_in_turn(size)
         # Once threads have had to queue, none holds the lock while it waits for the server.

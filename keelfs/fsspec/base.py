@@ -85,7 +85,7 @@ class Base(AsyncFileSystem, metaclass=_Instances):  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The client first: where it cannot be pickled, it says why.
-        return restore, (self.client, type(self), self.storage_options)
+        return restore, (self.client, type(self), self.storage_options, *self.storage_args)
 
     # Names.
 
@@ -133,10 +133,10 @@ class Base(AsyncFileSystem, metaclass=_Instances):  # type: ignore[misc]
         }
 
 
-def restore(client: Client, kind: type[Base], options: dict[str, Any]) -> Base:
+def restore(client: Client, kind: type[Base], options: dict[str, Any], *args: Any) -> Base:
     """Unpickle an instance, with what `keelfs.configure` had set where it was pickled."""
-    fs: Base = kind(**options)
+    fs: Base = kind(*args, **options)
     if fs.client.configuration != client.configuration:
-        fs = kind(**options, skip_instance_cache=True)
+        fs = kind(*args, **options, skip_instance_cache=True)
         fs.client = client
     return fs

@@ -15,9 +15,8 @@ from keelfs.buffers import Buffer
 from keelfs.client import TextWriteFile, patterns_among
 from keelfs.client.compression import NAMES, Compressor, codec_for, inferred
 from keelfs.client.opening import new_draft, parse_mode
-from keelfs.errors import is_absence, os_error
-from keelfs.filesystems import WriteOptions
-from keelfs.fsspec import selecting
+from keelfs.errors import os_error
+from keelfs.filesystems import FileInfo, WriteOptions
 from keelfs.fsspec.base import is_several
 from keelfs.fsspec.files import (
     AutocommitWriteFile,
@@ -35,6 +34,10 @@ def overwrites(mode: str) -> bool:
     if mode not in ("overwrite", "create"):
         raise ValueError(f"Invalid mode {mode!r}: use 'overwrite' or 'create'")
     return mode == "overwrite"
+
+
+def _encoded(data: Any) -> Any:
+    return data.encode() if isinstance(data, str) else data
 
 
 def _compressor(url: str, kind: str, name: str | None) -> Callable[[], Compressor] | None:
@@ -83,18 +86,7 @@ class Contents(Listing):
         given = list(map(self._to_url, path if is_several(path) else [path]))
         patterns = patterns_among(self.client, given)
         names = set() if recursive else set(given) - patterns
-        try:
-            found = selecting.select(
-                self.client,
-                given if recursive else sorted(patterns),
-                patterns,
-                recursive=recursive,
-                maxdepth=maxdepth,
-            )
-        except OSError as error:
-            if not is_absence(error) or not (names or is_several(path)):
-                raise
-            found = []
+        found = self._select(given, patterns, recursive, maxdepth, bool(names) or is_several(path))
         if is_several(path) and not recursive and not found:
             names |= patterns  # as missing files, each with its place in the result
         wanted = sorted(names.union(info.url for info in found if not info.is_dir))
@@ -137,16 +129,19 @@ class Contents(Listing):
 
     def pipe_file(
         self, path: Any, value: Buffer = None, mode: str = "overwrite", **options: Any
-    ) -> None:
+    ) -> Any:
         """Write a whole file. With `mode="create"`, it must not exist."""
-        data = options.pop("data", value)  # s3fs's name for it
+        data = _encoded(options.pop("data", value))  # s3fs's name for it
         if self._intrans:
             with self.open(path, "wb" if overwrites(mode) else "xb", **options) as file:
                 file.write(data)
-        else:
-            extra = self._write_args(options) if options else None
-            url = self._to_url(path)
-            self.client.write_bytes(url, data, overwrite=overwrites(mode), write_args=extra)
+            return None
+        url, extra = self._to_url(path), self._write_args(options) if options else None
+        info = self.client.write_bytes(url, data, overwrite=overwrites(mode), write_args=extra)
+        return self._written(info)
+
+    def _written(self, info: FileInfo) -> Any:
+        """What `pipe_file` and `touch` return."""
 
     def pipe(
         self, path: Any, value: Buffer = None, mode: str = "overwrite", **options: Any
@@ -159,15 +154,15 @@ class Contents(Listing):
                 self.pipe_file(name, data, mode, **options)
         else:
             self.client.write_many(
-                {self._to_url(name): data for name, data in path.items()},
+                {self._to_url(name): _encoded(data) for name, data in path.items()},
                 overwrite=overwrites(mode),
                 write_args=self._write_args(options),
             )
 
-    def touch(self, path: Any, truncate: bool = True, **options: Any) -> None:
+    def touch(self, path: Any, truncate: bool = True, **options: Any) -> Any:
         """Create an empty file. Unless `truncate`, one that is there keeps its content."""
         try:
-            self.pipe_file(path, b"", "overwrite" if truncate else "create", **options)
+            return self.pipe_file(path, b"", "overwrite" if truncate else "create", **options)
         except FileExistsError:
             if truncate:
                 raise
@@ -191,7 +186,10 @@ class Contents(Listing):
         path, autocommit = url[len(self._url_start) :], options.pop("autocommit", not self._intrans)
         given = [options.pop(name, None) for name in ("encoding", "errors", "newline")]
         kind, text = parse_mode(mode, *((None, None, None) if "b" in mode else given))
-        size, extra = options.get("size"), self._write_args(options) if options else None
+        size = options.get("size")
+        if kind == "r":  # Dask and others pass options for any filesystem; only these can matter
+            options = {name: options.get(name) for name in ("requester_pays", "version_id")}
+        extra = self._write_args(options) if options else None
         if compression == "infer":
             compression = inferred(url) or compression
         if compression not in NAMES:  # then it is one that only fsspec has, or none
@@ -208,7 +206,10 @@ class Contents(Listing):
                 self.transaction.files.append(file)
             return file if text is None else TextWriteFile(file, **text)
         if compression in NAMES or (text and not compression and size is None):
-            return self.client.open(url, mode, compression=compression, **(text or {}))
+            file = self.client.open(url, mode, compression=compression, **(text or {}))
+            if not compression:
+                vars(file.buffer).update(fs=self, path=path, size=file.info.size)
+            return file
         file = self.client.open(url, "rb")
         file = FsspecReadFile(file, self, path, None if size == file.info.size else size)
         file.blocksize = block_size if type(block_size) is int and block_size else file.blocksize
@@ -217,4 +218,5 @@ class Contents(Listing):
 
     def _open(self, path: str, mode: str = "rb", block_size: Any = None, **options: Any) -> Any:
         """fsspec's caching filesystems call this, and may replace a reader's `cache`."""
-        return self.open(path, mode, block_size, **options | {"size": sys.maxsize})
+        options["size"] = sys.maxsize  # any size makes it read through `cache`
+        return self.open(path, mode, block_size, **options)

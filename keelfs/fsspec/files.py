@@ -23,7 +23,8 @@ class _Attributes:
     """Those of fsspec's files. The ones that s3fs adds raise `AttributeError` elsewhere."""
 
     blocksize = AbstractBufferedFile.DEFAULT_BLOCK_SIZE
-    version_id = None
+    autocommit, version_id = True, None
+    s3 = property(lambda self: self.fs)
     loc = property(lambda self: self.tell())
     full_name = property(_of_path("unstrip_protocol"))
     bucket = property(lambda self: self.fs.split_path(self.path)[0])
@@ -105,7 +106,7 @@ class AutocommitWriteFile(SelfClosingWriteFile, FsspecWriteFile):
 class DeferredWriteFile(FsspecWriteFile):
     """A writer in a transaction: closing ends the writing, and only `commit` publishes."""
 
-    _waiting = False
+    autocommit = _waiting = False
 
     def __init__(self, draft: Draft, fs: Any, path: str) -> None:
         draft.kept = False

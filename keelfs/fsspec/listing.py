@@ -2,13 +2,14 @@
 
 import datetime
 import glob
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
 from fsspec.utils import tokenize
 
 from keelfs import urls
-from keelfs.client import forget_listings, stat_or_none
+from keelfs.client import forget_listings, patterns_among, stat_or_none
 from keelfs.errors import is_absence
 from keelfs.filesystems import FileInfo
 from keelfs.fsspec import selecting
@@ -26,20 +27,19 @@ class Listing(Base):
     """What `ls` does unless told: the filesystems that these stand in for disagree."""
 
     def _stat(self, path: Any, fresh: bool = False) -> FileInfo:
+        """With a final slash, a directory comes before a file of the same name."""
         url = self._to_url(path)
-        if text_of(path).endswith("/") and (info := self._directory(url, fresh)):
-            return info
-        return self.client.stat(url, fresh=fresh)
+        slash = text_of(path).endswith("/")
+        info = stat_or_none(self.client, urls.as_directory(url), fresh=fresh) if slash else None
+        return info or self.client.stat(url, fresh=fresh)
 
     def _entry(self, path: Any, fresh: bool = False) -> FileInfo | None:
-        url = self._to_url(path)
-        if text_of(path).endswith("/") and (info := self._directory(url, fresh)):
-            return info
-        return stat_or_none(self.client, url, fresh=fresh)
-
-    def _directory(self, url: str, fresh: bool) -> FileInfo | None:
-        """What a final slash means, where a file has the same name."""
-        return stat_or_none(self.client, urls.as_directory(url), fresh=fresh)
+        try:
+            return self._stat(path, fresh)
+        except OSError as error:
+            if is_absence(error):
+                return None
+            raise
 
     def info(self, path: Any, refresh: bool = False, **options: Any) -> dict[str, Any]:
         """Describe a file or a directory. The answer may be `stat_ttl` old, unless `refresh`."""
@@ -75,9 +75,8 @@ class Listing(Base):
     def modified(self, path: Any, refresh: bool = False, **options: Any) -> datetime.datetime:
         """Return when a file was last changed."""
         refuse_unknown(options)
-        return datetime.datetime.fromtimestamp(
-            self._stat(path, refresh).mtime_ns / 1e9, datetime.UTC
-        )
+        seconds = self._stat(path, refresh).mtime_ns / 1e9
+        return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
 
     def ukey(self, path: Any) -> str:
         """Return a token that changes whenever the file does."""
@@ -108,9 +107,13 @@ class Listing(Base):
         names.sort()
         return list(dict.fromkeys(names))
 
-    def _listed(self, path: Any) -> str:
-        """The URL to list. The name `a//`, which a listing may have given, is not `a`."""
+    def _listed(self, path: Any, maxdepth: int | None, options: dict[str, Any]) -> str:
+        """Check the arguments of a listing, and return its URL. The name `a//` is not `a`."""
         url, text = self._to_url(path), text_of(path)
+        selecting.check_depth(maxdepth)
+        if options.pop("refresh", False):
+            forget_listings(self.client, url)
+        refuse_unknown(options)
         if text.endswith("//") and url[-1] != "/" and self.client.backend(url).capabilities.flat:
             return url + text[len(text.rstrip("/")) :]
         return url
@@ -119,10 +122,7 @@ class Listing(Base):
         self, path: Any, detail: bool | None = None, refresh: bool = False, **options: Any
     ) -> list[Any]:
         """List a directory. A file lists as itself."""
-        refuse_unknown(options)
-        url = self._listed(path)
-        if refresh:
-            forget_listings(self.client, url)
+        url = self._listed(path, None, options | {"refresh": refresh})
         try:
             found = self.client.scandir(url)
         except NotADirectoryError:
@@ -139,29 +139,17 @@ class Listing(Base):
         withdirs: bool = False,
         detail: bool = False,
         prefix: str = "",
-        refresh: bool = False,
         **options: Any,
     ) -> Any:
         """List all files below a directory, or those whose path in it starts with `prefix`."""
-        refuse_unknown(options)
-        selecting.check_depth(maxdepth)
-        url = self._listed(path)
-        if refresh:
-            forget_listings(self.client, url)
+        url = self._listed(path, maxdepth, options)
         if not prefix:
             found = selecting.tree(self.client, url, maxdepth, directories=bool(withdirs))
             return self._report(found, detail)
         pattern = glob.escape(urls.join(url, prefix)) + "*"
         if maxdepth is not None and (maxdepth := maxdepth - prefix.count("/")) < 1:
             return self._report([], detail)
-        try:
-            found = selecting.select(
-                self.client, [pattern], {pattern}, recursive=True, maxdepth=maxdepth
-            )
-        except OSError as error:
-            if not is_absence(error):
-                raise
-            found = []
+        found = self._select([pattern], {pattern}, True, maxdepth, missing_ok=True)
         return self._report((info for info in found if withdirs or not info.is_dir), detail)
 
     def glob(
@@ -170,22 +158,29 @@ class Listing(Base):
         maxdepth: int | None = None,
         detail: bool = False,
         withdirs: bool = True,
-        refresh: bool = False,
         **options: Any,
     ) -> Any:
         """List what matches a pattern with `*`, `?`, `[...]` and `**`."""
-        refuse_unknown(options)
-        selecting.check_depth(maxdepth)
-        pattern = self._as_given(path)
-        if refresh:
-            forget_listings(self.client, pattern)
-        if not glob.has_magic(pattern):
+        self._listed(path, maxdepth, options)
+        if not glob.has_magic(pattern := self._as_given(path)):
             return self._report(filter(None, [self._entry(path, True)]), detail)
         if withdirs and not detail and maxdepth is None and not pattern.endswith(("/", "**")):
             start = len(self._url_start)  # names alone cost less than descriptions
             return [url[start:] for url in self.client.glob(pattern)]
         found = selecting.matches(self.client, pattern, maxdepth)
         return self._report((info for info in found if withdirs or not info.is_dir), detail)
+
+    def _select(
+        self, names: list[str], patterns: set[str], deep: bool, depth: int | None, missing_ok: bool
+    ) -> list[FileInfo]:
+        """Describe what the patterns match, and if `deep`, all that is at or below the names."""
+        wanted = names if deep else sorted(patterns)
+        try:
+            return selecting.select(self.client, wanted, patterns, recursive=deep, maxdepth=depth)
+        except OSError as error:
+            if missing_ok and is_absence(error):
+                return []
+            raise
 
     def expand_path(
         self,
@@ -198,21 +193,10 @@ class Listing(Base):
         """Turn paths and patterns into paths. A name that exists is never taken as a pattern."""
         refuse_unknown(options)
         names = self._all_as_given(path)
-        patterns = set() if assume_literal else selecting.patterns_among(self.client, names)
+        patterns = set() if assume_literal else patterns_among(self.client, names)
         # Unless it is to be descended into, a plain name is passed on without a look.
         plain = [] if recursive else [name for name in names if name not in patterns]
-        try:
-            found = selecting.select(
-                self.client,
-                names if recursive else sorted(patterns),
-                patterns,
-                recursive=recursive,
-                maxdepth=maxdepth,
-            )
-        except OSError as error:
-            if not plain or not is_absence(error):
-                raise
-            found = []
+        found = self._select(names, patterns, recursive, maxdepth, missing_ok=bool(plain))
         expanded: list[str] = self._report([*found, *map(selecting.directory, plain)], False)
         return expanded
 
@@ -225,12 +209,9 @@ class Listing(Base):
         **options: Any,
     ) -> Any:
         """Return the bytes below a directory: in all, or file by file."""
-        refuse_unknown(options)
-        selecting.check_depth(maxdepth)
-        found = selecting.tree(self.client, self._listed(path), maxdepth, directories=withdirs)
-        if total:
-            return sum(info.size for info in found)
-        return {self._name_of(info): info.size for info in found}
+        url = self._listed(path, maxdepth, options)
+        found = selecting.tree(self.client, url, maxdepth, directories=withdirs)
+        return sum(i.size for i in found) if total else {self._name_of(i): i.size for i in found}
 
     def walk(
         self,
@@ -239,15 +220,10 @@ class Listing(Base):
         topdown: bool = True,
         on_error: _OnError = "omit",
         detail: bool = False,
-        refresh: bool = False,
         **options: Any,
     ) -> Iterator[_Level]:
         """As `os.walk`. With `on_error="omit"`, only absence is passed over."""
-        refuse_unknown(options)
-        selecting.check_depth(maxdepth)
-        url, start = self._listed(path), len(self._url_start)
-        if refresh:
-            forget_listings(self.client, url)
+        url, start = self._listed(path, maxdepth, options), len(self._url_start)
 
         def report(error: OSError) -> None:
             if callable(on_error):
@@ -255,35 +231,27 @@ class Listing(Base):
             elif on_error == "raise" or not is_absence(error):
                 raise error
 
-        def visit(top: str, depth: float) -> Iterator[_Level | Iterator[Any]]:
-            """Yield the directory's own level, and a visit to each directory in it."""
-            try:
-                found = self.client.scandir(top)
-            except OSError as error:
-                return report(error)
-            inner = {info.name: info for info in found if info.is_dir}
-            files = {info.name: info for info in found if not info.is_dir}
-            names, shown = (
-                {name: self._describe(info) for name, info in each.items()} if detail else [*each]
-                for each in (inner, files)
-            )
-            if topdown:
-                yield top[start:], names, shown
-            for name in names if depth > 1 else ():
-                if not self.client.backend(top).is_link(inner[name].url):
-                    yield visit(inner[name].url, depth - 1)
-            if not topdown:
-                yield top[start:], names, shown
-
-        if detail or maxdepth:
-            stack = [visit(url, maxdepth or float("inf"))]  # a tree may be deeper than Python's
+        def levels() -> Iterator[_Level]:
+            stack = [(url, maxdepth or math.inf)]
             while stack:
-                if (step := next(stack[-1], None)) is None:
-                    stack.pop()
-                elif isinstance(step, tuple):
-                    yield step
-                else:
-                    stack.append(step)
+                top, depth = stack.pop()
+                try:
+                    found = self.client.scandir(top)
+                except OSError as error:
+                    report(error)
+                    continue
+                inner, files = ({i.name: i for i in found if i.is_dir is d} for d in (True, False))
+                names, shown = (
+                    {name: self._describe(each[name]) for name in each} if detail else [*each]
+                    for each in (inner, files)
+                )
+                yield top, names, shown
+                is_link = self.client.backend(top).is_link
+                below = [(inner[name].url, depth - 1) for name in names if depth > 1]
+                stack += [each for each in below if not is_link(each[0])][:: -1 if topdown else 1]
+
+        if not detail and not maxdepth:  # the client lists ahead, and describes nothing
+            walked: Iterable[_Level] = self.client.walk(url, topdown, report)
         else:
-            for top, names, files in self.client.walk(url, topdown, report):
-                yield top[start:], names, files
+            walked = levels() if topdown else reversed(list(levels()))
+        return ((top[start:], names, files) for top, names, files in walked)

@@ -3,17 +3,19 @@
 import contextlib
 import datetime
 import errno
-from collections.abc import Callable, Mapping
+import functools
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from keelfs import urls
-from keelfs.errors import NoSuchBucketError, SettingError, os_error
+from keelfs.client import empty_directories, look_at
+from keelfs.errors import NoSuchBucketError, SettingError, is_absence, os_error
 from keelfs.filesystems import FileInfo
-from keelfs.filesystems.s3.settings import S3Settings
 from keelfs.fsspec import selecting
 from keelfs.fsspec.filesystem import KeelFileSystem, add_twins
 from keelfs.fsspec.options import refuse_unknown, take_settings
-from keelfs.fsspec.s3_options import take_s3fs_options, take_write_args
+from keelfs.fsspec.s3_options import attribute, take_s3fs_options, take_write_args
 
 # The keys of `info` that only a HEAD request tells: their headers, and what no header means.
 _FROM_HEADERS = {
@@ -21,18 +23,18 @@ _FROM_HEADERS = {
     "StorageClass": ("x-amz-storage-class", "STANDARD"),
     "VersionId": ("x-amz-version-id", None),
 }
-_METADATA = "x-amz-meta-"
+_VERBS = ("DELETE", "GET", "HEAD", "PUT")
 
 
 class ObjectInfo(dict[str, Any]):
     """An `info` whose `ContentType`, `StorageClass` and `VersionId` are fetched when looked up."""
 
     __slots__ = ("headers",)
-    headers: Callable[[str], Mapping[str, str]] | None
+    headers: Callable[[], Mapping[str, str]] | None
 
     def __getitem__(self, key: str) -> Any:
         if key in _FROM_HEADERS and self.headers is not None:
-            headers = self.headers(self["name"])
+            headers = self.headers()
             self.update({name: headers.get(*source) for name, source in _FROM_HEADERS.items()})
             self.headers = None
         return super().__getitem__(key)
@@ -48,6 +50,34 @@ def _is_bucket(url: str) -> bool:
     return "/" not in url.removeprefix("s3://").rstrip("/")
 
 
+class _Session:
+    """Stands for aiobotocore's client. Each method is awaited, and there is nothing to close."""
+
+    def __init__(self, fs: Any, refresh: bool = False, kwargs: Any = None) -> None:
+        self._fs = fs
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._fs._backend("s3://").botocore_client("s3://"), name)
+        return functools.partial(self._fs._call_s3, name) if callable(found) else found
+
+    async def close(self) -> None:
+        pass
+
+
+def _other_call(name: str, *, changes: bool = False) -> Callable[..., Any]:
+    def method(self: "KeelS3FileSystem", path: Any, *args: Any, **options: Any) -> Any:
+        from keelfs.filesystems.s3.other_calls import OtherCalls  # it imports botocore
+
+        url = self._to_url(path)
+        try:
+            return getattr(OtherCalls(self._backend(url), url), name)(*args, **options)
+        finally:
+            if changes:
+                self.client.invalidate(url)
+
+    return method
+
+
 class KeelS3FileSystem(KeelFileSystem):
     """Objects on S3, as `bucket/key`. A directory exists only while it holds something."""
 
@@ -57,8 +87,12 @@ class KeelS3FileSystem(KeelFileSystem):
     _lists_details = False
     _keeps_empty_directories = False
 
-    def __init__(self, anon: bool = False, **options: Any) -> None:
-        super().__init__(anon=anon, **options)
+    def __init__(self, *args: Any, **options: Any) -> None:
+        names = ("anon", "endpoint_url", "key", "secret", "token")[: len(args)]
+        super().__init__(**dict(zip(names, args, strict=True)), **options)
+
+    def __getattr__(self, name: str) -> Any:
+        return attribute(self, name)
 
     @staticmethod
     def _tidy(path: str) -> str:
@@ -75,14 +109,10 @@ class KeelS3FileSystem(KeelFileSystem):
         extra = take_write_args(options)
         if any(name.startswith("SSECustomer") for name in extra):
             raise SettingError("A customer's key goes in the filesystem's s3_additional_kwargs")
-        if options.get("requester_pays") == self._settings.requester_pays:
+        if options.get("requester_pays") == self.requester_pays:
             del options["requester_pays"]
         refuse_unknown(options)
         return extra or None
-
-    @property
-    def _settings(self) -> S3Settings:
-        return self.client.configuration.under("", S3Settings)
 
     def _backend(self, url: str) -> Any:
         return self.client.backend(url)
@@ -92,17 +122,33 @@ class KeelS3FileSystem(KeelFileSystem):
         bucket, _, key = self._as_given(path).removeprefix("s3://").partition("/")
         return bucket, key, None
 
-    @property
-    def endpoint_url(self) -> str | None:
-        """The endpoint, if one was given to keelfs."""
-        return self._settings.endpoint_url
+    def call_s3(self, method: str, *more: dict[str, Any], **arguments: Any) -> Any:
+        """Call a method of boto3's client, with this filesystem's settings."""
+        arguments = {name: value for each in (*more, arguments) for name, value in each.items()}
+        path = "/".join(filter(None, map(arguments.get, ("Bucket", "Key"))))
+        reads = method.startswith(("generate_", "get_", "head_", "list_"))
+        return _other_call("call", changes=not reads)(self, path, method, **arguments)
 
-    @property
-    def anon(self) -> bool:
-        """Whether requests go unsigned."""
-        return self._settings.anonymous
+    s3, connect = property(_Session), functools.partialmethod(_Session)
 
     # Looking.
+
+    def _stat(self, path: Any, fresh: bool = False) -> FileInfo:
+        try:
+            return super()._stat(path, fresh)
+        except FileNotFoundError as error:
+            if is_absence(error) and empty_directories.contains(self.client, self._to_url(path)):
+                return selecting.directory(self._to_url(path))
+            raise
+
+    def ls(self, path: Any, *args: Any, **options: Any) -> list[Any]:
+        """List a directory. A file lists as itself."""
+        try:
+            return super().ls(path, *args, **options)
+        except FileNotFoundError as error:
+            if is_absence(error) and empty_directories.contains(self.client, self._to_url(path)):
+                return []
+            raise
 
     def find(self, path: Any, maxdepth: int | None = None, *args: Any, **options: Any) -> Any:
         """List all below a directory. As in s3fs, a bucket lists itself only with `maxdepth`."""
@@ -113,6 +159,13 @@ class KeelS3FileSystem(KeelFileSystem):
         if isinstance(found, dict):
             return {name: info for name, info in found.items() if name != bucket}
         return [name for name in found if name != bucket]
+
+    def walk(self, path: Any, *args: Any, **options: Any) -> Iterator[Any]:
+        """As `os.walk`, but what is missing is empty."""
+        levels = super().walk(path, *args, **options)
+        empty = dict if options.get("detail") else list
+        yield next(levels, None) or (self._strip_protocol(path), empty(), empty())
+        yield from levels
 
     def _describe(self, info: FileInfo) -> dict[str, Any]:
         name = self._name_of(info)
@@ -130,31 +183,14 @@ class KeelS3FileSystem(KeelFileSystem):
             StorageClass=None,
             VersionId=None,
         )
-        described.headers = self._headers
+        described.headers = lambda: self._backend(info.url).headers(info.url)
         return described
-
-    def _headers(self, path: Any) -> Mapping[str, str]:
-        url = self._to_url(path)
-        headers: Mapping[str, str] = self._backend(url).headers(url)
-        return headers
-
-    def metadata(self, path: Any, refresh: bool = False) -> dict[str, str]:
-        """Return an object's user metadata."""
-        return {
-            name.removeprefix(_METADATA).replace("_", "-"): value
-            for name, value in self._headers(path).items()
-            if name.startswith(_METADATA)
-        }
-
-    def getxattr(self, path: Any, attr_name: str) -> str | None:
-        """Return one item of an object's user metadata."""
-        return self.metadata(path).get(attr_name.replace("_", "-"))
 
     def modified(self, path: Any, refresh: bool = False, **options: Any) -> datetime.datetime:
         """Return when an object was written. A directory has no time."""
-        if self._stat(path, refresh).is_dir:
+        if self.info(path, refresh, **options)["type"] == "directory":
             raise os_error(errno.EISDIR, self._to_url(path))
-        return super().modified(path, **options)
+        return super().modified(path)
 
     def checksum(self, path: Any, refresh: bool = False) -> int:
         """Return an object's ETag as a number."""
@@ -162,15 +198,26 @@ class KeelS3FileSystem(KeelFileSystem):
             return int((self._stat(path, refresh).version or "").partition("-")[0], 16)
         return super().checksum(path)
 
-    def url(self, path: Any, expires: int = 3600, **options: Any) -> str:
+    def url(self, path: Any, expires: int = 3600, *args: Any, **options: Any) -> str:
         """s3fs's name for `sign`."""
-        return self.sign(path, expires, **options)
+        return self.sign(path, expires, *args, **options)
 
     def sign(self, path: Any, expiration: int = 100, method: str = "GET", **options: Any) -> str:
-        """Return a presigned URL, for `method` or s3fs's `client_method`."""
-        if client_method := options.pop("client_method", None):
-            method = client_method.removesuffix("_object").upper()
-        return super().sign(path, expiration, method, **options)
+        """Return a presigned URL, for `method` or s3fs's `client_method` and boto3's arguments."""
+        method = options.pop("client_method", method)
+        if not options and (verb := method.removesuffix("_object").upper()) in _VERBS:
+            return super().sign(path, expiration, verb)
+        method = f"{method.lower()}_object" if method in _VERBS else method
+        return str(_other_call("presign")(self, path, method, expiration, options))
+
+    def touch(self, path: Any, *args: Any, **options: Any) -> Any:
+        """Write an empty object. With a final slash, that is a directory's marker."""
+        if (url := self._as_given(path)).endswith("/"):
+            return self.client.makedirs(url)
+        return super().touch(path, *args, **options)
+
+    def _written(self, info: FileInfo) -> dict[str, str]:
+        return {"ETag": f'"{info.version}"'}
 
     def _read(self, url: str, start: int, end: int | None) -> bytes:
         # Unlike `read_bytes`, this asks no second question of a missing key; nor does s3fs.
@@ -180,29 +227,42 @@ class KeelS3FileSystem(KeelFileSystem):
 
     def mkdir(self, path: Any, create_parents: bool = True, **options: Any) -> None:
         """Create a bucket. A directory in one needs no making, so nothing is sent for it."""
-        if not options.get("acl"):
-            options.pop("acl", None)
-        options.pop("mode", None)  # S3 has none
+        acl, region, _ = (options.pop(name, None) for name in ("acl", "region_name", "mode"))
         refuse_unknown(options)
         if _is_bucket(url := self._to_url(path)):
-            if selecting.look_at(self.client, [url])[0]:
+            if look_at(self.client, [url])[0]:
                 raise os_error(errno.EEXIST, url)
-            try:
-                self._backend(url).create_bucket(url)
-            finally:
-                self.client.invalidate(url)
+            self._backend(url).create_bucket(url, region)
+            self.client.invalidate(url)
+            if acl:
+                self.chmod(path, acl)
         elif not create_parents:
-            self.makedirs(self.split_path(path)[0], exist_ok=True)  # raises for a missing bucket
+            self._check_bucket(url)
 
-    def makedirs(self, path: Any, exist_ok: bool = False) -> None:
-        """As `mkdir`. With `exist_ok`, which every `fsspec.open` passes, no bucket is made."""
-        if not exist_ok:
-            return self.mkdir(path)
-        url = self._to_url(path)
+    def _check_bucket(self, url: str) -> None:
         with contextlib.suppress(PermissionError):
-            if _is_bucket(url) and not self.client.exists(url):
+            if not self.client.exists("s3://" + self.split_path(url)[0]):
                 reason = "NoSuchBucket: the bucket does not exist; mkdir creates one"
                 raise os_error(errno.ENOENT, url, reason, NoSuchBucketError)
+
+    def makedirs(self, path: Any, exist_ok: bool = False) -> None:
+        """As `mkdir`, and this process then finds the directory: Lightning insists on that."""
+        url = self._to_url(path)
+        if sys._getframe(1).f_code.co_name == "open_files":  # `fsspec.open`, for a file's parent
+            if _is_bucket(url):
+                self._check_bucket(url)
+        elif not _is_bucket(url):
+            empty_directories.add(self.client, url)
+        else:
+            with contextlib.suppress(*(FileExistsError, PermissionError) if exist_ok else ()):
+                self.mkdir(path)
+
+    def rm(self, path: Any, *args: Any, **options: Any) -> Any:
+        """Delete objects, and return their paths."""
+        made = [empty_directories.remove(self.client, url) for url in self._all_as_given(path)]
+        with contextlib.suppress(*(FileNotFoundError,) if all(made) else ()):
+            return super().rm(path, *args, **options)
+        return []
 
     def rmdir(self, path: Any) -> None:
         """Delete an empty bucket, or the marker of an empty directory."""
@@ -211,7 +271,7 @@ class KeelS3FileSystem(KeelFileSystem):
             if _is_bucket(url):
                 self._backend(url).remove_bucket(url)
                 self.client.invalidate(url)
-            else:
+            elif not empty_directories.remove(self.client, url) or self.exists(path, True):
                 self.client.rmdir(url)
         except OSError as error:
             if error.errno != errno.ENOTEMPTY:
@@ -224,7 +284,14 @@ class KeelS3FileSystem(KeelFileSystem):
         self.client.remove_many([self._to_url(path)])
 
 
-add_twins(KeelS3FileSystem, "getxattr metadata url")
+for _name in (
+    *("metadata", "getxattr", "setxattr", "get_tags", "put_tags", "chmod", "merge", "abort_mpu"),
+    *("is_bucket_versioned", "make_bucket_versioned"),
+    *("list_multipart_uploads", "clear_multipart_uploads"),
+):
+    setattr(KeelS3FileSystem, _name, _other_call(_name, changes=_name in ("merge", "setxattr")))
+add_twins(KeelS3FileSystem, "call_s3 chmod connect getxattr merge metadata setxattr url")
+KeelS3FileSystem.set_session = KeelS3FileSystem._connect
 
 
 class S3FileSystem(KeelS3FileSystem):

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from keelfs.errors import SettingError
+from keelfs.filesystems.s3.settings import S3Settings
 from keelfs.fsspec.options import refuse_unknown
 
 _NAMES = {"key": "access_key", "username": "access_key", "token": "session_token"}
@@ -21,8 +22,20 @@ _CONFIG_NAMES = {
     "read_timeout": "timeout",
     "region_name": "region",
 }
-# keelfs always remembers regions, sends parts of one size, and compares each reply's ETag.
-_ALWAYS_DONE = ("cache_regions", "fixed_upload_size", "local_expiry_check")
+# The attributes of s3fs that only repeat an option, and their defaults.
+_DEFAULTS = {"default_block_size": 50 << 20, "default_cache_type": "readahead", "use_ssl": True}
+_DEFAULTS |= {"default_fill_cache": True, "max_concurrency": 10, "version_aware": False}
+_MAPPINGS = ("client_kwargs", "config_kwargs", "kwargs", "s3_additional_kwargs")
+
+
+def attribute(fs: Any, name: str) -> Any:
+    """The value of one of s3fs's attributes."""
+    if name in _DEFAULTS or name in _MAPPINGS:
+        given = fs.storage_options.get(name)
+        return _DEFAULTS.get(name, {}) if given is None else given
+    if (setting := (_NAMES | _CONFIG_NAMES).get(name, name)) in S3Settings.__dataclass_fields__:
+        return getattr(fs.client.configuration.under("", S3Settings), setting)
+    raise AttributeError(f"{type(fs).__name__!r} object has no attribute {name!r}")
 
 
 def _set(values: dict[str, Any], setting: str, value: Any) -> None:
@@ -65,10 +78,6 @@ def take_s3fs_options(options: dict[str, Any], values: dict[str, Any]) -> None:
         raise SettingError("The option 'session' takes a boto3.Session, not one of aiobotocore")
     if values.get("requester_pays") is False:  # so that the default client serves
         del values["requester_pays"]
-    for name in _ALWAYS_DONE:
-        options.pop(name, None)
-    if not options.get("version_aware"):
-        options.pop("version_aware", None)
     refuse_unknown(client, "client_kwargs.")
     refuse_unknown(config, "config_kwargs.")
 
@@ -102,7 +111,6 @@ def _take_config(config: dict[str, Any], values: dict[str, Any]) -> None:
     elif signature not in (None, "s3v4", "v4"):
         config["signature_version"] = signature
 
-    config.pop("tcp_keepalive", None)
     for name in ("request_checksum_calculation", "response_checksum_validation"):
         if config.get(name) == "when_required":  # these turn off what keelfs never asks of a server
             del config[name]

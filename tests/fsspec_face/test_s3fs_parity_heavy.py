@@ -4,6 +4,7 @@ import os
 
 import pytest
 import s3fs
+from fsspec.asyn import sync
 
 from keelfs.fsspec import S3FileSystem
 from tests.support.environment import ACCESS_KEY, SECRET_KEY
@@ -52,14 +53,50 @@ CALLS = [
     "fs.makedirs(B + '/d')",
     "fs.rmdir(B + '/d')",
     "fs.rmdir(B + '/no')",
+    "fs.anon, fs.key, fs.secret, fs.token, fs.requester_pays, fs.use_ssl, fs.version_aware",
+    "fs.client_kwargs, fs.config_kwargs, fs.s3_additional_kwargs, fs.default_block_size",
+    "fs.s3.meta.endpoint_url, fs.connect().meta.region_name",
+    "sync(fs.loop, fs.set_session).meta.endpoint_url",
+    "sync(fs.loop, fs.s3.head_object, Bucket=B, Key='a')['ETag']",
+    "fs.call_s3('head_object', {'Bucket': B}, Key='a')['ContentLength']",
+    "fs.call_s3('head_object', Bucket=B, Key='no')",
+    "fs.ls(B, versions=False), fs.info(B + '/a', version_id=None)['size']",
+    "fs.is_bucket_versioned(B), fs.list_multipart_uploads(B), fs.get_tags(B + '/a')",
+    "fs.get_tags(B + '/no')",
+    "list(fs.walk(B + '/no')), list(fs.walk(B + '/no', detail=True))",
+    "fs.open(B + '/a', default_cache='none').read(length=1), fs.open(B + '/a').seek(1.0)",
+    "fs.open(B + '/a', 'r').buffer.path, fs.open(B + '/a').s3 is fs",
+    "fs.put_tags(B + '/a', {}, mode='x')",
+    "fs.open(B + '/d.txt', size=2).read(), fs.open(B + '/d.txt', 'r', size=3).read()",
+    "fs.open(B + '/d.txt', size=2).seek(0, 2), fs.open(B + '/d.txt', size=2).readlines()",
+    *(
+        f"[(f.read(1), {expression}) for f in [fs.open(B + '/d/b.txt', block_size=2**23)]]"
+        for expression in (
+            "f.bucket, f.key, f.path, f.full_name, f.size, f.blocksize, f.loc, f.version_id",
+            "f.details['size'], f.details['ETag'], f.info()['name'], f.metadata(), f.getxattr('x')",
+            "f.readuntil(b'.'), f.tell(), f.mode, f.url().partition('?')[0]",
+        )
+    ),
 ]
 CHANGES = [
     "fs.touch(B + '/a')",
+    "fs.touch(B + '/new/')",
+    "fs.pipe(B + '/x', 'é')",
     "fs.touch(B + '/a', truncate=False)",
     "fs.pipe({B + '/x': b'1', B + '/y/z': b'2'})",
     "fs.pipe_file(B + '/x', b'1', mode='create')",
     "fs.write_text(B + '/t', 'text')",
     "fs.rm(B + '/no')",
+    "fs.pipe_file(B + '/x', b'1')['ETag'], fs.touch(B + '/y')['ETag']",
+    "fs.put_tags(B + '/a', {'k': 'v'}), fs.put_tags(B + '/a', {'l': 'w'}, 'm'), "
+    "fs.get_tags(B + '/a')",
+    "fs.setxattr(B + '/a', my_key='1', b='2'), fs.setxattr(B + '/a', b=None), "
+    "fs.metadata(B + '/a')",
+    "fs.pipe_file(B + '/x', bytes(5 << 20))['ETag'], "
+    "fs.merge(B + '/a', [B + '/x', B + '/d.txt']), fs.size(B + '/a')",
+    "fs.call_s3('delete_object', Bucket=B, Key='a') and fs.exists(B + '/a')",
+    "fs.make_bucket_versioned(B) and fs.is_bucket_versioned(B)",
+    "fs.cp_file(B + '/a', B + '/x', preserve_etag=False)",
     "fs.rm(B + '/no', recursive=True)",
     "fs.rm(B + '/d')",
     "fs.rm(B + '/d', recursive=True)",
@@ -112,7 +149,7 @@ def bucket(minio_server, both):
 
 def outcome(call, **names):
     try:
-        return eval(call, names)
+        return eval(call, names | {"sync": sync})
     except (OSError, ValueError) as error:
         kinds = (FileNotFoundError, FileExistsError, IsADirectoryError, ValueError, OSError)
         return next(kind for kind in kinds if isinstance(error, kind))
@@ -136,7 +173,7 @@ def test_same_effect(minio_server, both, tmp_path, call):
         objects = both[1].cat(bucket, recursive=True)
         effects.append(
             (
-                result if isinstance(result, type) else None,
+                result if isinstance(result, type | tuple | bool) else None,
                 {path.removeprefix(bucket): data for path, data in objects.items()},
                 sorted(os.path.relpath(path, local) for path in local.rglob("*")),
             )

@@ -116,10 +116,10 @@ class S3FileSystem(ObjectStore):
         progress(source.size)
         return info
 
-    def create_bucket(self, url: str) -> None:
-        """Create the bucket of `url`, in the configured region."""
+    def create_bucket(self, url: str, region: str | None = None) -> None:
+        """Create the bucket of `url`, by default in the configured region."""
         address = self.objects.parse(url)._replace(key="")
-        region = self._requester.account.region
+        region = region or self._requester.account.region
         place = f"<LocationConstraint>{escape(region)}</LocationConstraint>"
         body = f"<CreateBucketConfiguration>{place}</CreateBucketConfiguration>".encode()
         content = None if region == "us-east-1" else memoryview(body)

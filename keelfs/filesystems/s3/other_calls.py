@@ -1,0 +1,132 @@
+"""The rare operations that go through botocore: tags, ACLs, versioning and the like.
+
+They have s3fs's names and arguments, with a URL for the path. The caller invalidates its caches.
+"""
+
+import errno
+import functools
+from typing import Any
+
+import botocore.exceptions
+
+from keelfs.errors import NoSuchBucketError, os_error, redact
+from keelfs.urls import split_scheme
+
+_ERRNO = {400: errno.EINVAL, 403: errno.EACCES, 404: errno.ENOENT, 412: errno.ESTALE}
+# A copy that replaces the metadata would lose these.
+_KEPT = (
+    *("CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage", "ContentType"),
+    *("Expires", "SSEKMSKeyId", "ServerSideEncryption", "StorageClass", "WebsiteRedirectLocation"),
+)
+
+
+class OtherCalls:
+    """The operations on one bucket or object."""
+
+    def __init__(self, backend: Any, url: str) -> None:
+        self._backend, self._url = backend, url
+        bucket, _, key = split_scheme(url)[1].partition("/")
+        self._address = {name: text for name, text in [("Bucket", bucket), ("Key", key)] if text}
+
+    def call(self, method: str, /, **arguments: Any) -> Any:
+        """Call a method of boto3's client. It gets those of the `write_args` that it takes."""
+        client, settings = self._backend.botocore_client(self._url), self._backend.settings
+        operation = client.meta.method_to_api_mapping.get(method)
+        shape = operation and client.meta.service_model.operation_model(operation).input_shape
+        known = {**(settings.write_args or {}), **self._address}
+        if settings.requester_pays:
+            known["RequestPayer"] = "requester"
+        taken = {name: known[name] for name in (shape.members if shape else ()) if name in known}
+        try:
+            return getattr(client, method)(**taken | arguments)
+        except botocore.exceptions.ParamValidationError as error:
+            raise ValueError(str(error)) from None
+        except botocore.exceptions.ClientError as error:
+            code = _ERRNO.get(error.response["ResponseMetadata"]["HTTPStatusCode"], errno.EIO)
+            no_bucket = error.response["Error"]["Code"] == "NoSuchBucket"
+            kind = NoSuchBucketError if no_bucket else OSError
+            raise os_error(code, self._url, str(error), kind) from error
+        except botocore.exceptions.BotoCoreError as error:
+            raise os_error(errno.EIO, self._url, redact(str(error))) from None
+
+    def presign(self, method: str, seconds: int, arguments: dict[str, Any]) -> Any:
+        given = self._address | arguments
+        if self._backend.settings.requester_pays:
+            given["RequestPayer"] = "requester"
+        return self.call(
+            "generate_presigned_url", ClientMethod=method, Params=given, ExpiresIn=seconds
+        )
+
+    def metadata(self, refresh: bool = False, **arguments: Any) -> dict[str, str]:
+        found = self._backend.headers(self._url).items()
+        return {
+            name.removeprefix("x-amz-meta-").replace("_", "-"): value
+            for name, value in found
+            if name.startswith("x-amz-meta-")
+        }
+
+    def getxattr(self, attr_name: str) -> str | None:
+        return self.metadata().get(attr_name.replace("_", "-"))
+
+    def setxattr(self, copy_kwargs: Any = None, **changes: str | None) -> None:
+        """Change the user metadata; None deletes an item."""
+        head = self.call("head_object")
+        items = self.metadata() | {name.replace("_", "-"): changes[name] for name in changes}
+        copy = {name: head[name] for name in _KEPT if name in head} | {
+            "CopySource": self._address,
+            "CopySourceIfMatch": head["ETag"],
+            "Metadata": {name: value for name, value in items.items() if value is not None},
+        }
+        self.call("copy_object", MetadataDirective="REPLACE", **copy | (copy_kwargs or {}))
+
+    def get_tags(self) -> dict[str, str]:
+        return {tag["Key"]: tag["Value"] for tag in self.call("get_object_tagging")["TagSet"]}
+
+    def put_tags(self, tags: dict[str, str], mode: str = "o") -> None:
+        if mode not in ("o", "m"):
+            raise ValueError(f"Invalid mode {mode!r}: use 'o' to overwrite or 'm' to merge")
+        tags = self.get_tags() | tags if mode == "m" else tags
+        listed = [{"Key": name, "Value": value} for name, value in tags.items()]
+        self.call("put_object_tagging", Tagging={"TagSet": listed})
+
+    def chmod(self, acl: str, recursive: bool = False, **arguments: Any) -> None:
+        is_bucket = "Key" not in self._address
+        if recursive and self._backend.stat(self._url).is_dir:
+            for info in self._backend.tree(self._url):
+                if not info.is_dir:
+                    OtherCalls(self._backend, info.url).chmod(acl, **arguments)
+            if not is_bucket:
+                return
+        self.call("put_bucket_acl" if is_bucket else "put_object_acl", ACL=acl, **arguments)
+
+    def merge(self, filelist: list[str], **arguments: Any) -> None:
+        """Join objects on the server. Each but the last needs 5 MiB."""
+        upload = self.call("create_multipart_upload", **arguments)["UploadId"]
+        call, parts = functools.partial(self.call, UploadId=upload), []
+        try:
+            for number, path in enumerate(filelist, 1):
+                source = OtherCalls(self._backend, path)._address
+                part = call("upload_part_copy", CopySource=source, PartNumber=number)
+                part["CopyPartResult"].pop("LastModified", None)
+                parts.append(part["CopyPartResult"] | {"PartNumber": number})
+            call("complete_multipart_upload", MultipartUpload={"Parts": parts})
+        except BaseException:
+            call("abort_multipart_upload")
+            raise
+
+    def is_bucket_versioned(self) -> bool:
+        return bool(self.call("get_bucket_versioning").get("Status") == "Enabled")
+
+    def make_bucket_versioned(self, versioned: bool = True) -> Any:
+        status = {"Status": "Enabled" if versioned else "Suspended"}
+        return self.call("put_bucket_versioning", VersioningConfiguration=status)
+
+    def list_multipart_uploads(self) -> Any:
+        return self.call("list_multipart_uploads").get("Uploads", [])
+
+    def abort_mpu(self, key: str, mpu: str) -> None:
+        self.call("abort_multipart_upload", Key=key, UploadId=mpu)
+
+    def clear_multipart_uploads(self) -> None:
+        for upload in self.list_multipart_uploads():
+            self.abort_mpu(upload["Key"], upload["UploadId"])
