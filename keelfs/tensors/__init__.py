@@ -1,6 +1,7 @@
 """Load, slice and save tensors and records at any URL."""
 
 from keelfs.errors import FormatError
+from keelfs.tensors.checkpoints import Checkpoints
 from keelfs.tensors.loading import LazyTensor, TensorFile, load, open
 from keelfs.tensors.records.example import encode_example, parse_example, parse_sequence_example
 from keelfs.tensors.records.indexed import RecordFile
@@ -9,6 +10,7 @@ from keelfs.tensors.records.writer import RecordWriter
 from keelfs.tensors.saving import save
 
 __all__ = [
+    "Checkpoints",
     "FormatError",
     "LazyTensor",
     "RecordFile",
