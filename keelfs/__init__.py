@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     isdir = _client.isdir
     isfile = _client.isfile
     listdir = _client.listdir
+    local = _client.local
     makedirs = _client.makedirs
     memory_map = _client.memory_map
     mkdir = _client.mkdir
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
     rmtree = _client.rmtree
     scandir = _client.scandir
     sign = _client.sign
+    staged = _client.staged
     stat = _client.stat
     stat_many = _client.stat_many
     stats = _client.stats
@@ -92,6 +94,7 @@ __all__ = [
     "isfile",
     "listdir",
     "load_plugin",
+    "local",
     "makedirs",
     "memory_map",
     "mkdir",
@@ -110,6 +113,7 @@ __all__ = [
     "scandir",
     "schemes",
     "sign",
+    "staged",
     "stat",
     "stat_many",
     "stats",

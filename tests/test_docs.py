@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import keelfs
+from tests.support.ranks import GLOO_ON_LOOPBACK
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -25,7 +26,7 @@ def examples(page):
 
 
 def run(arguments, server, directory):
-    environ = os.environ | server.environ
+    environ = os.environ | server.environ | GLOO_ON_LOOPBACK
     done = subprocess.run(
         [sys.executable, *arguments], cwd=directory, env=environ, capture_output=True, text=True
     )

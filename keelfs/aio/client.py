@@ -1,5 +1,6 @@
 """`keelfs.aio.Client`: the blocking client's calls. Small remote ones need no worker thread."""
 
+import contextlib
 import functools
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Sequence
@@ -234,6 +235,20 @@ class Client:
         stat = self.blocking.stat_many
         return await offload(lambda: stat(urls, fresh=fresh, return_exceptions=return_exceptions))
 
+    @contextlib.asynccontextmanager
+    async def staged(self, url: URL, **options: Any) -> AsyncGenerator[Any, None]:
+        """As `keelfs.Client.staged`, for `async with`."""
+        if options.get("progress"):
+            options["progress"] = on_loop(options["progress"])
+        block = await offload(lambda: self.blocking.staged(url, **options))
+        directory = await offload(block.__enter__)
+        try:
+            yield directory
+        except BaseException as error:
+            await clean_up(functools.partial(block.__exit__, type(error), error, None))
+            raise
+        await offload(block.__exit__, None, None, None)
+
     clean = _awaitable(Blocking.clean)
     copy = _awaitable(Blocking.copy)
     copy_many = _awaitable(Blocking.copy_many)
@@ -243,6 +258,7 @@ class Client:
     glob_entries = _awaitable(Blocking.glob_entries)
     invalidate = _awaitable(Blocking.invalidate)
     listdir = _awaitable(Blocking.listdir)
+    local = _awaitable(Blocking.local)
     makedirs = _awaitable(Blocking.makedirs)
     memory_map = _awaitable(Blocking.memory_map)
     mkdir = _awaitable(Blocking.mkdir)
@@ -278,6 +294,7 @@ if TYPE_CHECKING:  # the package's functions, which it makes on first use
     isdir = _client.isdir
     isfile = _client.isfile
     listdir = _client.listdir
+    local = _client.local
     makedirs = _client.makedirs
     memory_map = _client.memory_map
     mkdir = _client.mkdir
@@ -294,6 +311,7 @@ if TYPE_CHECKING:  # the package's functions, which it makes on first use
     rmtree = _client.rmtree
     scandir = _client.scandir
     sign = _client.sign
+    staged = _client.staged
     stat = _client.stat
     stat_many = _client.stat_many
     stats = _client.stats

@@ -1,5 +1,6 @@
 """A backend with the caches in front of it. Every change to a backend goes through here."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
@@ -59,6 +60,14 @@ class Mount:
         return DiskTier(
             cache, self.backend, self._fetch, self._ask, self._unchanging, self.counters
         )
+
+    def copying_to(self, url: str) -> "Mount":
+        """The mount to read from. What is copied into the disk cache need not be in it twice."""
+        if self.disk is None or not url.startswith(self.disk.directory):
+            return self
+        mount = copy.copy(self)
+        mount.disk, mount.fetch = None, self._fetch
+        return mount
 
     def _unchanging(self, url: str) -> bool:
         """Whether the file is declared immutable, and we have not changed it ourselves."""

@@ -9,8 +9,7 @@ import cachetools
 from keelfs import urls
 from keelfs.client.configuration import Configuration, Unavailable, comparable
 from keelfs.client.disk import Disk
-from keelfs.client.listing import Listing
-from keelfs.client.moving import Moving
+from keelfs.client.folders import Folders
 from keelfs.client.opening import Opening
 from keelfs.registry import workers
 from keelfs.settings.classes import Scope
@@ -19,7 +18,7 @@ from keelfs.tasks import mutex, setup_lock
 _Sources = dict[tuple[str, str], str]
 
 
-class Client(Opening, Listing, Moving, Disk):
+class Client(Opening, Folders, Disk):
     """Files at any URL, under one set of settings and one set of caches.
 
     Settings are keyword arguments, `KEELFS_<NAME>` variables or keys of the settings file. A

@@ -156,7 +156,7 @@ def _copy_version(
     share = min(source.size, target.settings.transfer_bytes // 2)
     with (
         memory.hold(share) if memory else contextlib.nullcontext(),
-        contextlib.closing(chunks(origin, source)) as pieces,
+        contextlib.closing(chunks(origin.copying_to(url), source)) as pieces,
     ):
         if source.size <= CHUNK:
             data = next(pieces, memoryview(b""))

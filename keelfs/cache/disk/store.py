@@ -20,6 +20,7 @@ from fastcrc import crc32
 from keelfs import tasks
 from keelfs.buffers import new_bytes
 from keelfs.cache.disk import locks
+from keelfs.cache.disk.copies import Copies
 from keelfs.errors import os_error
 
 log = tasks.logger("keelfs.cache")
@@ -73,6 +74,7 @@ class DiskCache:
         self.directory = os.path.join(cache_dir, f"keelfs-v{FORMAT}-{os.geteuid()}")
         self.limit = limit
         self._ledger = os.path.join(self.directory, "ledger")
+        self.copies = Copies(self.directory)
         self._warned = False
         self._credit = tasks.PerProcess(_Credit)
         try:
@@ -172,7 +174,7 @@ class DiskCache:
         try:
             # With no credit, a file appears and is renamed under the lock: a scan cannot miss it.
             on_credit = self._spend(_charge(size))
-            with contextlib.nullcontext() if on_credit else self._reserving(_charge(size)):
+            with contextlib.nullcontext() if on_credit else self.reserving(_charge(size)):
                 descriptor = os.open(staging, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
                 try:
                     if os.writev(descriptor, [table, data]) != size:
@@ -200,15 +202,15 @@ class DiskCache:
         credit = self._credit.get()
         with credit.lock:
             if credit.left < charge:
-                with self._reserving(portion - credit.left):
+                with self.reserving(portion - credit.left):
                     credit.left = portion
             credit.left -= charge
         return True
 
     @contextlib.contextmanager
-    def _reserving(self, charge: int) -> Iterator[None]:
+    def reserving(self, charge: int, patience: float = _LEDGER_PATIENCE) -> Iterator[None]:
         """Make room for so many bytes and add them to the ledger, which stays locked."""
-        with self._locked_ledger() as ledger:
+        with self._locked_ledger(patience) as ledger:
             noted = os.pread(ledger, 32, 0).strip()
             room = self.limit - _DISK_BLOCK - charge
             # The ledger only ever overstates; eviction counts afresh.
@@ -218,10 +220,10 @@ class DiskCache:
             yield
 
     @contextlib.contextmanager
-    def _locked_ledger(self) -> Iterator[int]:
+    def _locked_ledger(self, patience: float = _LEDGER_PATIENCE) -> Iterator[int]:
         if not os.path.exists(self._ledger):
             self._make_directory()
-        with locks.hold(self._ledger, _LEDGER_LOCK, _LEDGER_PATIENCE) as ledger:
+        with locks.hold(self._ledger, _LEDGER_LOCK, patience) as ledger:
             if ledger is None:
                 raise os_error(errno.EBUSY, self._ledger, "The disk cache cannot be locked")
             yield ledger
@@ -238,17 +240,21 @@ class DiskCache:
         return found
 
     def _evict(self, goal: int) -> int:
-        """Delete the least recently used entries, down to `goal` bytes.
+        """Delete the least recently used entries and copies, down to `goal` bytes.
 
         Return what is left, plus the credit that other processes may hold.
         """
-        entries = sorted(self._entries())
+        entries = sorted(self._entries() + self.copies.entries())
         used = sum(charge for _, charge, _ in entries)
-        for _, charge, name in entries:
-            if used <= goal:
-                break
-            self.discard(name)
-            used -= charge
+        with self.copies.evicting() as evict_copy:
+            for _, charge, name in entries:
+                if used <= goal:
+                    break
+                if _IS_OURS(name):
+                    self.discard(name)
+                    used -= charge
+                elif evict_copy(name):
+                    used -= charge
         return used + self.limit // _PORTIONS * _MOST_CREDITORS
 
     def discard(self, name: str) -> None:
@@ -258,9 +264,10 @@ class DiskCache:
     def usage(self) -> Usage:
         """Count what the cache holds."""
         entries = self._entries()
-        return Usage(sum(charge for _, charge, _ in entries), len(entries), self.limit)
+        used = sum(charge for _, charge, _ in entries + self.copies.entries())
+        return Usage(used, len(entries), self.limit)
 
     def clear(self) -> None:
-        """Delete every entry, and no file that the cache did not make."""
+        """Delete every entry, every copy that is not in use, and nothing else."""
         with self._locked_ledger() as ledger:
             os.pwrite(ledger, b"%-32d" % self._evict(-1), 0)

@@ -43,6 +43,7 @@ class DiskTier:
         counters: Counters,
     ) -> None:
         self._cache = cache
+        self.directory = cache.directory
         self._backend = backend
         self._fetch = fetch
         self._stat = stat

@@ -1,0 +1,183 @@
+"""`local`: a current copy of a file or a folder, in the disk cache."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import math
+import os
+import pathlib
+import shutil
+import time
+from typing import TYPE_CHECKING, NamedTuple
+
+from keelfs import urls
+from keelfs.cache.disk import DiskCache
+from keelfs.cache.disk.copies import Copy, charge_for
+from keelfs.client.patterns import Patterns, Selection
+from keelfs.errors import FileChangedError, SettingError, file_changed, is_absence, os_error, redact
+from keelfs.filesystems import FileInfo, Progress
+from keelfs.filesystems.posix.names import local_path
+from keelfs.settings import Settings
+
+if TYPE_CHECKING:
+    from keelfs.client.folders import Folders
+
+_ATTEMPTS = 5
+_UNUSABLE_NAMES = {"", ".", ".."}
+
+
+class _Listing(NamedTuple):
+    """What a copy must hold, by the paths below its `files/`. They all start with `top`."""
+
+    top: str
+    files: dict[str, FileInfo]
+    versions: dict[str, str | None]  # None where a change might not show
+    empty_directories: set[str]
+
+
+def local(
+    client: Folders, url: str, include: Patterns, exclude: Patterns, progress: Progress | None
+) -> pathlib.Path:
+    if urls.scheme_of(url) == "file":
+        client.stat(url, fresh=True)
+        return pathlib.Path(local_path(url))
+    backend, settings = client.backend(url), client.settings(url)
+    cache = DiskCache(settings.cache_dir or _user_cache(), settings.cache_dir_bytes)
+    address = f"{backend.store_id(url)}\n{backend.key(url).rstrip('/')}"
+    source = hashlib.sha256(address.encode(errors="surrogatepass")).hexdigest()[:40]
+    with cache.copies.lock(source):
+        listing = _list(client, url, include, exclude)
+        for _ in range(_ATTEMPTS):
+            for copy in cache.copies.of(source):
+                if copy.is_whole and _is_current(copy, listing) and cache.copies.lease(copy):
+                    return pathlib.Path(copy.files, listing.top)
+            copy = _start_copy(cache, source, listing, url)
+            try:
+                _fill(client, copy, cache.copies.of(source), listing, progress)
+                failure = None
+            except (FileNotFoundError, FileChangedError) as error:
+                failure = error
+            # Listed again, since a save that ran meanwhile would leave parts of two models.
+            fetched, listing = listing, _list(client, url, include, exclude)
+            same = [name for name, info in listing.files.items() if info == fetched.files.get(name)]
+            if not failure and len(same) == len(listing.files) == len(fetched.files):
+                return pathlib.Path(cache.copies.finish(copy).files, fetched.top)
+            copy.remove_all_but(same)
+    raise failure or file_changed(
+        url, "It changed each time it was copied; exclude what is written"
+    )
+
+
+def _user_cache() -> str:
+    home = os.environ.get("XDG_CACHE_HOME", "")
+    return os.path.join(home if os.path.isabs(home) else pathlib.Path.home() / ".cache", "keelfs")
+
+
+def _list(client: Folders, url: str, include: Patterns, exclude: Patterns) -> _Listing:
+    is_http = urls.scheme_of(url) in ("http", "https")
+    top = urls.basename((url.partition("?")[0] if is_http else url).rstrip("/"))
+    top = "root" if top in _UNUSABLE_NAMES else top
+    try:
+        entries = list(client.find(url, directories=True))
+    except OSError as error:
+        # It may be a file, also where listing is not possible or not allowed.
+        if not (is_absence(error) or error.errno in (errno.ENOTSUP, errno.EACCES)):
+            raise
+        if (info := client.stat(url, fresh=True)).is_dir:
+            raise
+        return _Listing(top, {top: info}, {top: _version(client, info)}, set())
+
+    selection = Selection(include, exclude, [url], lambda each: client.backend(each).resolve(each))
+    root = urls.as_directory(url)
+    files: dict[str, FileInfo] = {}
+    directories, parents = {top}, set()
+    for info in entries:
+        path = info.url.removeprefix(root)
+        if not selection.takes(path + "/" * info.is_dir):
+            continue
+        if path == info.url or "\0" in path or _UNUSABLE_NAMES.intersection(path.split("/")):
+            raise os_error(errno.EINVAL, info.url, "No local file can have this name; exclude it")
+        name = f"{top}/{path}"
+        directories.add(name) if info.is_dir else files.setdefault(name, info)
+        while (name := os.path.dirname(name)) and name not in parents:
+            parents.add(name)
+    selection.check_understood()
+    for name in files.keys() & (parents | directories):
+        if (info := files.pop(name)).size:  # an empty one is how some tools mark a directory
+            raise os_error(errno.EINVAL, info.url, "A file and a directory share this name")
+    if (include or exclude) and not files and any(not info.is_dir for info in entries):
+        raise os_error(errno.ENOENT, url, "The patterns select none of its files")
+    versions = {name: _version(client, info) for name, info in files.items()}
+    return _Listing(top, files, versions, {f"{name}/" for name in directories - parents})
+
+
+def _version(client: Folders, info: FileInfo) -> str | None:
+    lag = client.backend(info.url).version_lag(info)
+    if not (info.version or info.mtime_ns) or (lag and time.time() - info.mtime_ns / 1e9 < lag):
+        return None
+    return f"{info.size}:{info.version or info.mtime_ns}"
+
+
+def _is_current(copy: Copy, listing: _Listing) -> bool:
+    return (
+        copy.versions() == listing.versions
+        and copy.names() == listing.files.keys() | listing.empty_directories
+    )
+
+
+def _start_copy(cache: DiskCache, source: str, listing: _Listing, url: str) -> Copy:
+    """Make room, and return an unfinished copy that holds nothing but current files."""
+    charge = charge_for(info.size for info in listing.files.values())
+    # The default is no reason to refuse a large model: it then has the cache to itself.
+    if charge > cache.limit and cache.limit != Settings.cache_dir_bytes:
+        raise SettingError(
+            f"A copy of {redact(url)!r} takes {charge:,} bytes, which is more than the setting "
+            f"cache_dir_bytes ({cache.limit:,})"
+        )
+    # A whole copy is used up only for want of room: `keelfs local` may have printed its path.
+    others = sorted(cache.copies.of(source), key=lambda copy: (copy.is_whole, -copy.charge))
+    spare = (
+        copy for copy in others if not copy.is_whole or copy.charge + charge > cache.limit * 0.8
+    )
+    old = next(filter(None, map(cache.copies.take_over, spare)), None)
+    with cache.reserving(max(charge - (old.charge if old else 0), 0), math.inf):
+        copy = cache.copies.create(source, charge, old)
+    copy.remove_all_but(_current_files(copy, listing))
+    return copy
+
+
+def _current_files(copy: Copy, listing: _Listing) -> set[str]:
+    return {name for name, _ in copy.versions().items() & listing.versions.items()}
+
+
+def _fill(
+    client: Folders, copy: Copy, others: list[Copy], listing: _Listing, progress: Progress | None
+) -> None:
+    """Add what is missing: from another copy where one has it, or else from the source."""
+    present = _current_files(copy, listing)
+    missing = {name: info for name, info in listing.files.items() if name not in present}
+    needed = sum(info.size for info in missing.values())
+    if needed > shutil.disk_usage(copy.directory).free:
+        reason = f"The copy needs {needed:,} more bytes; set cache_dir to a disk that has them"
+        raise os_error(errno.ENOSPC, copy.directory, reason)
+    for directory in listing.empty_directories:
+        os.makedirs(f"{copy.files}/{directory}", exist_ok=True)
+
+    def finished(path: str) -> None:
+        name = path.removeprefix(f"{copy.files}/")
+        copy.note(name, listing.versions[name])
+
+    for other in others:
+        # Not linked: an edit of one copy would then change the other, which may be in use.
+        names = missing.keys() & _current_files(other, listing)
+        client.copy_many([(f"{other.files}/{name}", f"{copy.files}/{name}") for name in names])
+        untouched = _current_files(other, listing) if names else set()
+        for name in names:
+            if name in untouched:
+                finished(f"{copy.files}/{name}")
+                del missing[name]
+            else:  # it was edited while it was copied
+                os.unlink(f"{copy.files}/{name}")
+    pairs = [(info, f"{copy.files}/{name}") for name, info in missing.items()]
+    client.copy_many(pairs, progress=progress, finished=finished)

@@ -1,0 +1,196 @@
+"""`staged`: a local folder that is uploaded in an order which never shows half a model."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pathlib
+import posixpath
+import re
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
+
+from keelfs import urls
+from keelfs.client.listing import forget_listings
+from keelfs.errors import is_absence, redact
+from keelfs.filesystems import Progress
+
+if TYPE_CHECKING:
+    from keelfs.client.folders import Folders
+
+# Weights as the Hugging Face libraries name them: one file, a shard or an index, of any variant.
+_WEIGHTS = re.compile(
+    r"(?P<stem>.+?)(\.(?P<variant>[A-Za-z]\w*))?"
+    r"(?P<shard>-\d+-of-\d+(-[0-9a-f]{16})?(\.(?P<late_variant>\w+))?)?"
+    r"\.(?P<suffix>safetensors|bin|h5|msgpack)"
+    r"(?P<index>\.index(\.(?P<index_variant>\w+))?\.json)?",
+    re.DOTALL,
+)
+_is_index = re.compile(r".*\.index(\.\w+)?(\.json)?|checkpoint|\.metadata", re.DOTALL).fullmatch
+_is_configuration = re.compile(r"(.*[_-])?config\.json|modules\.json|model_index\.json").fullmatch
+_is_holding = re.compile(r"\.keelfs-[0-9a-f]{16}\.staged").fullmatch
+_SAFETENSORS_STEMS = {
+    "pytorch_model": "model",
+    "adapter_model": "adapter_model",
+    "diffusion_pytorch_model": "diffusion_pytorch_model",
+}
+# The turns in which files go up. The configuration of the whole folder is last.
+_TURNS = _DATA, _INDEX, _CONFIGURATION, _TOP_CONFIGURATION = range(4)
+
+# A model: its directory, stem, variant and suffix.
+_Model = tuple[str, str, str | None, str]
+
+
+@contextlib.contextmanager
+def staged(client: Folders, url: str, progress: Progress | None) -> Iterator[pathlib.Path]:
+    if urls.scheme_of(url) == "file" and not urls.split_scheme(url)[0]:
+        url = os.path.join(os.getcwd(), url)  # the block may change the working directory
+    if cache_dir := client.settings(url).cache_dir:
+        os.makedirs(cache_dir, 0o700, exist_ok=True)
+    _names_in(client, url)  # a wrong address fails before the work, not after it
+    directory = tempfile.mkdtemp(prefix="keelfs-staged-", dir=cache_dir)
+    try:
+        yield pathlib.Path(directory)
+    except BaseException:
+        shutil.rmtree(directory, ignore_errors=True)
+        raise
+    try:
+        _upload(client, directory, url, progress)
+    except BaseException as error:
+        kept = f"The files for {redact(url)!r} are kept in {directory}"
+        if isinstance(error, OSError) and error.strerror:
+            error.strerror = f"{error.strerror}. {kept}"
+        else:
+            error.add_note(kept)
+        raise
+    shutil.rmtree(directory, ignore_errors=True)
+
+
+def _upload(client: Folders, directory: str, url: str, progress: Progress | None) -> None:
+    sizes, empty = _contents(directory)
+    earlier = _earlier_weights(client, directory, url, sizes)
+    # Shards that replaced their namesakes one by one would load as a mix of two models.
+    contested = {path for path in earlier & sizes.keys() if _is_shard(path)}
+    holding = urls.join(url, f".keelfs-{os.urandom(8).hex()}.staged")
+    done, total = 0, sum(sizes.values())
+
+    def send(paths: list[str]) -> None:
+        nonlocal done
+        pairs = [
+            (f"{directory}/{path}", urls.join(holding if path in contested else url, path))
+            for path in paths
+        ]
+        # A link may lead to a blob that other models share.
+        client.remove_many(dst for _, dst in pairs if client.backend(dst).is_link(dst))
+        report = progress and (lambda count, _: progress(done + count, total))
+        client.copy_many(pairs, overwrite=True, durable=True, progress=report)
+        done += sum(map(sizes.__getitem__, paths))
+
+    data, indexes, *configuration = [
+        [path for path in sizes if _turn_of(path) == turn] for turn in _TURNS
+    ]
+    try:
+        send(data)
+        if contested:
+            models = set(map(_model_of, contested))
+            stale = (
+                path for path in earlier if _turn_of(path) == _INDEX and _model_of(path) in models
+            )
+            client.remove_many(urls.join(url, path) for path in stale)
+            moves = [(urls.join(holding, path), urls.join(url, path)) for path in contested]
+            client.rename_many(moves, overwrite=True, durable=True)
+    finally:
+        if contested:
+            _remove_holdings(client, url)
+    if client.backend(url).capabilities.directories:
+        for path in empty:
+            client.makedirs(urls.join(url, path))
+    send(indexes)
+    # Before their shards, so that no index is left without them.
+    for shards in False, True:
+        stale = (path for path in earlier - sizes.keys() if _is_shard(path) == shards)
+        client.remove_many(urls.join(url, path) for path in stale)
+    for paths in configuration:
+        send(paths)
+
+
+def _earlier_weights(client: Folders, directory: str, url: str, paths: Collection[str]) -> set[str]:
+    """The files at `url` that belong to the models which these paths replace."""
+    # Shards alone are no new model: each rank may upload its own.
+    models = {model for path in paths if not _is_shard(path) and (model := _model_of(path))}
+    # A loader takes safetensors where it finds them, so they would hide a new PyTorch file.
+    models |= {
+        (folder, _SAFETENSORS_STEMS[stem], variant, "safetensors")
+        for folder, stem, variant, suffix in models
+        if suffix == "bin" and stem in _SAFETENSORS_STEMS
+    }
+    there = (
+        posixpath.join(folder, name)
+        for folder in {model[0] for model in models}
+        for name in _names_in(client, urls.join(url, folder))
+    )
+    indexes = [path for path in paths if _model_of(path) and _turn_of(path) == _INDEX]
+    named = b"".join(pathlib.Path(directory, path).read_bytes() for path in indexes)
+    return {
+        path
+        for path in there
+        if _model_of(path) in models
+        # A new index may name shards that are there already.
+        and (path in paths or os.fsencode(f'"{posixpath.basename(path)}"') not in named)
+    }
+
+
+def _contents(directory: str) -> tuple[dict[str, int], list[str]]:
+    """The sizes of the files below a directory, and its empty directories. Links are followed."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    sizes: dict[str, int] = {}
+    empty = []
+    for parent, folders, files in os.walk(directory, onerror=fail, followlinks=True):
+        inside = parent[len(directory) + 1 :]
+        sizes |= {
+            posixpath.join(inside, name): os.path.getsize(f"{parent}/{name}") for name in files
+        }
+        if inside and not folders and not files:
+            empty.append(inside)
+    return sizes, empty
+
+
+def _turn_of(path: str) -> int:
+    if path in ("config.json", "modules.json", "model_index.json"):
+        return _TOP_CONFIGURATION
+    name = posixpath.basename(path)
+    return _CONFIGURATION if _is_configuration(name) else _INDEX if _is_index(name) else _DATA
+
+
+def _model_of(path: str) -> _Model | None:
+    folder, name = posixpath.split(path)
+    if not (match := _WEIGHTS.fullmatch(name)):
+        return None
+    variant = match["variant"] or match["late_variant"] or match["index_variant"]
+    return folder, match["stem"], variant, match["suffix"]
+
+
+def _is_shard(path: str) -> bool:
+    return bool((match := _WEIGHTS.fullmatch(posixpath.basename(path))) and match["shard"])
+
+
+def _remove_holdings(client: Folders, url: str) -> None:
+    """Remove the directories where shards have waited, those of killed uploads too."""
+    with contextlib.suppress(OSError):
+        for name in filter(_is_holding, _names_in(client, url)):
+            client.rmtree(urls.join(url, name))
+
+
+def _names_in(client: Folders, url: str) -> list[str]:
+    forget_listings(client, url)
+    try:
+        return client.listdir(url)
+    except FileNotFoundError as error:
+        if is_absence(error):
+            return []
+        raise
