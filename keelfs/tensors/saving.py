@@ -56,7 +56,8 @@ def save(
         if max_shard_size is not None and suffix_of(url) != ".safetensors":
             raise ValueError(f"{redact(url)}: shards need a directory or a .safetensors name")
         index_url = url + INDEX_SUFFIX
-        if variant and not is_file(client, index_url):  # else that index would hide the new one
+        # `model.fp16.safetensors.index.json` wins over the usual name, so it is kept up to date.
+        if variant and not is_file(client, index_url):
             index_url = file_names.variant_index(url)
         writer = ModelWriter(client, url, index_url)
         writer.save(_outgoing(tensors), metadata, max_shard_size, progress)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import keelfs
 from keelfs import tensors
 from keelfs.tensors import FormatError
+from keelfs.tensors.formats.tensorflow import protos  # noqa: F401  # or a test counts its memory
 from tests.tensors.support import allocating_under, mutations, noise, safetensors_bytes, same
 
 MODEL = {"a": noise((3, 4)), "b": noise(5, "i2"), "c": noise(())}

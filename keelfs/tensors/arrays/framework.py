@@ -48,15 +48,12 @@ class Framework:
         """`entry[key]`."""
         index = parse_index(key, entry.shape)
         fetched_shape = shape_of(index.selection)
-        if not index.only_reshapes:
-            values = entry.read(index.selection)[index.rest]
-            tensor, out = self.allocate(entry.dtype, values.shape)
-            out[...] = values
-            return tensor
-        shape = np.broadcast_to(False, fetched_shape)[index.rest].shape
-        if shape == fetched_shape == entry.shape:
+        if index.only_reshapes and index.shape == fetched_shape == entry.shape:
             return self.load([entry], Meter(None, 0))[0]
-        tensor, out = self.allocate(entry.dtype, shape)
+        tensor, out = self.allocate(entry.dtype, index.shape)
+        if not index.only_reshapes:
+            out[...] = entry.read(index.selection)[index.rest]
+            return tensor
         batch = Batch()
         entry.plan(index.selection, out.reshape(fetched_shape), batch)
         batch.run()

@@ -19,6 +19,7 @@ class Index:
 
     selection: Selection
     rest: tuple[Any, ...]
+    shape: Shape  # of the result
     only_reshapes: bool  # whether `rest` keeps every element, in order
 
 
@@ -52,14 +53,10 @@ def take(array: Array, selection: Selection) -> Array:
 def parse_index(index: Any, shape: Shape) -> Index:
     """Read `index` as NumPy would for an array of `shape`."""
     items = [_index_item(item) for item in (index if isinstance(index, tuple) else (index,))]
-    ellipses = sum(item is Ellipsis for item in items)
-    if ellipses > 1:
-        raise IndexError("an index can only have a single ellipsis ('...')")
-    if not ellipses:
+    if not any(item is Ellipsis for item in items):
         items.append(Ellipsis)  # also keeps a single element an array
+    result_shape = np.broadcast_to(False, shape)[tuple(items)].shape  # NumPy checks the index
     used = sum(map(_axes_used, items))
-    if used > len(shape):
-        raise IndexError(f"too many indices: {used} for a tensor with {len(shape)} dimensions")
 
     selection: list[Positions] = []
     rest: list[Any] = []
@@ -77,19 +74,16 @@ def parse_index(index: Any, shape: Shape) -> Index:
             rest.append(slice(None, None, direction))
             only_reshapes &= direction == 1
         elif isinstance(item, int):
-            _check_bounds(item, item, axis, shape[axis])
             selection.append(range(item % shape[axis], item % shape[axis] + 1))
             rest.append(0)
         else:
             only_reshapes = False
-            for wanted in _integer_arrays(item, shape[axis:]):
+            for wanted in item.nonzero() if item.dtype.kind == "b" else [item]:
                 size = shape[len(selection)]
-                if wanted.size:
-                    _check_bounds(int(wanted.min()), int(wanted.max()), len(selection), size)
                 distinct, places = np.unique(wanted.astype(np.int64) % size, return_inverse=True)
                 selection.append(distinct)
                 rest.append(places.reshape(wanted.shape))
-    return Index(tuple(selection), tuple(rest), only_reshapes)
+    return Index(tuple(selection), tuple(rest), result_shape, only_reshapes)
 
 
 def _index_item(item: Any) -> Any:
@@ -109,17 +103,3 @@ def _axes_used(item: Any) -> int:
     if item is None or item is Ellipsis:
         return 0
     return item.ndim if isinstance(item, np.ndarray) and item.dtype.kind == "b" else 1
-
-
-def _integer_arrays(item: Array, shape: Shape) -> tuple[Array, ...]:
-    if item.dtype.kind != "b":
-        return (item,)
-    if item.shape != shape[: item.ndim]:
-        raise IndexError(f"a mask of shape {item.shape} does not fit {shape[: item.ndim]}")
-    return item.nonzero()
-
-
-def _check_bounds(lowest: int, highest: int, axis: int, size: int) -> None:
-    if lowest < -size or highest >= size:
-        wrong = lowest if lowest < -size else highest
-        raise IndexError(f"index {wrong} is out of bounds for axis {axis} with size {size}")

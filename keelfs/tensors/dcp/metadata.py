@@ -78,7 +78,7 @@ class Directory:
 
 
 def read_metadata(file: File) -> Metadata:
-    """Unpickle, allowing only the classes that torch's own writer puts there."""
+    """Unpickle, building only the classes that torch's own writer puts there."""
     stream = io.BytesIO(file.read_all(MAX_METADATA_BYTES))
     metadata = unpickle(file, stream, _resolve, extra_room=_MAX_GROWTH * file.size)
     places = getattr(metadata, "storage_data", None)

@@ -16,7 +16,7 @@ from keelfs.tensors.arrays.entries import Catalog, Checksum, Encoded, Entry, Pla
 from keelfs.tensors.files import Cursor, File
 from keelfs.tensors.formats import npy, zips
 
-# For all headers longer than `_HEAD_BYTES` together: deflated, they take next to no room.
+# Limits the sum of the headers above `_HEAD_BYTES`, since a small file can inflate to many.
 MAX_LONG_HEADER_BYTES = 8 * 2**20
 # No deflate stream grows more than this many times.
 MAX_RATIO = 1032

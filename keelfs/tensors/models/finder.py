@@ -169,7 +169,7 @@ class Finder:
             return {
                 plain: name for name, (plain, variant) in parts.items() if variant == self.variant
             }
-        # `epoch.1.pt` beside `epoch.pt` is another model; the libraries vary only these.
+        # Only these formats have variants: `epoch.1.pt` beside `epoch.pt` is another model.
         varied = {stem_of(name) for name in names if name.endswith((".safetensors", ".bin"))}
         return {
             name: name

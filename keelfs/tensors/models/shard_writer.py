@@ -133,7 +133,7 @@ class ModelWriter:
             earlier = self._current_index()
             switching = True
             if earlier and earlier.content and earlier.content.retired:
-                with publishing.locked(client, self._directory):  # or its removal would take ours
+                with publishing.locked(client, self._directory):  # until that save has removed it
                     publishing.replace_locked(client, self.index_url, index, earlier)
             else:
                 publishing.replace(client, self.index_url, index, earlier)
@@ -174,7 +174,7 @@ class ModelWriter:
                     earlier = self._current_index()
                     if earlier is None or not is_file(self.client, self.url):
                         return
-                    # Removing cannot be conditional. A save that finds the mark waits for the lock.
+                    # No removal is conditional, so mark the index: other saves wait for the lock.
                     marked = (earlier.content or Index({}))._replace(retired=True).encode(0)
                     publishing.replace_locked(self.client, self.index_url, marked, earlier)
                     break

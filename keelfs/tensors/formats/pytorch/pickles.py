@@ -89,7 +89,7 @@ class _Unpickler(pickle._Unpickler):
 
 
 _ALL_METERED = {code: _metered(code, execute) for code, execute in _Unpickler.dispatch.items()}
-# Enough for a short pickle: only a call or a state can copy what it has made before.
+# A short pickle can pass the limit only by copying objects, so only such instructions are counted.
 _COPIES_METERED = _Unpickler.dispatch | {code: _ALL_METERED[code] for code in b"".join(_COPYING)}
 
 

@@ -111,7 +111,7 @@ class Bundle(Catalog):
         try:
             table = read_table(data)
             if b"" not in table:
-                raise ValueError("it has no header, so it may be in the format before TF 0.12")
+                raise ValueError("it has no header")
             header = BundleHeader.FromString(table.pop(b""))
             kinds = {}
             for key, value in table.items():  # parsed again when needed: they take much room
