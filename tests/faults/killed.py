@@ -56,7 +56,7 @@ def die_at(step):
     if "s3://" in source_root + target_root:
         from keelfs.http import Session, Transfer
 
-        Session.send = fatal(Session.send)
+        Session.perform = fatal(Session.perform)
         Transfer.conclude = fatal(Transfer.conclude)
 
 
