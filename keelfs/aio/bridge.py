@@ -50,9 +50,9 @@ async def outcome_of(job: tasks.Future[T], undo: Callable[[T], object] | None = 
             await _end_of(job)
     except asyncio.CancelledError:
         job.cancel()
-        await _outlast(job)
+        await _wait_despite_cancelling(job)
         if undo is not None and job.error is None:
-            await _outlast(tasks.in_thread(undo, job.result()))
+            await _wait_despite_cancelling(tasks.in_thread(undo, job.result()))
         raise
     return job.result()
 
@@ -60,7 +60,7 @@ async def outcome_of(job: tasks.Future[T], undo: Callable[[T], object] | None = 
 async def clean_up(function: Callable[[], object]) -> None:
     """Await a call that must run to its end. Cancelling meanwhile is raised afterwards."""
     job = tasks.in_thread(function)
-    if cancelled := await _outlast(job):
+    if cancelled := await _wait_despite_cancelling(job):
         raise cancelled
     job.result()
 
@@ -99,7 +99,7 @@ def _end_of(job: tasks.Future[Any]) -> asyncio.Future[None]:
     return ended
 
 
-async def _outlast(job: tasks.Future[Any]) -> asyncio.CancelledError | None:
+async def _wait_despite_cancelling(job: tasks.Future[Any]) -> asyncio.CancelledError | None:
     """Wait for the end of a job, however often the task is cancelled; return the last of those."""
     cancelled = None
     while not job.done:

@@ -43,7 +43,7 @@ def _awaitable(
 
 
 async def _stream(source: Generator[T, None, None], batch_items: int) -> AsyncGenerator[T, None]:
-    """Run a generator on worker threads, many items to a hop."""
+    """Run a generator on worker threads, many items at a time."""
 
     def fetch() -> tuple[list[T], Exception | None]:
         batch, deadline = [], time.monotonic() + _BATCH_SECONDS
@@ -170,8 +170,8 @@ class Client:
         await offload(lambda: self.blocking.configure(prefix, **values))
 
     async def _ready(self, url: URL) -> str:
-        if building := self._starter.building(url := to_url(url)):
-            await outcome_of(building)
+        if starting := self._starter.start_backend(url := to_url(url)):
+            await outcome_of(starting)
         return url
 
     async def stat(self, url: URL, *, fresh: bool = False) -> FileInfo:
@@ -182,7 +182,7 @@ class Client:
             return await outcome_of(started)
         return await offload(lambda: self.blocking.stat(url, fresh=fresh))
 
-    async def _found(self, url: URL) -> FileInfo | None:
+    async def _stat_or_none(self, url: URL) -> FileInfo | None:
         try:
             return await self.stat(url)
         except OSError as error:
@@ -192,15 +192,15 @@ class Client:
 
     async def exists(self, url: URL) -> bool:
         """As `keelfs.Client.exists`."""
-        return await self._found(url) is not None
+        return await self._stat_or_none(url) is not None
 
     async def isdir(self, url: URL) -> bool:
         """As `keelfs.Client.isdir`."""
-        return (info := await self._found(url)) is not None and info.is_dir
+        return (info := await self._stat_or_none(url)) is not None and info.is_dir
 
     async def isfile(self, url: URL) -> bool:
         """As `keelfs.Client.isfile`."""
-        return (info := await self._found(url)) is not None and not info.is_dir
+        return (info := await self._stat_or_none(url)) is not None and not info.is_dir
 
     async def read_bytes(
         self, url: URL, start: int = 0, end: int | None = None, *, if_version: str | None = None

@@ -35,7 +35,7 @@ class FileWriter:
         self._binary: Any = getattr(file, "buffer", file)
         self._draft: Draft = self._binary.draft
         self._draft.capacity, self._draft.ends_in_background = _BUFFER, True
-        self._hops = 0
+        self._calls_in_thread = 0
         self._lock = asyncio.Lock()
         self._watch = Watch()
         self._opener = asyncio.current_task()
@@ -51,8 +51,8 @@ class FileWriter:
         info: FileInfo | None = self._file.info
         return info
 
-    async def _hop(self, action: Callable[..., T], *args: Any) -> T:
-        self._hops += 1
+    async def _in_thread(self, action: Callable[..., T], *args: Any) -> T:
+        self._calls_in_thread += 1
         try:
             async with self._lock:
                 return await offload(action, *args)
@@ -62,7 +62,7 @@ class FileWriter:
             await self._fail(error)
             raise
         finally:
-            self._hops -= 1
+            self._calls_in_thread -= 1
 
     async def _fail(self, error: BaseException) -> None:
         await clean_up(functools.partial(self._binary.fail, error))
@@ -75,7 +75,7 @@ class FileWriter:
 
     async def write(self, data: Any) -> int:
         """Write all of `data`, and return its length. The caller may change it afterwards."""
-        room = 0 if self._hops else _BUFFER - len(self._draft.pending)
+        room = 0 if self._calls_in_thread else _BUFFER - len(self._draft.pending)
         if self._file is self._binary:
             if type(data) is bytes and len(data) < room:
                 return self._binary.write(data)  # type: ignore[no-any-return]
@@ -90,26 +90,26 @@ class FileWriter:
             except UnicodeError as error:
                 await self._fail(error)
                 raise
-        return await self._hop(self._write_through, data)
+        return await self._in_thread(self._write_through, data)
 
     async def writelines(self, lines: Iterable[Any]) -> None:
         """Write each item. No line ends are added."""
-        await self._hop(self._file.writelines, lines)
+        await self._in_thread(self._file.writelines, lines)
 
     async def flush(self) -> None:
         """Hand buffered data to the backend. Only a local append shows it before closing."""
-        await self._hop(self._file.flush)
+        await self._in_thread(self._file.flush)
 
     async def tell(self) -> int:
         """Return the position."""
-        return int(await self._hop(self._file.tell))
+        return int(await self._in_thread(self._file.tell))
 
     async def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         """Move within a local file. Elsewhere, files are written from start to end."""
-        return int(await self._hop(self._file.seek, offset, whence))
+        return int(await self._in_thread(self._file.seek, offset, whence))
 
     async def _end(self, action: Callable[[], None]) -> None:
-        self._hops += 1  # for good: no later write may be tried on the loop
+        self._calls_in_thread += 1  # never undone, so that no later write runs on the loop
         await clean_up(action)
 
     async def _finish(self) -> None:
@@ -118,7 +118,7 @@ class FileWriter:
                 async with self._lock:
                     await self._end(self._binary.finish)
             else:
-                await self._hop(self._binary.finish)
+                await self._in_thread(self._binary.finish)
         except BaseException:
             await self._end(self._draft.give_up)
             raise

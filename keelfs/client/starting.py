@@ -18,30 +18,30 @@ class Starter:
 
     def __init__(self, client: Routing) -> None:
         self._client = client
-        self._building: tasks.Future[Any] | None = None
+        self._starting: tasks.Future[Any] | None = None
 
-    def building(self, url: str) -> tasks.Future[Any] | None:
-        """Unless the URL's backend is there, start it on one thread for all who ask."""
+    def start_backend(self, url: str) -> tasks.Future[Any] | None:
+        """Create the URL's backend on a thread, which callers share; None if it exists."""
         if self._client._mount(url, build=False) is not None:
             return None
         with tasks.mutex:
-            if self._building is None or self._building.done or self._building.maybe_stranded:
-                self._building = tasks.in_thread(self._client._mount, url)
-            return tasks.follow(self._building)
+            if self._starting is None or self._starting.done or self._starting.maybe_stranded:
+                self._starting = tasks.in_thread(self._client._mount, url)
+            return tasks.follow(self._starting)
 
-    def _serves(self, url: str) -> bool:
+    def _never_blocks(self, url: str) -> bool:
         mount = self._client._mount(url, build=False)
         return mount is not None and mount.reads_describe
 
     def start_stat(self, url: str, fresh: bool) -> tasks.Future[FileInfo] | None:
-        if not self._serves(url):
+        if not self._never_blocks(url):
             return None
         return tasks.spawn(self._client._mount(url).stat_async(url, fresh))
 
     def start_read(
         self, url: str, start: int, end: int | None, version: str | None
     ) -> tasks.Future[list[bytes]] | None:
-        if not self._serves(url):
+        if not self._never_blocks(url):
             return None
         mount = self._client._mount(url)
         return tasks.spawn(newest(mount, url, Read(mount, url, [(start, end)]), version))
@@ -55,7 +55,7 @@ class Starter:
         durable: bool | None = None,
         write_args: Mapping[str, Any] | None = None,
     ) -> tasks.Future[FileInfo] | None:
-        if not self._serves(url) or len(view := buffers.byte_view(data)) > _SMALL_WRITE:
+        if not self._never_blocks(url) or len(view := buffers.byte_view(data)) > _SMALL_WRITE:
             return None
         options = WriteOptions(overwrite, if_version, write_args=write_args)
         mount, options = self._client._prepare_write(url, options, durable)

@@ -109,7 +109,7 @@ class KeelS3FileSystem(KeelFileSystem):
         extra = take_write_args(options)
         if any(name.startswith("SSECustomer") for name in extra):
             raise SettingError("A customer's key goes in the filesystem's s3_additional_kwargs")
-        if options.get("requester_pays") == self.requester_pays:
+        if (pays := options.get("requester_pays")) is not None and pays == self.requester_pays:
             del options["requester_pays"]
         refuse_unknown(options)
         return extra or None

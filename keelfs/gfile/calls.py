@@ -17,6 +17,7 @@ from keelfs.gfile.errors import (
     OpError,
     failure,
     translated,
+    translating,
 )
 from keelfs.gfile.names import Name, text_of, url_of
 
@@ -48,7 +49,7 @@ def isdir(path: Name) -> bool:
 def stat(path: Name) -> FileStatistics:
     """Describe a file or a directory."""
     try:
-        # The slice is (size, mtime_ns, is_dir); this skips the constructor's Python frame.
+        # The slice is (size, mtime_ns, is_dir). Calling the class would take twice as long.
         return tuple.__new__(FileStatistics, keelfs.stat(url_of(path))[1:4])
     except OSError as error:
         raise translated(error) from None
@@ -91,16 +92,14 @@ def walk(
         raise translated(error) from None
 
 
+@translating
 def glob(pattern: Name | Iterable[Name]) -> list[str]:
     """Return the paths that match a pattern, or each of several.
 
     Patterns have `*`, `?`, `[...]`, `[^...]` and backslash escapes. Nothing crosses a `/`.
     """
     patterns = [pattern] if isinstance(pattern, str | bytes | os.PathLike) else pattern
-    try:
-        return [path for each in patterns for path in _matches(text_of(each))]
-    except OSError as error:
-        raise translated(error) from None
+    return [path for each in patterns for path in _matches(text_of(each))]
 
 
 def _matches(pattern: str) -> list[str]:
@@ -109,7 +108,7 @@ def _matches(pattern: str) -> list[str]:
         return [pattern] if pattern and _is_there(url_of(pattern)) else []
     segments = list(map(names.to_fnmatch, segments))
     if names.is_local(directory):
-        if "." in segments or ".." in segments:  # they are in no listing
+        if "." in segments or ".." in segments:  # TensorFlow matches only what a listing gives
             return []
         segments = list(filter(None, segments))
     base = urls.as_directory(url_of(directory))
@@ -122,20 +121,19 @@ def _is_there(url: str) -> bool:
     return stat_or_none(default_client(), url, fresh=True) is not None
 
 
+@translating
 def mkdir(path: Name) -> None:
     """Make a directory, which may exist. On a local disk its parent must exist."""
-    try:
-        if text_of(path):
-            url = url_of(path)
-            try:
-                keelfs.mkdir(url) if names.is_local(url) else keelfs.makedirs(url)
-            except FileExistsError:
-                if not keelfs.isdir(url):
-                    raise
-    except OSError as error:
-        raise translated(error) from None
+    if text_of(path):
+        url = url_of(path)
+        try:
+            keelfs.mkdir(url) if names.is_local(url) else keelfs.makedirs(url)
+        except FileExistsError:
+            if not keelfs.isdir(url):
+                raise
 
 
+@translating
 def makedirs(path: Name) -> None:
     """Make a directory, which may exist, and its parents."""
     try:
@@ -143,47 +141,39 @@ def makedirs(path: Name) -> None:
             keelfs.makedirs(url_of(path))
     except FileExistsError as error:
         raise translated(error, FailedPreconditionError) from None
-    except OSError as error:
-        raise translated(error) from None
 
 
+@translating
 def remove(path: Name) -> None:
     """Delete a file."""
-    try:
-        keelfs.remove(url_of(path))
-    except OSError as error:
-        raise translated(error) from None
+    keelfs.remove(url_of(path))
 
 
+@translating
 def rmtree(path: Name) -> None:
     """Delete a directory with all that it holds, or a file. Links are never followed."""
+    url = url_of(path)
     try:
-        url = url_of(path)
-        try:
-            keelfs.rmtree(url)
-        except NotADirectoryError as error:
-            if not _is_there(url):
-                raise translated(error, NotFoundError) from None
-            if keelfs.isdir(url):  # a link to one
-                raise
-            keelfs.remove(url)
-    except OSError as error:
-        raise translated(error) from None
-
-
-def _transfer(call: Callable[..., None], src: Name, dst: Name, overwrite: bool) -> None:
-    try:
-        target = url_of(dst)
-        try:
-            call(url_of(src), target, overwrite=overwrite)
-        except OSError as error:
-            # Of several things that are wrong, TensorFlow names this one.
-            refused = is_absence(error) or error.errno in (errno.EISDIR, errno.EINVAL)
-            if refused and not overwrite and _is_there(target):
-                raise failure(errno.EEXIST, target, os.strerror(errno.EEXIST)) from None
+        keelfs.rmtree(url)
+    except NotADirectoryError as error:
+        if not _is_there(url):
+            raise translated(error, NotFoundError) from None
+        if keelfs.isdir(url):  # a link to one
             raise
+        keelfs.remove(url)
+
+
+@translating
+def _transfer(call: Callable[..., None], src: Name, dst: Name, overwrite: bool) -> None:
+    target = url_of(dst)
+    try:
+        call(url_of(src), target, overwrite=overwrite)
     except OSError as error:
-        raise translated(error) from None
+        # If the source is wrong and the target exists, TensorFlow reports the target.
+        refused = is_absence(error) or error.errno in (errno.EISDIR, errno.EINVAL)
+        if refused and not overwrite and _is_there(target):
+            raise failure(errno.EEXIST, target, os.strerror(errno.EEXIST)) from None
+        raise
 
 
 def copy(src: Name, dst: Name, overwrite: bool = False) -> None:

@@ -7,9 +7,13 @@ If the program has imported TensorFlow, it is also the class of that name in `tf
 import errno
 import functools
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 from keelfs.errors import InvalidURLError, redact
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class OpError(OSError):
@@ -203,6 +207,19 @@ def translated(error: OSError, name: type[OpError] | None = None) -> OpError:
     made = _rebuild(name, type(error), error.errno, error.strerror or str(error), error.filename)
     vars(made).update(vars(error))  # such as `request_id`
     return made
+
+
+def translating(function: Callable[P, T]) -> Callable[P, T]:
+    """Make a function raise `translated` errors. The quickest calls do that inline."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **options: P.kwargs) -> T:
+        try:
+            return function(*args, **options)
+        except OSError as error:
+            raise translated(error) from None
+
+    return call
 
 
 def failure(code: int, url: str, reason: str, name: type[OpError] | None = None) -> OpError:

@@ -15,12 +15,12 @@ from keelfs.client.callers import Cause, Watch
 from keelfs.client.drafts import Guard
 from keelfs.client.opening import open_and_read
 from keelfs.client.write_files import warn_discarded
-from keelfs.gfile.errors import FailedPreconditionError, failure, translated
+from keelfs.gfile.errors import FailedPreconditionError, failure, translated, translating
 from keelfs.gfile.names import Name, text_of, url_of
 from keelfs.gfile.output import Output
 
 _MODES = ("r", "w", "a", "r+", "w+", "a+")
-_ECHO_IN_MEMORY = 8 << 20
+_WRITTEN_IN_MEMORY = 8 << 20
 _LINE_BUFFER = 64 << 10
 
 
@@ -41,11 +41,11 @@ class GFile:
             reason = f"Invalid mode {mode!r}: use r, w or a, with an optional + and b"
             raise failure(errno.EINVAL, text_of(name), reason)
         self._resume_at = self._size_at_opening = 0
-        # As of the last seek: how far the file had been read from its start, and the target.
+        # For `r+`: how much had been read from the start when the last seek came, and where it led.
         self._read_without_gap = self._last_seek = 0
         self._output: Output | None = None
         # In `w+` and `r+`, a copy of what was written: nobody can read the file itself yet.
-        self._echo: Any = None
+        self._written: Any = None
         self._closed = self._in_block = self._used = False
         self._guard = Guard()
         if self._kind != "r":
@@ -148,30 +148,28 @@ class GFile:
 
     next = __next__
 
+    @translating
     def seek(self, offset: int | None = None, whence: int = 0, position: int | None = None) -> None:
         """Move the position for reading. `position` is an old name for `offset`."""
-        try:
-            reader = self._reader or self._open_reader()
-            if (offset is None) == (position is None):
-                raise TypeError("seek() takes either an offset or a position")
-            if whence not in (os.SEEK_SET, os.SEEK_CUR, os.SEEK_END):
-                raise self._refusal(errno.EINVAL, f"Invalid whence {whence}: use 0, 1 or 2")
-            here = reader.tell()
-            target = (offset or position or 0) + (here if whence == os.SEEK_CUR else 0)
-            end = self._size_at_opening
-            if whence == os.SEEK_END or target > end:  # a local file may have grown
-                end = reader.seek(0, os.SEEK_END)
-                target += end if whence == os.SEEK_END else 0
-            if self._last_seek <= self._read_without_gap:  # the reads since then join on
-                self._read_without_gap = max(self._read_without_gap, here)
-            self._last_seek = here if target < 0 else min(target, end)
-            reader.seek(self._last_seek)
-            if target < 0:
-                raise self._refusal(errno.EINVAL, f"Seeking to a negative position: {target}")
-            if target > end:
-                raise self._refusal(errno.ERANGE, "Seeking past the end of the file")
-        except OSError as error:
-            raise translated(error) from None
+        reader = self._reader or self._open_reader()
+        if (offset is None) == (position is None):
+            raise TypeError("seek() takes either an offset or a position")
+        if whence not in (os.SEEK_SET, os.SEEK_CUR, os.SEEK_END):
+            raise self._refusal(errno.EINVAL, f"Invalid whence {whence}: use 0, 1 or 2")
+        here = reader.tell()
+        target = (offset or position or 0) + (here if whence == os.SEEK_CUR else 0)
+        end = self._size_at_opening
+        if whence == os.SEEK_END or target > end:  # a local file may have grown
+            end = reader.seek(0, os.SEEK_END)
+            target += end if whence == os.SEEK_END else 0
+        if self._last_seek <= self._read_without_gap:  # no gap lies before the reads since then
+            self._read_without_gap = max(self._read_without_gap, here)
+        self._last_seek = here if target < 0 else min(target, end)
+        reader.seek(self._last_seek)
+        if target < 0:
+            raise self._refusal(errno.EINVAL, f"Seeking to a negative position: {target}")
+        if target > end:
+            raise self._refusal(errno.ERANGE, "Seeking past the end of the file")
 
     def seekable(self) -> bool:
         """Return True."""
@@ -181,23 +179,19 @@ class GFile:
         """Raise `io.UnsupportedOperation`: there is no descriptor."""
         raise io.UnsupportedOperation("A GFile has no file descriptor")
 
+    @translating
     def tell(self) -> int:
         """Return the position for reading, or in `w` and `a` the one for writing."""
-        try:
-            if self._kind in ("w", "a"):
-                return self._guard.run(lambda: (self._output or self._open_output()).tell())
-            return int((self._reader or self._open_reader()).tell())
-        except OSError as error:
-            raise translated(error) from None
+        if self._kind in ("w", "a"):
+            return self._guard.run(lambda: (self._output or self._open_output()).tell())
+        return int((self._reader or self._open_reader()).tell())
 
+    @translating
     def size(self) -> int:
         """Return the file's size, counting all that this object has written."""
-        try:
-            if self._output is not None:
-                return self._output.tell()
-            return keelfs.stat(url_of(self._name)).size
-        except OSError as error:
-            raise translated(error) from None
+        if self._output is not None:
+            return self._output.tell()
+        return keelfs.stat(url_of(self._name)).size
 
     def _open_output(self) -> Output:
         if self._kind == "r":
@@ -212,7 +206,7 @@ class GFile:
         if self._kind in ("w+", "r+"):
             self._close_reader()
             self._size_at_opening = 0
-            self._reader = self._echo = tempfile.SpooledTemporaryFile(_ECHO_IN_MEMORY)  # noqa: SIM115
+            self._reader = self._written = tempfile.SpooledTemporaryFile(_WRITTEN_IN_MEMORY)  # noqa: SIM115
         return self._output
 
     def _check_nothing_is_lost(self, url: str) -> None:
@@ -228,11 +222,11 @@ class GFile:
     def _write(self, file_content: Any) -> None:
         try:
             data = (self._output or self._open_output()).write(file_content)
-            if self._echo is not None:
-                position = self._echo.tell()
-                self._echo.seek(0, os.SEEK_END)
-                self._echo.write(data)
-                self._echo.seek(position)
+            if self._written is not None:
+                position = self._written.tell()
+                self._written.seek(0, os.SEEK_END)
+                self._written.write(data)
+                self._written.seek(position)
             elif self._reader is not None:  # it would stay at the version before this append
                 self._resume_at = self._close_reader()
         except OSError as error:
@@ -242,27 +236,23 @@ class GFile:
         """Show what was written to others, unless it replaces a file: only closing does that."""
         self._guard.run(self._flush)
 
+    @translating
     def _flush(self) -> None:
-        try:
-            if self._output is not None:
-                self._output.flush()
-        except OSError as error:
-            raise translated(error) from None
+        if self._output is not None:
+            self._output.flush()
 
+    @translating
     def _finish(self, keep: bool) -> None:
-        try:
-            self._close_reader()
-            if keep and not self._closed and self._output is None and self._kind[0] != "r":
-                self._output = Output(
-                    url_of(self._name), append="a" in self._kind, in_block=self._in_block
-                )
-            output, self._output, self._closed = self._output, None, True
-            self._resume_at = self._read_without_gap = self._last_seek = 0
-            self._echo = None
-            if output is not None:
-                output.close() if keep else output.discard()
-        except OSError as error:
-            raise translated(error) from None
+        self._close_reader()
+        if keep and not self._closed and self._output is None and self._kind[0] != "r":
+            self._output = Output(
+                url_of(self._name), append="a" in self._kind, in_block=self._in_block
+            )
+        output, self._output, self._closed = self._output, None, True
+        self._resume_at = self._read_without_gap = self._last_seek = 0
+        self._written = None
+        if output is not None:
+            output.close() if keep else output.discard()
 
     def close(self) -> None:
         """Publish what was written. Reading afterwards starts from the beginning."""
@@ -284,9 +274,9 @@ class GFile:
         self._guard.run(self._finish, kind is None)
 
     def __del__(self) -> None:
-        if self._reader is not None:  # `GFile(name).read()` is the custom, and no oversight
+        if self._reader is not None:  # `GFile(name).read()` is usual, and deserves no warning
             self._reader.close()
-        # Once it has been written to, the file below sees to itself.
+        # After a write, the finaliser of the client's writer decides whether to publish.
         if self._watch and self._kind[0] == "w" and not self._used and not self._closed:
             outcome = "was discarded: it was never written to or closed"
             unclosed.report(text_of(self._name), outcome, "Call close() to make an empty file")

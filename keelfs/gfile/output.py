@@ -16,7 +16,7 @@ _LOST = "What was written is lost, because a flush failed"
 
 
 class Output:
-    """A client's writers show nothing before they close, so a flush closes one and appends on."""
+    """The client's writers show nothing until closed, so a flush closes one and opens another."""
 
     def __init__(self, url: str, *, append: bool, in_block: bool) -> None:
         self._url = url
@@ -48,7 +48,7 @@ class Output:
     def write(self, content: Any) -> Any:
         """Write text or bytes, and return the bytes."""
         writer = self._writer or self._resume()
-        writer.draft.kept = self._is_append  # to the user, a new file that was flushed is none
+        writer.draft.kept = self._is_append  # after a flush we append, though the user did not ask
         if isinstance(content, str):
             try:
                 content = content.encode()
@@ -68,7 +68,7 @@ class Output:
             raise os_error(errno.EIO, self._url, _LOST)
         if not self._appending and not self._replacing:
             self._replacing = not self._may_show_early()
-        if self._replacing or (self._appending and is_local(self._url)):  # that is in place
+        if self._replacing or (self._appending and is_local(self._url)):  # already visible
             writer.flush()
             writer.draft.kept = self._appending  # all is shown, so an exit would lose nothing
             return

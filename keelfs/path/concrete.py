@@ -113,7 +113,7 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
 
     def samefile(self, other: URL) -> bool:
         """Tell whether two paths, which must exist, lead to the same file."""
-        peer = self._peer(other)
+        peer = self._to_path(other)
         if self.is_local and peer.is_local:
             return os.path.samefile(self, peer)
         first, second = ((path.client, path.client.stat(path).url) for path in (self, peer))
@@ -271,14 +271,14 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
 
     # Copying and moving.
 
-    def _peer(self, other: URL) -> Self:
+    def _to_path(self, other: URL) -> Self:
         return type(self)(other) if isinstance(other, PurePath) else self.with_segments(other)
 
     def _client_for(self, target: "Path") -> Client | None:
         """The client that reaches both paths as their own clients do, if there is one."""
-        if _scheme(self) in _ONE_STORE or _serves(target._client, self):
+        if _scheme(self) in _ONE_STORE or _can_serve(target._client, self):
             return target._client
-        if _serves(self._client, target):
+        if _can_serve(self._client, target):
             return self._client
         if _scheme(self) == _scheme(target):
             return None
@@ -287,7 +287,7 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
         )
 
     def _transfer(self, target: URL, *, move: bool) -> Self:
-        peer = self._peer(target)
+        peer = self._to_path(target)
         if move and not self.is_local and not peer.anchor:
             raise ValueError(f"Moving {self!r} to {peer!r} would take it to the working directory")
         client = self._client_for(peer)
@@ -321,7 +321,7 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
     def _inside(self, directory: URL) -> Self:
         if self.name in ("", ".", ".."):
             raise ValueError(f"{self!r} has no name that it could keep")
-        return self._peer(directory).joinpath(self.name)
+        return self._to_path(directory).joinpath(self.name)
 
     def copy_into(self, target_dir: URL) -> Self:
         """Copy this file or tree into a directory, and return the copy."""
@@ -362,7 +362,7 @@ def _scheme(path: Path) -> str:
     return urls.scheme_of(path.__keelfs_url__)
 
 
-def _serves(client: Client, path: Path) -> bool:
+def _can_serve(client: Client, path: Path) -> bool:
     """Whether a client reaches and writes a path as the path's own does."""
     if client is path.client:
         return True

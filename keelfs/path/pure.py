@@ -34,13 +34,13 @@ def _tidy(url: str) -> str:
     return (scheme or "/" * path.startswith("/")) + "/".join(names) or "."
 
 
-def _respelt(url: str) -> str:
+def _unaliased(url: str) -> str:
     """The URL with its scheme in the usual spelling, for comparing."""
     scheme, marker, rest = url.partition("://")
     return urls.ALIASES[scheme] + marker + rest if marker and scheme in urls.ALIASES else url
 
 
-def _dissect(url: str) -> tuple[str, str]:
+def _split_anchor(url: str) -> tuple[str, str]:
     """Split into the anchor and the names, without a final slash."""
     scheme, path = urls.split_scheme(url)
     if not scheme:
@@ -59,7 +59,7 @@ def _join(url: str, segment: str) -> str:
     if urls.split_scheme(segment)[0]:
         return segment
     if segment.startswith("/"):  # it starts afresh, but never leaves its bucket
-        return (_dissect(url)[0] or "/") + segment[1:]
+        return (_split_anchor(url)[0] or "/") + segment[1:]
     if segment in ("", "."):
         return url
     return urls.as_directory(url) + segment
@@ -75,7 +75,7 @@ class _Parser:
 
     @staticmethod
     def split(url: str) -> tuple[str, str]:
-        return (urls.parent(url), urls.basename(url)) if _dissect(url)[1] else (url, "")
+        return (urls.parent(url), urls.basename(url)) if _split_anchor(url)[1] else (url, "")
 
 
 @functools.total_ordering
@@ -162,28 +162,31 @@ class PurePath(JoinablePath):  # type: ignore[misc]
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def _usual(self) -> Self:
-        url = _respelt(self.__keelfs_url__)
+    def _normalised(self) -> Self:
+        url = _unaliased(self.__keelfs_url__)
         return self if url is self.__keelfs_url__ else self._exactly(url, self._client)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, PurePath):
             return NotImplemented
-        return _dissect(_respelt(self.__keelfs_url__)) == _dissect(_respelt(other.__keelfs_url__))
+        return self._key() == other._key()
+
+    def _key(self) -> tuple[str, str]:
+        return _split_anchor(_unaliased(self.__keelfs_url__))
 
     def __hash__(self) -> int:
-        return hash(_dissect(_respelt(self.__keelfs_url__)))
+        return hash(self._key())
 
     def __lt__(self, other: object) -> bool:
         if not isinstance(other, PurePath):
             return NotImplemented
-        one, two = self._usual(), other._usual()
+        one, two = self._normalised(), other._normalised()
         return one != two and (one.parts, str(one)) < (two.parts, str(two))
 
     @property
     def anchor(self) -> str:
         """The drive and the root: `/`, `s3://bucket/`, `memory://`, or nothing."""
-        return _dissect(self.__keelfs_url__)[0]
+        return _split_anchor(self.__keelfs_url__)[0]
 
     @property
     def drive(self) -> str:
@@ -198,7 +201,7 @@ class PurePath(JoinablePath):  # type: ignore[misc]
     @property
     def parts(self) -> tuple[str, ...]:
         """The anchor, if any, and each name."""
-        anchor, path = _dissect(self.__keelfs_url__)
+        anchor, path = _split_anchor(self.__keelfs_url__)
         return (anchor, *_names(path)) if anchor else tuple(_names(path))
 
     @property
@@ -220,12 +223,12 @@ class PurePath(JoinablePath):  # type: ignore[misc]
 
     def is_relative_to(self, other: URL) -> bool:
         """Tell whether this path is `other` or lies below it, going by their text."""
-        path, base = self._usual(), self.with_segments(other)._usual()
+        path, base = self._normalised(), self.with_segments(other)._normalised()
         return path.anchor == base.anchor and path.parts[: len(base.parts)] == base.parts
 
     def relative_to(self, other: URL, *, walk_up: bool = False) -> Self:
         """Return the names that lead from `other` to this path; with `walk_up`, also by `..`."""
-        path, base = self._usual(), self.with_segments(other)._usual()
+        path, base = self._normalised(), self.with_segments(other)._normalised()
         ours, theirs = path.parts, base.parts
         shared = sum(itertools.takewhile(bool, map(operator.eq, ours, theirs)))
         if path.anchor != base.anchor or (shared < len(theirs) and not walk_up):
@@ -240,7 +243,7 @@ class PurePath(JoinablePath):  # type: ignore[misc]
 
     def match(self, pattern: URL) -> bool:
         """Tell whether the last names match a pattern; all of them, if that is absolute."""
-        path, wanted = self._usual(), self.with_segments(pattern)._usual()
+        path, wanted = self._normalised(), self.with_segments(pattern)._normalised()
         if not (patterns := wanted.parts):
             raise ValueError("empty pattern")
         parts = path.parts if wanted.anchor else path.parts[bool(path.anchor) :][-len(patterns) :]
@@ -248,7 +251,7 @@ class PurePath(JoinablePath):  # type: ignore[misc]
 
     def full_match(self, pattern: URL) -> bool:
         """Tell whether the whole path matches a pattern, in which `**` stands for any names."""
-        return full_match(_respelt(self.__keelfs_url__), _respelt(urls.to_text(pattern)))
+        return full_match(_unaliased(self.__keelfs_url__), _unaliased(urls.to_text(pattern)))
 
     def as_uri(self) -> str:
         """Return a URL as it is, and an absolute local path as a percent-encoded `file://` URI."""
