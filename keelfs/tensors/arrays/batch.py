@@ -120,7 +120,7 @@ def _read(
 
 
 def _copy(data: bytes, origin: int, starts: list[int], buffers: list[Array]) -> None:
-    """Not by NumPy, which gives up the GIL for each copy: 5 ms beside a busy thread."""
+    """Fill the buffers from `data`, which holds the file's bytes from `origin` on."""
     view = memoryview(data)
     for start, buffer in zip(starts, buffers, strict=True):
         buffer.data[:] = view[start - origin : start - origin + len(buffer)]
