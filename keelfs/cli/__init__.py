@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 import keelfs
-from keelfs.cli import listing, local, tools, transfers
+from keelfs.cli import doctor, listing, local, tools, transfers
 from keelfs.cli.session import CONNECTION_OPTIONS, Session
 from keelfs.cli.terminal import complain, is_closed_pipe
 
@@ -24,7 +24,13 @@ def command() -> None:
     """
 
 
-for _subcommand in (*listing.COMMANDS, *transfers.COMMANDS, *local.COMMANDS, *tools.COMMANDS):
+for _subcommand in (
+    *listing.COMMANDS,
+    *transfers.COMMANDS,
+    *local.COMMANDS,
+    *tools.COMMANDS,
+    *doctor.COMMANDS,
+):
     command.add_command(_subcommand)
 
 

@@ -229,6 +229,10 @@ class ReadableFileSystem(abc.ABC):
         """Tell whether `overwrite=False` and `if_version` work at `url`. This may ask a server."""
         return self.capabilities.conditional_writes
 
+    def describe(self, url: str) -> Iterator[tuple[str, str]]:
+        """Yield facts for `keelfs doctor`, such as where the credentials came from. No secrets."""
+        return iter(())
+
     def content_hash(self, info: FileInfo) -> str | None:
         """Return what may be the content's MD5, or S3's hash of parts. `sync` trusts a match."""
         return None

@@ -53,13 +53,21 @@ class Api:
         self._token = token if isinstance(token, str) else None
         self._token_expires = 0.0
 
+    async def _find_token(self) -> None:
+        if self._finds_token and time.monotonic() > self._token_expires:
+            self._token = await tasks.in_thread(get_token)
+            self._token_expires = time.monotonic() + _TOKEN_SECONDS
+
+    async def describe_token(self) -> str:
+        await self._find_token()
+        origin = "HF_TOKEN or the login" if self._finds_token else "backend_options"
+        return f"from {origin}" if self._token else "none"
+
     async def request(self, url: str, location: str, method: str = "GET") -> Get:
         """Prepare a request about `url`. It carries the token only if it goes to the Hub."""
         if constants.HF_HUB_OFFLINE:
             raise os_error(errno.ENETDOWN, url, "HF_HUB_OFFLINE is set")
-        if self._finds_token and time.monotonic() > self._token_expires:
-            self._token = await tasks.in_thread(get_token)
-            self._token_expires = time.monotonic() + _TOKEN_SECONDS
+        await self._find_token()
         headers = {}
         if self._token and location.startswith(self.endpoint + "/"):
             if not (token := self._token.strip()).isprintable():

@@ -58,6 +58,10 @@ class HubFileSystem(HttpFileSystem):
     def store_id(self, url: str) -> str:
         return self._api.endpoint
 
+    def describe(self, url: str) -> Iterator[tuple[str, str]]:
+        yield "endpoint", self._api.endpoint
+        yield "credentials", tasks.run(self._api.describe_token())
+
     def pin(self, url: str) -> str:
         if _in_bucket(url) or (address := Address.parse(url)).is_fixed:
             return url

@@ -26,6 +26,8 @@ class Credentials(abc.ABC, Generic[S]):
     """How that library fails."""
     complaint: str
     """The message then, with `{}` for the library's own."""
+    origin = "the provider's library"
+    """Where `obtain` found the secret."""
     _secret: S | None = None
     _good_until = 0.0
     _fetching: tasks.Future[S] | None = None

@@ -55,6 +55,11 @@ class ObjectStore(HttpFileSystem):
     def key(self, url: str) -> str:
         return f"{self.scheme}://{url.partition('://')[2]}"
 
+    def describe(self, url: str) -> Iterator[tuple[str, str]]:
+        if credentials := self.objects.requester.credentials:
+            credentials.get(url)
+        yield "credentials", f"from {credentials.origin}" if credentials else "none"
+
     # Looking.
 
     async def stat_async(self, url: str) -> FileInfo:

@@ -119,12 +119,15 @@ class Account:
     def _endpoint_url(self, region: str) -> str:
         """Making a client takes longer than importing boto3, so only rare cases ask one."""
         botocore.utils.validate_region_name(region)
-        url = self._settings.endpoint_url
+        url, self.endpoint_origin = self._settings.endpoint_url, "the settings"
         if url is None and not self._option("ignore_configured_endpoint_urls"):
+            variables = filter(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"))
+            self.endpoint_origin = next(variables, "the AWS profile")
             url = botocore.configprovider.ConfiguredEndpointProvider(
                 self.session.full_config, self.session.get_scoped_config(), "s3"
             ).provide()
         if url is None:
+            self.endpoint_origin = "the region"
             return self._aws_url(region) or self._ask_botocore(region)
         if "@" in (parts := urlsplit(url)).netloc:
             raise ValueError("an endpoint's URL cannot hold a user name or a password")

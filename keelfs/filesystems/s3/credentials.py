@@ -39,6 +39,7 @@ class AwsCredentials(Credentials[Keys]):
         elif expired:  # the file or the variables may hold new keys by now
             self._session, self._source = self._reopen(), None
         self._source = self._source or self._find()
+        self.origin = "the settings" if self._settings.access_key else self._source.method
         keys: Keys = self._source.get_frozen_credentials()
         if not keys.access_key.isprintable():
             raise RuntimeError("the access key holds a line break")

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 from xml.sax.saxutils import escape
 
@@ -38,6 +38,13 @@ class S3FileSystem(ObjectStore):
 
     def store_id(self, url: str) -> str:
         return self._requester.account.endpoint_url
+
+    def describe(self, url: str) -> Iterator[tuple[str, str]]:
+        account = self._requester.account
+        yield "endpoint", f"{account.endpoint_url}  (from {account.endpoint_origin})"
+        yield "region", account.region
+        yield "profile", account.session.profile or "default"
+        yield from super().describe(url)
 
     def is_hidden(self, info: FileInfo) -> bool:
         """A probe is about to delete its object. What a crash left is a file like any other."""
