@@ -139,6 +139,7 @@ ROWS = [
         ],
         targets=[Faster("webdataset", 2)],
         fixture=Fixture("loader-shards", shards),
+        bytes_moved=lambda scale: SHARDS * scaled(PER_SHARD, scale) * IMAGE_BYTES,
         max_scale=4,
     ),
 ]

@@ -114,7 +114,7 @@ class Epoch:
             position.random = position.random or (
                 seed_from(plan.seed, position.epoch, *reader) % (_MODULUS - 1) + 1
             )
-        shards = open_ahead(self._client, starts, plan.format)
+        shards = open_ahead(self._client, starts, plan.format, width)
         reading: list[tuple[Shard, Iterator[tuple[Any, bool]]]] = []
         try:
             while cursors or position.next_part < len(share):

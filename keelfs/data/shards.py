@@ -5,17 +5,18 @@ import itertools
 import re
 from collections.abc import Generator, Iterable
 from contextlib import closing
-from typing import Any
 
 from keelfs import tasks
-from keelfs.client import BinaryReadFile, Client
+from keelfs.client import Client
 from keelfs.client.compression import Decompressed, codec_for
+from keelfs.data.chunks import ChunkPool, Chunks
 from keelfs.data.formats import Format
 from keelfs.errors import FormatError
 
 _MAX_DECOMPRESSED_SAMPLE = 4 * 2**30
 _BUFFER_BYTES = 256 * 1024
 _CHUNK_BYTES = 2 * 2**20
+_CHUNK_STEP = 32 * 1024
 _SHARDS_AHEAD = 16
 _WHOLE_FILES_AHEAD = 64
 _LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/")
@@ -24,10 +25,13 @@ _LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/")
 class Shard:
     """One version of a file. `stream` gives its content, decompressed, from `offset` on."""
 
-    def __init__(self, client: Client, url: str, format: Format, offset: int, chunk: int) -> None:
+    def __init__(
+        self, client: Client, url: str, format: Format, offset: int, pool: ChunkPool
+    ) -> None:
         self.url = url
         self.format = format
         self.offset = offset
+        self.chunks: Chunks | None = None
         self._content: io.IOBase
         file = client.open(url, "rb")
         self.stream: io.BufferedIOBase = file
@@ -40,10 +44,15 @@ class Shard:
             # No length that the file states is believed beyond this.
             self.longest = _MAX_DECOMPRESSED_SAMPLE if self.compression else self.size
             file.seek(0 if self.compression else offset)
-            if client.backend(url).capabilities.remote:
-                self.stream = io.BufferedReader(_Chunks(file, chunk), _BUFFER_BYTES)
-            elif self.size > _BUFFER_BYTES:
-                self.stream = io.BufferedReader(file, _BUFFER_BYTES)
+            if not client.backend(url).capabilities.remote:
+                if self.size > _BUFFER_BYTES:
+                    self.stream = io.BufferedReader(file, _BUFFER_BYTES)
+            elif self.size - file.tell() > pool.size:
+                self.chunks = Chunks(file, pool)
+                self.stream = io.BufferedReader(self.chunks, _CHUNK_STEP)
+            else:
+                self.stream = io.BytesIO(file.read())
+                file.close()
             if codec := codec_for(url, self.compression):
                 self._content = Decompressed(self.stream, codec, url, self._damaged)
                 self._content.seek(offset)
@@ -68,49 +77,13 @@ class Shard:
         self.stream = self._content = io.BytesIO()
 
 
-class _Chunks(io.RawIOBase):
-    """Reads a remote file's first chunk at once, and each later one while the last is in use."""
-
-    def __init__(self, file: BinaryReadFile, size: int) -> None:
-        self._file = file
-        self._size = size
-        self._next: tasks.Future[bytes] | None = None
-        self._chunk = memoryview(file.read(size))
-        self._unread = file.info.size - file.tell()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if not self._chunk and self._next:
-            self._chunk, self._next = memoryview(self._next.result()), None
-        if not self._next and self._unread > 0:
-            self._next = tasks.in_thread(self._file.read, self._size)
-            self._unread -= self._size
-        count = min(len(self._chunk), len(buffer))
-        buffer[:count], self._chunk = self._chunk[:count], self._chunk[count:]
-        return count
-
-    def readall(self) -> bytes:
-        following = self._next.result() if self._next else b""
-        content = b"".join((self._chunk, following, self._file.read()))
-        self._chunk, self._next, self._unread = memoryview(b""), None, 0
-        return content
-
-    def close(self) -> None:
-        if self._next:
-            tasks.stop([self._next])
-        self._file.close()
-        super().close()
-
-
 def open_ahead(
-    client: Client, starts: Iterable[tuple[str, int]], format: Format
+    client: Client, starts: Iterable[tuple[str, int]], format: Format, width: int = 1
 ) -> Generator[Shard, None, None]:
     """Yield a shard for each URL and offset, for the caller to close.
 
-    The first chunks of those that wait take an eighth of `cache_bytes`. Whole files are taken to be
-    about as large as the first.
+    The first chunks of those that wait take an eighth of `cache_bytes`, and the `width` that the
+    caller reads at a time share about a quarter. Whole files are taken to be as large as the first.
     """
     starts = iter(starts)
     if (first := next(starts, None)) is None:
@@ -124,15 +97,19 @@ def open_ahead(
         ahead = min(room // _BUFFER_BYTES, _SHARDS_AHEAD)
     ahead = max(ahead, min(backend.parallelism, 2))
     chunk = max(room // ahead if format.whole else min(room // ahead, _CHUNK_BYTES), _BUFFER_BYTES)
+    # One chunk more, because a shuffled block is read in one go and ends inside a chunk.
+    pool = ChunkPool(chunk, max(2 * room // width // chunk, 1) + 1)
     waiting: set[Shard] = set()
 
     def open_shard(start: tuple[str, int]) -> Shard:
-        waiting.add(shard := Shard(client, start[0], format, start[1], chunk))
+        waiting.add(shard := Shard(client, start[0], format, start[1], pool))
         return shard
 
     try:
         with closing(tasks.parallel_map(open_shard, starts, ahead)) as shards:
             for shard in shards:
+                if shard.chunks:
+                    shard.chunks.fetch_ahead(pool.depth)
                 waiting.remove(shard)
                 yield shard
     finally:

@@ -228,3 +228,14 @@ def test_memory_follows_the_budget_and_not_the_data(moto_place):
 def test_wrong_arguments_fail_at_once(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         Stream([], **options)
+
+
+def test_a_second_epoch_comes_from_the_disk_cache(moto_place, tmp_path):
+    lines = [b"%09d" % number * 1000 for number in range(600)]
+    moto_place.client.write_bytes(moto_place / "a.txt", b"\n".join(lines))
+    fetched = []
+    for _ in range(2):
+        client = keelfs.Client(**moto_place.settings, cache_dir=tmp_path)
+        assert list(Stream(moto_place.url, client=client)) == lines
+        fetched.append(client.stats()["bytes_read"])
+    assert fetched[0] >= 5_400_000 and fetched[1] == 0
