@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     copy = _client.copy
     copy_many = _client.copy_many
     copytree = _client.copytree
+    create_bucket = _client.create_bucket
     exists = _client.exists
     find = _client.find
     glob = _client.glob
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     read_many = _client.read_many
     read_ranges = _client.read_ranges
     remove = _client.remove
+    remove_bucket = _client.remove_bucket
     remove_many = _client.remove_many
     rename = _client.rename
     rename_many = _client.rename_many
@@ -85,6 +87,7 @@ __all__ = [
     "copy",
     "copy_many",
     "copytree",
+    "create_bucket",
     "exists",
     "find",
     "glob",
@@ -105,6 +108,7 @@ __all__ = [
     "read_ranges",
     "register",
     "remove",
+    "remove_bucket",
     "remove_many",
     "rename",
     "rename_many",

@@ -253,6 +253,7 @@ class Client:
     copy = _awaitable(Blocking.copy)
     copy_many = _awaitable(Blocking.copy_many)
     copytree = _awaitable(Blocking.copytree)
+    create_bucket = _awaitable(Blocking.create_bucket)
     disk_cache = _awaitable(Blocking.disk_cache)
     glob = _awaitable(Blocking.glob)
     glob_entries = _awaitable(Blocking.glob_entries)
@@ -265,6 +266,7 @@ class Client:
     read_into = _awaitable(Blocking.read_into)
     read_ranges = _awaitable(Blocking.read_ranges)
     remove = _awaitable(Blocking.remove)
+    remove_bucket = _awaitable(Blocking.remove_bucket)
     remove_many = _awaitable(Blocking.remove_many)
     rename = _awaitable(Blocking.rename)
     rename_many = _awaitable(Blocking.rename_many)
@@ -286,6 +288,7 @@ if TYPE_CHECKING:  # the package's functions, which it makes on first use
     copy = _client.copy
     copy_many = _client.copy_many
     copytree = _client.copytree
+    create_bucket = _client.create_bucket
     exists = _client.exists
     find = _client.find
     glob = _client.glob
@@ -304,6 +307,7 @@ if TYPE_CHECKING:  # the package's functions, which it makes on first use
     read_many = _client.read_many
     read_ranges = _client.read_ranges
     remove = _client.remove
+    remove_bucket = _client.remove_bucket
     remove_many = _client.remove_many
     rename = _client.rename
     rename_many = _client.rename_many

@@ -278,6 +278,12 @@ class Mount:
     def rmdir(self, url: str) -> None:
         self._change(url, self._backend.rmdir)
 
+    def create_bucket(self, url: str) -> None:
+        self._change(url, self._backend.create_bucket, tree=True)
+
+    def remove_bucket(self, url: str) -> None:
+        self._change(url, self._backend.remove_bucket, tree=True)
+
     def remove(self, url: str) -> None:
         self._change(url, self._backend.remove)
 

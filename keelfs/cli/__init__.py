@@ -1,5 +1,6 @@
 """The `keelfs` command. The client is imported only once a subcommand needs it."""
 
+import importlib
 import os
 import signal
 import sys
@@ -9,12 +10,36 @@ from typing import NoReturn
 import click
 
 import keelfs
-from keelfs.cli import doctor, listing, local, tools, transfers
 from keelfs.cli.session import CONNECTION_OPTIONS, Session
 from keelfs.cli.terminal import complain, is_closed_pipe
 
+# A subcommand's module is imported only when it is wanted, so that the others cost no time.
+_MODULES = {
+    "listing": "ls stat du find",
+    "printing": "cat head tail",
+    "transfers": "cp mv rm sync",
+    "stores": "presign mb rb",
+    "local": "local",
+    "doctor": "doctor",
+    "tools": "tensors plugins cache clean",
+    "completing": "completion",
+}
+_MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
 
-@click.group(params=list(CONNECTION_OPTIONS))
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_MODULE_OF)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # For a misspelt name, click needs them all to suggest one.
+        for name in [cmd_name] if cmd_name in _MODULE_OF else _MODULE_OF:
+            module = importlib.import_module(f"keelfs.cli.{_MODULE_OF[name]}")
+            self.add_command(getattr(module, name), name)
+        return self.commands.get(cmd_name)
+
+
+@click.group(cls=_LazyGroup, params=list(CONNECTION_OPTIONS))
 @click.version_option(keelfs.__version__, message="keelfs %(version)s")
 def command() -> None:
     """Work with files at any URL: a local path, s3://bucket/key, or a plugin's scheme.
@@ -22,16 +47,6 @@ def command() -> None:
     Quote patterns, so that the shell leaves them alone. Settings come from KEELFS_* variables,
     and S3 credentials from wherever the AWS tools find them.
     """
-
-
-for _subcommand in (
-    *listing.COMMANDS,
-    *transfers.COMMANDS,
-    *local.COMMANDS,
-    *tools.COMMANDS,
-    *doctor.COMMANDS,
-):
-    command.add_command(_subcommand)
 
 
 class _Terminated(KeyboardInterrupt):
@@ -43,6 +58,10 @@ def _terminate(number: int, frame: object) -> NoReturn:
 
 
 def _run(arguments: list[str]) -> int:
+    if instruction := os.environ.get("_KEELFS_COMPLETE"):
+        from keelfs.cli.completing import respond
+
+        return respond(command, instruction)
     session = Session()
     try:
         with command.make_context("keelfs", arguments or ["--help"], obj=session) as context:

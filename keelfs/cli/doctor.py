@@ -163,6 +163,3 @@ def doctor(session: Session, url: str, write: bool) -> None:
     for line in examination.advice or ["See what failed above." if examination.failed else "None."]:
         say(f"  {line}")
     session.failed = examination.failed
-
-
-COMMANDS = (doctor,)

@@ -1,28 +1,25 @@
-"""`ls`, `stat`, `du` and `cat`."""
+"""`ls`, `stat`, `du` and `find`."""
 
 from __future__ import annotations
 
-import errno
-import re
+import fnmatch
+import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from keelfs import urls
 from keelfs.cli.progress import Bar
-from keelfs.cli.session import Session, subcommand
+from keelfs.cli.session import AGE, SIZE, Session, json_option, subcommand
 from keelfs.cli.terminal import human_size, local_time, say, say_json, shown
-from keelfs.errors import os_error, redact
+from keelfs.errors import redact
 
 if TYPE_CHECKING:
     from keelfs.filesystems import FileInfo
 
-STEP = 1 << 20
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 human_option = click.option(
     "-h", "--human-readable", "human", is_flag=True, help="Print sizes as 1.5 GiB."
 )
@@ -79,7 +76,7 @@ def ls(
             say("\n" * bool(index) + shown(redact(top.url)) + ":")
         skip = len(inside := urls.as_directory(top.url))
         with session.going_on():
-            for info in (session.client.find if recursive else session.client.scandir)(inside):
+            for info in session.below(top) if recursive else session.client.scandir(inside):
                 show(info, info.url[skip:])
 
 
@@ -149,8 +146,7 @@ def du(
     total = 0
     for top in session.expand(operands or ["."]):
         with session.going_on(), session.bar("listing", files=True) as bar:
-            inside = urls.as_directory(top.url)
-            entries = session.client.find(inside, directories=depth > 0) if top.is_dir else [top]
+            entries = session.below(top, directories=depth > 0)
             for size, url in _totals(top.url, _counted(entries, bar), depth):
                 with bar.aside():
                     say(f"{write(size)}\t{shown(redact(url))}")
@@ -159,70 +155,55 @@ def du(
         say(f"{write(total)}\ttotal")
 
 
-def _parse_ranges(context: Any, option: Any, texts: tuple[str, ...]) -> list[slice]:
-    ranges = []
-    for text in texts:
-        if not (match := re.fullmatch(r"(-?\d+)?:(-?\d+)?", text)):
-            raise click.BadParameter(f"{text!r} is not START:END, as in 0:100, 4096: or -100:")
-        ranges.append(slice(*(bound and int(bound) for bound in match.groups())))
-    return ranges
-
-
-def _open(session: Session, operand: str) -> Iterator[Any]:
-    """Open what an operand names. A plain name costs no request but the read."""
-    try:
-        file = session.client.open(operand, "rb")
-    except FileNotFoundError:
-        if not (found := session.matches(operand)):
-            raise
-        for info in found:
-            with session.going_on():
-                yield session.client.open(info.url, "rb")
-    else:
-        yield file
-
-
-def _print_file(file: Any, ranges: list[slice], bar: Bar) -> None:
-    size = file.info.size
-    if ranges and not file.seekable():
-        raise os_error(errno.ESPIPE, file.name)
-    # With no range, read to the end: a pipe or a growing file has more than its size says.
-    for start, end, _ in [each.indices(size) for each in ranges] or [(0, sys.maxsize, 1)]:
-        if ranges:
-            file.seek(start)
-        done, total = 0, max(min(end, size) - start, 0)
-        progress = bar.part(total)
-        while start + done < end and (data := file.read(min(STEP, end - start - done))):
-            sys.stdout.buffer.write(data)
-            done += len(data)
-            if progress:
-                progress(done, total)
-
-
-def print_files(session: Session, operands: Iterable[str], ranges: list[slice]) -> None:
-    """Write files to standard output."""
-    # What reads a pipe may be using the terminal too.
-    with session.bar("reading", enabled=sys.stdout.seekable()) as bar:
-        for operand in operands:
-            with session.going_on():
-                for file in _open(session, operand):
-                    with session.going_on(), file:
-                        _print_file(file, ranges, bar)
-
-
 @subcommand()
-@click.argument("operands", metavar="URL...", nargs=-1, required=True)
+@click.argument("operands", metavar="[URL]...", nargs=-1)
+@click.option("--name", "-name", "names", metavar="GLOB", multiple=True, help="As in '*.json'.")
+@click.option("--larger-than", metavar="SIZE", type=SIZE, help="As in 500MB or 2GiB.")
+@click.option("--smaller-than", metavar="SIZE", type=SIZE)
+@click.option("--older-than", metavar="AGE", type=AGE, help="As in 90s, 12h or 7d.")
+@click.option("--newer-than", metavar="AGE", type=AGE)
 @click.option(
-    "--range",
-    "ranges",
-    metavar="START:END",
-    multiple=True,
-    callback=_parse_ranges,
-    help="Print only these bytes, as in a Python slice. May be repeated.",
+    "--type", "-type", "kind", type=click.Choice("fd"), default="f", help="d: directories."
 )
-def cat(session: Session, operands: tuple[str, ...], ranges: list[slice]) -> None:
-    """Print files, or ranges of their bytes."""
-    print_files(session, operands, ranges)
+@click.option(
+    "--max-depth", "-maxdepth", type=click.IntRange(1), metavar="N", help="Go N levels down."
+)
+@click.option("-0", "--print0", "-print0", "null", is_flag=True, help="End each URL with a NUL.")
+@json_option
+def find(
+    session: Session,
+    operands: tuple[str, ...],
+    names: tuple[str, ...],
+    larger_than: int | None,
+    smaller_than: int | None,
+    older_than: float | None,
+    newer_than: float | None,
+    kind: str,
+    max_depth: int | None,
+    null: bool,
+    as_json: bool,
+) -> None:
+    """Print the URLs of the files below a directory that pass all the tests."""
+    if any("/" in name for name in names):
+        raise click.UsageError("--name is for a last name; put a pattern with / in the URL.")
+    now = time.time()
 
+    def passes(info: FileInfo) -> bool:
+        age = now - info.mtime_ns / 1e9 if info.mtime_ns else math.nan  # neither old nor new
+        return (
+            info.is_dir == (kind == "d")
+            and (not names or any(fnmatch.fnmatchcase(info.name, name) for name in names))
+            and (larger_than is None or info.size > larger_than)
+            and (smaller_than is None or info.size < smaller_than)
+            and (older_than is None or age > older_than)
+            and (newer_than is None or age < newer_than)
+        )
 
-COMMANDS = (ls, stat, du, cat)
+    for top in session.expand(operands or ["."]):
+        with session.going_on():
+            found = session.below(top, directories=kind == "d", maxdepth=max_depth)
+            for info in filter(passes, found):
+                if as_json:
+                    _say_entry(info)
+                else:
+                    say(shown(redact(info.url)), end="\0" if null else "\n")

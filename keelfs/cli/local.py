@@ -20,6 +20,3 @@ def local(session: Session, url: str, include: tuple[str, ...], exclude: tuple[s
     # A program that reads the path needs its very bytes; a terminal must not act on them.
     line = shown(str(path)).encode() if sys.stdout.isatty() else os.fsencode(path)
     sys.stdout.buffer.write(line + b"\n")
-
-
-COMMANDS = (local,)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from keelfs import urls
 from keelfs.cli.progress import Bar
 from keelfs.cli.terminal import complain
 from keelfs.errors import os_error
@@ -25,7 +26,7 @@ def setting_option(flag: str, setting: str, **details: Any) -> click.Option:
 
     def remember(context: click.Context, option: click.Parameter, value: object) -> None:
         if value:
-            context.obj.settings[setting] = value
+            context.ensure_object(Session).settings[setting] = value
 
     return click.Option([flag, setting], callback=remember, expose_value=False, **details)
 
@@ -51,11 +52,48 @@ CONNECTION_OPTIONS = (
 )
 
 
-def subcommand(*extra: click.Option) -> Callable[[Callable[..., None]], click.Command]:
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+
+
+class _Quantity(click.ParamType):
+    """A size or a time, written as in the settings."""
+
+    def __init__(self, name: str, *, needs_unit: bool = False) -> None:
+        self.name, self._needs_unit = name, needs_unit
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        from keelfs.settings import values
+
+        try:
+            amount = getattr(values, self.name)(value)
+            if self._needs_unit and amount and not value.strip()[-1].isalpha():
+                raise ValueError("expected a unit, as in 90s, 12h or 7d")
+            return amount
+        except ValueError as error:
+            self.fail(f"{value!r}: {error}", param, ctx)
+
+
+SIZE, SECONDS = _Quantity("size"), _Quantity("seconds")
+AGE = _Quantity("seconds", needs_unit=True)  # elsewhere, a bare age is in days
+
+
+class _Url(click.types.StringParamType):
+    def shell_complete(self, ctx: click.Context, param: Any, incomplete: str) -> list[Any]:
+        from keelfs.cli.completing import complete_url
+
+        return complete_url(ctx.ensure_object(Session).settings, incomplete)
+
+
+def subcommand(
+    *extra: click.Option, **details: Any
+) -> Callable[[Callable[..., None]], click.Command]:
     """Make a command of a function whose first parameter is the `Session`."""
 
     def make(function: Callable[..., None]) -> click.Command:
-        command = click.command()(click.pass_obj(function))
+        command: click.Command = click.command(**details)(click.pass_obj(function))
+        for parameter in command.params:
+            if isinstance(parameter, click.Argument) and parameter.type is click.STRING:
+                parameter.type = _Url()
         command.params += [*extra, *CONNECTION_OPTIONS]
         return command
 
@@ -104,6 +142,12 @@ class Session:
         if links and self.client.backend(url).is_link(url):
             return FileInfo(url, 0, 0, False, None)
         return stat_or_none(self.client, url, fresh=True)
+
+    def below(self, top: FileInfo, **options: Any) -> Iterable[FileInfo]:
+        """A file, or the files below a directory. One that cannot be listed is a failure."""
+        if not top.is_dir:
+            return [top]
+        return self.client.find(urls.as_directory(top.url), onerror=self.fail, **options)
 
     def matches(self, operand: str, *, links: bool = False) -> list[FileInfo]:
         """What an operand names: the file of that very name, or else the pattern's matches."""

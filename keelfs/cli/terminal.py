@@ -30,9 +30,9 @@ def _to_terminal() -> bool:
     return sys.stdout.isatty()
 
 
-def say(line: str) -> None:
+def say(line: str, end: str = "\n") -> None:
     """Print a line. Names come out as the bytes that the filesystem has."""
-    sys.stdout.buffer.write(os.fsencode(line + "\n"))
+    sys.stdout.buffer.write(os.fsencode(line + end))
     if _to_terminal():
         sys.stdout.buffer.flush()
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
-import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from keelfs.cli.listing import json_option
-from keelfs.cli.session import CONNECTION_OPTIONS, Session, setting_option, subcommand
+from keelfs.cli.session import (
+    CONNECTION_OPTIONS,
+    SECONDS,
+    Session,
+    json_option,
+    setting_option,
+    subcommand,
+)
 from keelfs.cli.terminal import human_size, say, say_json, say_table, shown
 
 if TYPE_CHECKING:
     from keelfs.cache.disk import DiskCache
-
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 @subcommand()
@@ -119,12 +122,6 @@ for _action in (show, clear, warm):
     cache.add_command(_action)
 
 
-def _parse_age(context: Any, option: Any, text: str) -> float:
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd]?)", text)):
-        raise click.BadParameter(f"{text!r} is not an age such as 90s, 30m, 12h or 7d")
-    return float(match[1]) * _SECONDS[match[2]]
-
-
 @subcommand()
 @click.argument("url")
 @click.option(
@@ -132,7 +129,7 @@ def _parse_age(context: Any, option: Any, text: str) -> float:
     metavar="AGE",
     default="1d",
     show_default=True,
-    callback=_parse_age,
+    type=SECONDS,
     help="Spare younger ones, whose writers may be alive.",
 )
 def clean(session: Session, url: str, older_than: float) -> None:
@@ -140,6 +137,3 @@ def clean(session: Session, url: str, older_than: float) -> None:
     with session.bar("cleaning"):
         count = session.client.clean(url, older_than=older_than)
     say(f"{count} unfinished write{'s' * (count != 1)} discarded")
-
-
-COMMANDS = (tensors, plugins, cache, clean)

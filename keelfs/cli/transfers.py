@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from keelfs import urls
-from keelfs.cli.listing import STEP, print_files
+from keelfs.cli.printing import STEP, print_files
 from keelfs.cli.progress import Bar
 from keelfs.cli.session import Session, subcommand
 from keelfs.cli.terminal import human_size, say, shown
@@ -146,7 +146,7 @@ def cp(
     holds, and - for standard input or output.
     """
     from keelfs.client import Failures
-    from keelfs.client.patterns import Selection
+    from keelfs.client.copying import selection
 
     extra = {"StorageClass": storage_class.upper()} if storage_class else None
     if "-" in sources and (len(sources) > 1 or target == "-"):
@@ -162,14 +162,23 @@ def cp(
     client = session.client
     with session.bar("looking"):
         pairs = _pairs(session, sources, target, links=False, no_clobber=no_clobber)
-    # Files go by their own names, and so does a directory among several sources.
-    roots = {urls.parent(info.url) for info, _ in pairs} if include or exclude else ()
-    chosen = Selection(include, exclude, roots, lambda url: client.backend(url).resolve(url))
-    several = len(pairs) > 1
+    # Patterns see the names of files, and of directories unless one alone was named.
+    named = {
+        info.url
+        for info, url in pairs
+        if not url.endswith("/") and (sources[1:] or info.url not in (sources[0], sources[0][:-1]))
+    }
+    roots = {urls.parent(info.url) for info, _ in pairs if info.url in named or not info.is_dir}
+    chosen = selection(client, include, exclude, roots) if roots else None
     pairs = [
         (info, url)
         for info, url in pairs
-        if ((not several or chosen.enters(info.name)) if info.is_dir else chosen.takes(info.name))
+        if not chosen
+        or (
+            info.url not in named or chosen.enters(info.name)
+            if info.is_dir
+            else chosen.takes(info.name)
+        )
     ]
     if recursive and not dry_run:
         pairs = _past_links(session, pairs, target, replace=not no_clobber)
@@ -195,7 +204,7 @@ def cp(
                     url,
                     overwrite=True,
                     skip_existing=no_clobber,
-                    include=() if several and chosen.takes(info.name) else include,
+                    include=chosen.below(info.name) if chosen and info.url in named else include,
                     exclude=exclude,
                     dry_run=dry_run,
                     progress=bar.part(),
@@ -307,6 +316,3 @@ def sync(session: Session, source: str, target: str, quiet: bool, **options: Any
         copied, deleted = ("to copy", "to delete") if options["dry_run"] else ("copied", "deleted")
         size = human_size(result.bytes_copied)
         say(f"{result.copied} {copied} ({size}), {result.deleted} {deleted}")
-
-
-COMMANDS = (cp, mv, rm, sync)

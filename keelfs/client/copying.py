@@ -113,7 +113,7 @@ class Copying(Routing):
         *,
         overwrite: bool = False,
         skip_existing: bool = False,
-        include: Patterns = (),
+        include: Patterns | Selection = (),
         exclude: Patterns = (),
         dry_run: bool = False,
         progress: Progress | None = None,
@@ -135,14 +135,12 @@ class Copying(Routing):
         clash = copy.failures.add if skip_existing else refuse
 
         def missing() -> Iterator[Entry]:
-            obstacles, selection = Obstacles(copy.target), copy.selection
+            obstacles, chosen = Obstacles(copy.target), copy.selection
             # Where the target cannot be listed, each write's own condition decides.
             existing = copy.target.entries(
-                enter=selection.enters, onerror=lambda error: None, missing_ok=True
+                enter=chosen.enters, onerror=lambda error: None, missing_ok=True
             )
-            ours = without_implied(
-                e for e in copy.copyable(copy.listing()) if selection.takes(e[0])
-            )
+            ours = without_implied(e for e in copy.copyable(copy.listing()) if chosen.takes(e[0]))
             for path, info, other in pair_up(ours, () if overwrite else existing):
                 if not skip_existing and (obstacle := obstacles.at(path, info, other)):
                     raise in_the_way(obstacle[1])
@@ -150,7 +148,7 @@ class Copying(Routing):
                     raise os_error(errno.EEXIST, other.url)
                 if info and not other:
                     yield path, info
-            selection.check_understood()
+            chosen.check_understood()
 
         with copy.failures:
             copy.run(missing(), create_root=True, on_link=None if overwrite else clash)
@@ -187,7 +185,7 @@ class Copying(Routing):
         src: URL,
         dst: URL,
         options: WriteOptions,
-        include: Patterns = (),
+        include: Patterns | Selection = (),
         exclude: Patterns = (),
         **details: Any,
     ) -> TreeCopy:
@@ -197,10 +195,16 @@ class Copying(Routing):
             raise os_error(errno.EINVAL, dst, "Cannot copy or move a directory into itself")
         self._prepare_write(dst, options._replace(overwrite=True))  # may refuse the write_args
         job = functools.partial(self._job, options=options._replace(follow_symlinks=False))
-        selection = Selection(
-            include, exclude, (src, dst), lambda url: self.backend(url).resolve(url)
-        )
-        return TreeCopy(source, target, job, selection, **details)
+        if not isinstance(include, Selection):
+            include = selection(self, include, exclude, (src, dst))
+        return TreeCopy(source, target, job, include, **details)
+
+
+def selection(
+    client: Routing, include: Patterns, exclude: Patterns, roots: Iterable[str]
+) -> Selection:
+    """Read patterns for the paths below the roots."""
+    return Selection(include, exclude, roots, lambda url: client.backend(url).resolve(url))
 
 
 def _media_type(url: str) -> str | None:

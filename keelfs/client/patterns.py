@@ -1,5 +1,6 @@
 """`include` and `exclude`. A pattern means what its writer meant, or is refused."""
 
+import copy
 import fnmatch
 import os
 import re
@@ -163,6 +164,7 @@ class Selection:
             several = [given] if isinstance(given, str | bytes | os.PathLike) else given or ()
             return [_Pattern(to_url(each), real_roots, resolve) for each in several]
 
+        self._above: list[str] = []
         self._include, self._exclude = parse(include), parse(exclude)
         for wanted in self._include:
             sample = [name.replace("*", _ANYTHING) for name in wanted.names]
@@ -173,18 +175,25 @@ class Selection:
                     advice = "excluding wins, and including leaves out the rest by itself"
                     raise _refusal(unwanted.text, f"{reason}; {advice}")
 
+    def below(self, name: str) -> "Selection":
+        """Return the same selection, for the paths in one directory of the root."""
+        inner = copy.copy(self)
+        inner._above = [*self._above, name]
+        return inner
+
     def __bool__(self) -> bool:
         return bool(self._include or self._exclude)
 
     def enters(self, directory: str) -> bool:
         """Whether anything below a directory is not excluded."""
-        return not any(each.meet([*directory.split("/"), _ANYTHING]) for each in self._exclude)
+        names = [*self._above, *directory.split("/"), _ANYTHING]
+        return not any(pattern.meet(names) for pattern in self._exclude)
 
     def takes(self, path: str) -> bool:
         """Whether a path is to be copied. A directory's ends in a slash."""
         if not self:
             return True
-        names = path.split("/")
+        names = self._above + path.split("/")
         included = sum(pattern.meet(names) for pattern in self._include) or not self._include
         if sum(pattern.meet(names) for pattern in self._exclude):
             return False
@@ -194,5 +203,5 @@ class Selection:
 
     def check_understood(self) -> None:
         """Once `takes` has seen every path, refuse a pattern that has only just missed."""
-        for pattern in (*self._include, *self._exclude):
+        for pattern in () if self._above else (*self._include, *self._exclude):
             pattern.check_understood()

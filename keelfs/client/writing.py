@@ -13,7 +13,7 @@ from keelfs.client.routing import Routing, batch_width
 from keelfs.client.spool import Spool
 from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo, Progress, WriteOptions
-from keelfs.urls import URL, parent, to_url, to_urls
+from keelfs.urls import URL, parent, split_scheme, to_url, to_urls
 
 _REPORTED_EVERY = 100
 
@@ -137,6 +137,29 @@ class Writing(Routing):
                 yield info
 
         self._writable(url := to_url(url)).rmtree(url, watch if progress or report else None)
+
+    def create_bucket(self, url: URL) -> None:
+        """Create a bucket, which must not exist."""
+        mount = self._bucket_mount(url := to_url(url))
+        with contextlib.suppress(PermissionError):  # AWS may create one's own bucket a second time
+            if mount.backend.find_entry(url):
+                raise os_error(errno.EEXIST, url)
+        mount.create_bucket(url)
+
+    def remove_bucket(
+        self, url: URL, *, force: bool = False, progress: Progress | None = None
+    ) -> None:
+        """Delete an empty bucket. With `force`, its files are deleted first, as by `rmtree`."""
+        mount = self._bucket_mount(url := to_url(url))
+        if force:
+            self.rmtree(url, progress=progress)
+        mount.remove_bucket(url)
+
+    def _bucket_mount(self, url: str) -> Mount:
+        mount, name = self._writable(url), split_scheme(url)[1].removesuffix("/")
+        if not mount.backend.capabilities.flat or not name or "/" in name:
+            raise os_error(errno.EINVAL, url, "Expected a bucket's URL, such as s3://my-bucket")
+        return mount
 
     def clean(self, url: URL, *, older_than: float = 86400) -> int:
         """Discard what crashed writers left below a directory, and return how many there were.

@@ -401,6 +401,14 @@ class FileSystem(ReadableFileSystem):
             if self.capabilities.directories and self.find_entry(urls.as_directory(directory)):
                 self.rmdir(directory)
 
+    def create_bucket(self, url: str) -> None:
+        """Create the bucket that `url` names."""
+        raise os_error(errno.ENOTSUP, url, "This filesystem cannot create buckets")
+
+    def remove_bucket(self, url: str) -> None:
+        """Delete the bucket that `url` names, which must be empty."""
+        raise os_error(errno.ENOTSUP, url, "This filesystem cannot delete buckets")
+
     def clean(self, url: str, before: float) -> int:
         """Discard unfinished writes below `url` that are older than a Unix time; count them."""
         return 0

@@ -261,7 +261,7 @@ def test_clean(run, moto_place):
         (["ls", "--endpoint-url", "ftp://x"], "endpoint_url"),
         (["--profile", "absent", "ls", "s3://bucket"], "absent"),
         (["cat", "two\nlines\x1b[2J"], "two\\nlines\\x1b[2J"),
-        (["clean", ".", "--older-than=soon"], "not an age"),
+        (["clean", ".", "--older-than=soon"], "a time such as"),
     ],
 )
 def test_a_failure_is_one_line(run, arguments, reason):

@@ -1,0 +1,110 @@
+"""Buckets, signed URLs, and the options of `cp`, `mv` and `rm`."""
+
+import io
+import os
+import sys
+import urllib.request
+import uuid
+
+import pytest
+
+import keelfs
+from tests.client.test_sync import contents, fill
+
+TREE = dict.fromkeys(["a.json", "b.tmp", "logs/c.json", "logs/d.txt", "e/logs/f"], b"1")
+
+
+def test_mb_and_rb(run, moto_place):
+    bucket, client = f"s3://made-{uuid.uuid4().hex[:8]}", moto_place.client
+    assert run("mb", bucket).lines == []
+    assert "exists" in run("mb", bucket + "/").failure
+    client.write_bytes(f"{bucket}/d/file", b"")
+    assert "BucketNotEmpty" in run("rb", bucket).failure
+    keelfs.makedirs("local/inner")
+    for url in (f"{bucket}/d", "s3://", "local"):
+        assert "bucket's URL" in run("rb", "--force", url).failure
+        assert "bucket's URL" in run("mb", url).failure
+    assert client.listdir(f"{bucket}/d") == ["file"] and os.listdir("local") == ["inner"]
+    assert run("rb", "--force", bucket).lines == []
+    assert "NoSuchBucket" in run("rb", bucket).failure
+
+
+def test_presign(run, moto_place):
+    fill(moto_place.url, {"a b": b"1", "c": b"2"}, moto_place.client)
+    (put,) = run("presign", "--method=put", "--expires-in=90", moto_place / "new[1]").lines
+    request = urllib.request.Request(put, b"3", {"Content-Type": "text/plain"}, method="PUT")
+    urllib.request.urlopen(request).close()
+    for url, data in zip(run("presign", moto_place / "*").lines, b"123", strict=True):
+        with urllib.request.urlopen(url) as reply:
+            assert reply.read() == bytes([data]) and "Expires=3600" in url
+    assert "Expires=90" in put
+    assert "7 days" in run("presign", "--expires-in=8d", moto_place / "c").failure
+    assert "cannot sign" in run("presign", "local").failure
+
+
+def test_a_dry_run_says_what_it_would_do_and_changes_nothing(run, place):
+    fill(place.url, files := {"d/a": b"1", "d/e/b": b"2", "f": b"3", "out/f": b"4"}, place.client)
+
+    def told(*words):
+        operands = [word if word[0] == "-" else place / word for word in words[1:]]
+        return [
+            line.replace(place / "", "") for line in run(words[0], "--dry-run", *operands).lines
+        ]
+
+    assert told("cp", "-r", "d", "f", "out") == ["copy out/f", "copy out/d/a", "copy out/d/e/b"]
+    assert told("cp", "-n", "f", "out") == told("mv", "-n", "f", "out") == []
+    assert told("mv", "d", "f", "out") == ["move d to out/d", "move f to out/f"]
+    assert told("rm", "-r", "d", "f") == ["delete f", "delete d/a", "delete d/e/b", "delete d/"]
+    assert "-r removes" in run("rm", "--dry-run", place / "d").failure
+    assert run("cp", "--dry-run", "-", place / "new").lines == [f"copy {place / 'new'}"]
+    assert contents(place.url, place.client) == files
+    assert place.client.listdir(place / "out") == ["f"]
+
+
+def test_a_dry_run_replaces_no_link(run):
+    fill(".", {"src/latest/f": b"2", "out/step1/f": b"1"})
+    os.symlink("step1", "out/latest")
+    for source in ("src/.", "src/latest"):
+        assert run("cp", "-r", "--dry-run", source, "out").lines == ["copy out/latest/f"]
+    assert os.path.islink("out/latest")
+
+
+@pytest.mark.parametrize("source", ["src/.", "src/*"])
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--exclude *.tmp", ["a.json", "e/logs/f", "logs/c.json", "logs/d.txt"]),
+        ("--exclude logs", ["a.json", "b.tmp"]),
+        ("--include *.json", ["a.json", "logs/c.json"]),
+        ("--include logs --exclude *.txt", ["e/logs/f", "logs/c.json"]),
+        ("--exclude ./logs", ["a.json", "b.tmp", "e/logs/f"]),
+        ("--exclude logs/*.txt --exclude e/logs", ["a.json", "b.tmp", "logs/c.json"]),
+    ],
+)
+def test_cp_takes_patterns(run, source, options, expected):
+    fill("src", TREE)
+    assert run("cp", "-r", *options.split(), source, "out/").lines == []
+    assert list(contents("out")) == expected
+
+
+def test_cp_sets_the_type_and_the_storage_class(run, moto_place, monkeypatch):
+    fill(".", {"report.html": b"1", "d/a.json": b"2"})
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"3")))
+    for words in (
+        ("-r", "report.html", "d", moto_place / "up/"),
+        ("-", moto_place / "up/piped"),
+        ("-r", moto_place / "up", moto_place / "again"),
+    ):
+        kind = "onezone_ia" if "again" in words[-1] else "STANDARD_IA"
+        assert run("cp", "--storage-class", kind, *words).lines == []
+    s3 = moto_place.server.boto3()
+    for top, kind in (("up", "STANDARD_IA"), ("again", "ONEZONE_IA")):
+        for key, media in (
+            ("report.html", "text/html"),
+            ("d/a.json", "/json"),
+            ("piped", "stream"),
+        ):
+            head = s3.head_object(Bucket=moto_place.url[5:], Key=f"{top}/{key}")
+            assert head["StorageClass"] == kind and head["ContentType"].endswith(media)
+    assert "takes no write_args" in run("cp", "-r", "--storage-class=GLACIER", "d", "e").failure
+    assert not os.path.exists("e")
