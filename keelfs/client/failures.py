@@ -109,6 +109,8 @@ class Failures:
         errors = self._errors + ([] if hasattr(error, "gave_up") else self._in_a_row)
         parts = [part for each in errors for part in parts_of(each)]
         if isinstance(error, OSError):
+            if parts and hasattr(error, "failures") and not _stops_all(error):  # an inner block's
+                raise _summary(parts + parts_of(error)) from None
             vars(error)["failures"] = parts + list(map(copy.copy, parts_of(error)))
         elif error is None and parts:
             raise _summary(parts)

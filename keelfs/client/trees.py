@@ -243,7 +243,7 @@ class _EarlierFiles:
     def above(self, path: str) -> Entry | None:
         while self._files and not path.startswith(self._files[-1][0]):
             self._files.pop()
-        for entry in self._files:
+        for entry in reversed(self._files):
             if path.startswith("/", len(entry[0])):
                 return entry
         return None

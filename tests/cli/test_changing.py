@@ -108,3 +108,15 @@ def test_cp_sets_the_type_and_the_storage_class(run, moto_place, monkeypatch):
             assert head["StorageClass"] == kind and head["ContentType"].endswith(media)
     assert "takes no write_args" in run("cp", "-r", "--storage-class=GLACIER", "d", "e").failure
     assert not os.path.exists("e")
+
+
+@pytest.mark.parametrize(
+    "words", ["cp -r src/.", "cp -r src/*", "sync -q --delete src", "mv src/*"]
+)
+def test_each_failure_is_a_line_and_the_rest_is_copied(run, memory_place, words):
+    fill("src", TREE)
+    os.symlink("nowhere", "src/broken"), os.mkfifo("src/logs/pipe")
+    status, _, errors = run(*words.split(), memory_place / "")
+    assert status == 1 and len(errors) == 2
+    assert "/broken: " in min(errors) and "/logs/pipe: " in max(errors)
+    assert contents(memory_place.url) == TREE and len(list(keelfs.find("src"))) == len(TREE) + 2

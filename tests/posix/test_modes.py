@@ -1,9 +1,13 @@
 """Modes and permissions."""
 
+import functools
 import os
 import stat
 
 import pytest
+
+from keelfs.client import failures
+from keelfs.fsspec.local import KeelFileFileSystem
 
 
 def mode(path):
@@ -113,3 +117,22 @@ def test_sync_deletes_nothing_when_the_source_cannot_be_listed_in_full(fs, home)
         fs.sync(home / "source", home / "target", delete=True)
     (home / "source/closed").chmod(0o700)
     assert [info.url for info in fs.find(home / "target")] == [str(kept), f"{home}/target/open"]
+
+
+@pytest.mark.parametrize("call", ["sync", "copytree", "fsspec"])
+def test_what_is_unreadable_or_unwritable_stops_nothing_else(fs, home, monkeypatch, call):
+    monkeypatch.setattr(failures, "_FAILURES_IN_A_ROW", 2)
+    names = ["closed/file", "locked/file", "open", "secret1", "secret2", "secret3"]
+    fs.write_many({home / "source" / name: b"" for name in names})
+    for path, mode in {"target/locked": 0o555, "target/lost+found": 0}.items():
+        (home / path).mkdir(mode, parents=True)
+    for name in ("closed", *names[3:]):
+        (home / "source" / name).chmod(0)
+    face = functools.partial(KeelFileFileSystem().copy, recursive=True)
+    with pytest.raises(PermissionError, match="5 entries failed"):
+        getattr(fs, call, face)(f"{home}/source/", home / "target")
+    denied = []
+    assert [info.name for info in fs.find(home / "target", onerror=denied.append)] == ["open"]
+    assert [error.filename for error in denied] == [f"{home}/target/lost+found"]
+    for path in ("source/closed", "target/lost+found"):
+        (home / path).chmod(0o700)

@@ -43,6 +43,7 @@ class S3Reply(Reply):
         "EntityTooLarge": errno.EFBIG,
         "InvalidObjectState": errno.EPERM,  # archived: the credentials are not at fault
         "KeyTooLongError": errno.ENAMETOOLONG,
+        "ObjectNotInActiveTierError": errno.EPERM,  # archived, as the source of a copy
         "RequestTimeout": errno.ETIMEDOUT,
     }
     trouble_by_code: ClassVar = {
