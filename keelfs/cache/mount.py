@@ -278,8 +278,8 @@ class Mount:
     def rmdir(self, url: str) -> None:
         self._change(url, self._backend.rmdir)
 
-    def create_bucket(self, url: str) -> None:
-        self._change(url, self._backend.create_bucket, tree=True)
+    def create_bucket(self, url: str, region: str | None) -> None:
+        self._change(url, lambda _: self._backend.create_bucket(url, region), tree=True)
 
     def remove_bucket(self, url: str) -> None:
         self._change(url, self._backend.remove_bucket, tree=True)

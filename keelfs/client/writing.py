@@ -138,22 +138,26 @@ class Writing(Routing):
 
         self._writable(url := to_url(url)).rmtree(url, watch if progress or report else None)
 
-    def create_bucket(self, url: URL) -> None:
-        """Create a bucket, which must not exist."""
+    def create_bucket(self, url: URL, *, region: str | None = None) -> None:
+        """Create a bucket, which must not exist. By default it is in the configured region."""
         mount = self._bucket_mount(url := to_url(url))
-        with contextlib.suppress(PermissionError):  # AWS may create one's own bucket a second time
+        with contextlib.suppress(PermissionError):  # in us-east-1, creating it again would succeed
             if mount.backend.find_entry(url):
                 raise os_error(errno.EEXIST, url)
-        mount.create_bucket(url)
+        mount.create_bucket(url, region)
 
     def remove_bucket(
         self, url: URL, *, force: bool = False, progress: Progress | None = None
     ) -> None:
         """Delete an empty bucket. With `force`, its files are deleted first, as by `rmtree`."""
         mount = self._bucket_mount(url := to_url(url))
-        if force:
+        try:  # first, so that a bucket that may not be deleted keeps its files
+            mount.remove_bucket(url)
+        except OSError as error:
+            if not force or error.errno != errno.ENOTEMPTY:
+                raise
             self.rmtree(url, progress=progress)
-        mount.remove_bucket(url)
+            mount.remove_bucket(url)
 
     def _bucket_mount(self, url: str) -> Mount:
         mount, name = self._writable(url), split_scheme(url)[1].removesuffix("/")

@@ -401,7 +401,7 @@ class FileSystem(ReadableFileSystem):
             if self.capabilities.directories and self.find_entry(urls.as_directory(directory)):
                 self.rmdir(directory)
 
-    def create_bucket(self, url: str) -> None:
+    def create_bucket(self, url: str, region: str | None = None) -> None:
         """Create the bucket that `url` names."""
         raise os_error(errno.ENOTSUP, url, "This filesystem cannot create buckets")
 

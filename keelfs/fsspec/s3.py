@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from keelfs import urls
-from keelfs.client import empty_directories, look_at
+from keelfs.client import empty_directories
 from keelfs.errors import NoSuchBucketError, SettingError, is_absence, os_error
 from keelfs.filesystems import FileInfo
 from keelfs.fsspec import selecting
@@ -230,10 +230,7 @@ class KeelS3FileSystem(KeelFileSystem):
         acl, region, _ = (options.pop(name, None) for name in ("acl", "region_name", "mode"))
         refuse_unknown(options)
         if _is_bucket(url := self._to_url(path)):
-            if look_at(self.client, [url])[0]:
-                raise os_error(errno.EEXIST, url)
-            self._backend(url).create_bucket(url, region)
-            self.client.invalidate(url)
+            self.client.create_bucket(url, region=region)
             if acl:
                 self.chmod(path, acl)
         elif not create_parents:
@@ -269,8 +266,7 @@ class KeelS3FileSystem(KeelFileSystem):
         url = self._to_url(path)
         try:
             if _is_bucket(url):
-                self._backend(url).remove_bucket(url)
-                self.client.invalidate(url)
+                self.client.remove_bucket(url)
             elif not empty_directories.remove(self.client, url) or self.exists(path, True):
                 self.client.rmdir(url)
         except OSError as error:
