@@ -28,7 +28,7 @@ def start() -> None:
         if _directory is None:
             owner = tasks.this_process()
             _directory = directory = Path(tempfile.mkdtemp(prefix="keelfs-counts-"))
-            atexit.register(lambda: owner.forked or shutil.rmtree(directory, ignore_errors=True))
+            atexit.register(lambda: None if owner.forked else shutil.rmtree(directory, True))
             _pass_on(directory)
 
 
@@ -71,7 +71,7 @@ class _Reporter:
         tasks.start_thread(self._keep_reporting)
 
     def _totals(self) -> counters.Totals:
-        totals: counters.Totals = Counter(wait_microseconds=tasks.waited_microseconds())
+        totals: counters.Totals = Counter({"wait_microseconds": tasks.waited_microseconds()})
         for each in list(counters.everyone):
             totals.update(each.totals())
         return totals

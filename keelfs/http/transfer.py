@@ -101,8 +101,8 @@ class Transfer(Future[None]):
         self.body = body
         self.headers: dict[str, str] = {}
         self.content = bytearray()
-        # In the caller's context: choosing may start further requests.
-        self._choose_sink = functools.partial(contextvars.copy_context().run, choose_sink)
+        self._choose_sink = choose_sink
+        self._context = contextvars.copy_context()  # choosing may start further requests
 
     def _interrupt(self) -> None:
         self.cancelling = True
@@ -118,7 +118,7 @@ class Transfer(Future[None]):
         """Store a piece of the reply's body, and tell whether the transfer should go on."""
         try:
             if self.sink is None:
-                self.sink = self._choose_sink(self) or MemorySink(self.content)
+                self.sink = self._context.run(self._choose_sink, self) or MemorySink(self.content)
                 self.received = -self.sink.size  # it may have served earlier attempts
             return self.sink.write(data)
         except BaseException as error:
