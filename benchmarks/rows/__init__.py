@@ -4,6 +4,7 @@ from benchmarks.rows import (
     busy,
     checkpoints,
     datasets,
+    folders,
     large_objects,
     listings,
     loaders,
@@ -11,12 +12,13 @@ from benchmarks.rows import (
     models,
     records,
     small_objects,
+    stalls,
     start_up,
     trees,
 )
 
 _MODULES = (
     *(busy, models, large_objects, small_objects, listings, datasets, loaders),
-    *(checkpoints, trees, records, local, start_up),
+    *(checkpoints, stalls, folders, trees, records, local, start_up),
 )
 ROWS = {row.name: row for module in _MODULES for row in module.ROWS}

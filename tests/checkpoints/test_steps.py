@@ -264,7 +264,8 @@ def test_a_load_whose_step_is_deleted_meanwhile_takes_the_next(memory_place):
 def test_a_killed_upload_is_aborted_by_the_next_save(moto_place):
     s3, bucket = moto_place.server.boto3(), moto_place.url.removeprefix("s3://")
     data = "step-00000001.0123456789abcdef"
-    s3.put_object(Bucket=bucket, Key=f"{data}/pending.json")
+    for name in "pending.json", ".keelfs-probe-0123456789abcdef":
+        s3.put_object(Bucket=bucket, Key=f"{data}/{name}")
     for key in f"{data}/rank-0.safetensors", "log.txt":
         s3.create_multipart_upload(Bucket=bucket, Key=key)
     Checkpoints(moto_place.url, client=moto_place.client).save(2, state(2))

@@ -27,8 +27,9 @@ MAX_DESCRIPTION_BYTES = 2**28
 
 _PENDING = "pending.json"
 _ENTRY = re.compile(r"step-([0-9]{8}|[1-9][0-9]{8,})\.(keelfs\.json|[0-9a-f]{16})")
+# The last kind are the lock files and probes of a write that was killed.
 _is_data = re.compile(
-    r"rank-[0-9]+\.safetensors|__[0-9]+_[0-9a-f]{16}\.distcp|\.metadata|\.keelfs-[0-9a-f]{16}\.lock"
+    r"rank-[0-9]+\.safetensors|__[0-9]+_[0-9a-f]{16}\.distcp|\.metadata|\.keelfs-.+"
 ).fullmatch
 _PARALLEL_REMOVALS = 8
 # Makes `clean` take every unfinished write, even where the server's clock is ahead.

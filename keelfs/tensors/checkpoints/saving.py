@@ -4,6 +4,7 @@ from typing import Any
 
 from fastcrc import crc64
 
+from keelfs import urls
 from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.checkpoints.encoding import Encoded, merged, outgoing
 from keelfs.tensors.checkpoints.folder import Folder, Save
@@ -94,11 +95,12 @@ class Saving:
         return [(save, plan) for plan in plans]
 
     def _upload(self, save: Save, own: dict[str, Any], plan: Any) -> tuple[list[str], list[Any]]:
-        """Write this rank's files. Return their URLs, and where the sharded tensors lie in them."""
+        """Write this rank's files. Return their names, and where each sharded tensor lies."""
         folder, client, rank = self._folder, self._folder.client, self._ranks.rank
         written, places = [], []
         if own or rank == 0:
-            written.append(url := folder.tensors_url(save, rank))
+            url = folder.tensors_url(save, rank)
+            written.append(urls.basename(url))
             if self._snapshot is not None:
                 client.write_bytes(url, self._snapshot.as_file(own), durable=True)
             else:
@@ -113,14 +115,15 @@ class Saving:
             places = sharded.write(
                 client, folder.data_url(save), rank, plan, self._shards, int(spare)
             )
-            written += {folder.data_url(save, place.storage_data.relative_path) for place in places}
+            written += {place.storage_data.relative_path for place in places}
         return written, places
 
     def _end(self, uploads: list[tuple[list[str], list[Any]]], keep: int | None) -> list[None]:
         folder, save = self._folder, self._unpublished
         assert save is not None
         try:
-            folder.client.stat_many([url for urls, _ in uploads[1:] for url in urls], fresh=True)
+            others = [folder.data_url(save, name) for names, _ in uploads[1:] for name in names]
+            folder.client.stat_many(others, fresh=True)
         except FileNotFoundError as error:
             error.add_note("Another rank wrote this file. All ranks must reach the same storage.")
             raise

@@ -15,7 +15,7 @@ from torch.futures import Future
 
 from keelfs import urls
 from keelfs.client import Client, stat_or_none
-from keelfs.errors import FileChangedError, os_error
+from keelfs.errors import FileChangedError, os_error, redact
 from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.arrays.outgoing import CountingSink
 from keelfs.tensors.dcp.metadata import Directory, Place, metadata_url, read_metadata
@@ -46,7 +46,7 @@ class StorageWriter(Directory, storage.StorageWriter):
 
     def storage_meta(self) -> StorageMeta:
         """What identifies this save."""
-        return StorageMeta(checkpoint_id=self._url, save_id=self._save_id)
+        return StorageMeta(checkpoint_id=redact(self._url), save_id=self._save_id)
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         """Begin a new save, and learn whether this rank saves on its own."""
