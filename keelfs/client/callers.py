@@ -103,6 +103,16 @@ def opener_will_close() -> bool:
     )
 
 
+def uploads_a_failed_write() -> bool:
+    """fsspec's caching layers write a local file, and `put` it however its block has ended."""
+    if Cause.FAILURE not in causes().values():
+        return False
+    for frame in outside_frames():
+        if frame.f_code.co_qualname in ("LocalTempFile.commit", "OpenFiles.__exit__"):
+            return "a" not in frame.f_locals["self"].mode
+    return False
+
+
 def program_has_ended() -> bool:
     """In a finaliser: whether what frees the object is an exception that has ended the program."""
     if (frame := next(outside_frames(), None)) is not None:

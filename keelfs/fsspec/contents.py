@@ -13,17 +13,12 @@ from fsspec.core import get_compression
 
 from keelfs.buffers import Buffer
 from keelfs.client import TextWriteFile, patterns_among
-from keelfs.client.compression import NAMES, Compressor, codec_for, inferred
+from keelfs.client.compression import NAMES, Compressor, FileCompressor, codec_for, inferred
 from keelfs.client.opening import new_draft, parse_mode
 from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo, WriteOptions
 from keelfs.fsspec.base import is_several
-from keelfs.fsspec.files import (
-    AutocommitWriteFile,
-    DeferredWriteFile,
-    FileCompressor,
-    FsspecReadFile,
-)
+from keelfs.fsspec.files import AutocommitWriteFile, DeferredWriteFile, FsspecReadFile
 from keelfs.fsspec.listing import Listing
 from keelfs.fsspec.options import refuse_unknown
 
@@ -181,7 +176,7 @@ class Contents(Listing):
         compression: str | None = None,
         **options: Any,
     ) -> Any:
-        """Open one of keelfs's file objects, in mode `r`, `w`, `x` or `a`."""
+        """Open a file in mode `r`, `w`, `x` or `a`."""
         url = self._to_url(path)
         path, autocommit = url[len(self._url_start) :], options.pop("autocommit", not self._intrans)
         given = [options.pop(name, None) for name in ("encoding", "errors", "newline")]

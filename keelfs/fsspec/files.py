@@ -1,6 +1,5 @@
 """keelfs's file objects, with what fsspec's callers expect of one."""
 
-import io
 from collections.abc import Callable
 from typing import Any
 
@@ -128,41 +127,3 @@ class DeferredWriteFile(FsspecWriteFile):
             self.draft.drain()
             self._waiting = True
             vars(self).pop("write", None)  # the one for wrappers would pass over our check
-
-
-class _Outlet(io.RawIOBase):
-    """Collects what a compressing file writes. It cannot seek, and tells the zip writer so."""
-
-    def __init__(self) -> None:
-        self.data = bytearray()
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Buffer) -> int:
-        self.data += data
-        return memoryview(data).nbytes
-
-
-class FileCompressor:
-    """A compressor made from one of fsspec's codecs, which wrap files."""
-
-    def __init__(self, wrap: Callable[..., Any]) -> None:
-        self._outlet = _Outlet()
-        self._file = wrap(self._outlet, mode="w")
-
-    def _take(self) -> bytes:
-        data, self._outlet.data = self._outlet.data, bytearray()
-        return bytes(data)
-
-    def compress(self, data: Buffer) -> bytes:
-        self._file.write(data)
-        return self._take()
-
-    def flush(self) -> bytes:
-        self._file.close()
-        return self._take()
-
-    def __del__(self) -> None:
-        if file := vars(self).get("_file"):  # a zip file complains if its member is still open
-            file.close()

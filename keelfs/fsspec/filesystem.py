@@ -30,22 +30,12 @@ def _discard(file: Any) -> None:
     file.abort() if isinstance(file, WriteFile) else file.close()
 
 
-def _uploads_a_failed_write() -> bool:
-    """fsspec's caching layers write a local file, and `put` it however its block has ended."""
-    if callers.Cause.FAILURE not in callers.causes().values():
-        return False
-    for frame in callers.outside_frames():
-        if frame.f_code.co_qualname in ("LocalTempFile.commit", "OpenFiles.__exit__"):
-            return "a" not in frame.f_locals["self"].mode
-    return False
-
-
 class KeelFileSystem(Contents, Transfers):
     """An fsspec filesystem on a `keelfs.Client`. It takes keelfs's settings as options."""
 
     def put(self, lpath: Any, rpath: Any, *args: Any, **options: Any) -> None:
         """Upload files in parallel."""
-        if _uploads_a_failed_write():
+        if callers.uploads_a_failed_write():
             for path in rpath:
                 warn_discarded(self._to_url(path))
         else:

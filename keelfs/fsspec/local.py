@@ -45,16 +45,9 @@ class KeelFileFileSystem(KeelFileSystem):
         url = self._to_url(path)
         return self.client.backend(url).is_link(url)
 
-    def mv(
-        self,
-        path1: Any,
-        path2: Any,
-        recursive: bool = True,
-        maxdepth: int | None = None,
-        **options: Any,
-    ) -> None:
+    def mv(self, path1: Any, path2: Any, recursive: bool = True, *args: Any, **more: Any) -> None:
         """Move files and directories."""
-        super().mv(path1, path2, recursive, maxdepth, **options)
+        super().mv(path1, path2, recursive, *args, **more)
 
     def _update_time(self, url: str) -> None:
         os.utime(url)

@@ -12,20 +12,21 @@ TUNING = frozenset(
     {
         *("batch_size", "block_size", "cache_options", "cache_type", "chunksize", "fill_cache"),
         *("default_block_size", "default_cache_type", "default_fill_cache", "max_concurrency"),
-        *("max_gap", "max_paths", "size", "block", "connector_args", "tcp_keepalive"),
-        *("requote_redirect_url", "trust_env", "hf"),  # `datasets` gives these to any filesystem
-        *("parameter_validation", "user_agent", "user_agent_appid", "user_agent_extra"),
-        # keelfs always remembers regions, sends parts of one size, and compares each ETag.
-        *("cache_regions", "fixed_upload_size", "local_expiry_check"),
+        *("max_gap", "max_paths", "size"),
     }
 )
+_HARMLESS = TUNING | {
+    *("block", "connector_args", "parameter_validation", "tcp_keepalive", "user_agent_extra"),
+    *("cache_regions", "fixed_upload_size", "local_expiry_check"),  # keelfs always does these
+    *("hf", "requote_redirect_url", "trust_env"),  # `datasets` gives these to any filesystem
+}
 _OFF_IF_FALSE = ("preserve_etag", "version_aware", "versions")
 
 
 def refuse_unknown(options: Mapping[str, Any], within: str = "") -> None:
     """Raise for any option that was given a value and is more than tuning."""
     for name, value in options.items():
-        if (value if name in _OFF_IF_FALSE else value is not None) and name not in TUNING:
+        if (value if name in _OFF_IF_FALSE else value is not None) and name not in _HARMLESS:
             raise SettingError(f"keelfs cannot honour the option {within + name!r}")
 
 

@@ -74,7 +74,7 @@ def take_s3fs_options(options: dict[str, Any], values: dict[str, Any]) -> None:
         if extra.pop("RequestPayer", None):
             _set(values, "requester_pays", True)
         values["write_args"] = {**values.get("write_args", {}), **extra}
-    if "session" in values and not hasattr(values["session"], "_session"):
+    if "session" in values and not hasattr(values["session"], "client"):
         raise SettingError("The option 'session' takes a boto3.Session, not one of aiobotocore")
     if values.get("requester_pays") is False:  # so that the default client serves
         del values["requester_pays"]
