@@ -1,4 +1,4 @@
-"""Count words in shards on a Dask cluster whose workers receive clients, paths and open files.
+"""Count words in shards on a Dask cluster whose workers all read under one manifest.
 
     python examples/dask_cluster.py                  # in a temporary directory
     python examples/dask_cluster.py s3://bucket/tmp  # anywhere that every worker can reach
@@ -26,10 +26,10 @@ def write_shard(path: keelfs.Path, lines: int) -> None:
     path.write_text(LINE * lines)
 
 
-def count_words(client: keelfs.Client, url: str) -> Counter[str]:
-    """The tasks of one worker share a client, and so its connections and caches."""
-    with client.open(url) as file:
-        return Counter(word for line in file for word in line.split())
+def count_words(client: keelfs.Client, pattern: str) -> Counter[str]:
+    """The tasks of one worker share a client. Under its manifest, `glob` asks no server."""
+    texts = client.read_many(client.glob(pattern))
+    return Counter(word for text in texts for word in text.decode().split())
 
 
 def count_lines(file, start: int, end: int) -> int:
@@ -40,22 +40,32 @@ def count_lines(file, start: int, end: int) -> int:
 
 def run(cluster: distributed.Client, root: str) -> dict[str, object]:
     client = keelfs.Client(cache_bytes="64MiB")
-    directory = keelfs.Path(root, client=client) / f"shards-{uuid.uuid4().hex[:8]}"
+    top = keelfs.Path(root, client=client) / f"words-{uuid.uuid4().hex[:8]}"
+    directory, saved = top / "shards", top / "shards.manifest"
     paths = [directory / f"{index}.txt" for index in range(SHARDS)]
     try:
         cluster.gather(cluster.map(write_shard, paths, [1000] * SHARDS))
 
-        # Listings are not cached, so the workers' files show at once.
-        urls = client.glob(f"{directory}/*.txt")
-        words = sum(cluster.gather(cluster.map(count_words, [client] * len(urls), urls)), Counter())
+        # The only listing. A worker on another host fetches the manifest from where it is saved.
+        keelfs.Manifest.build(directory, client=client).save(saved, client=client)
+        reader = keelfs.Client(cache_bytes="64MiB")
+        reader.configure(directory, manifest=saved)
+        counted = cluster.gather(
+            [
+                cluster.submit(count_words, reader, f"{directory}/{index}.*")
+                for index in range(SHARDS)
+            ]
+        )
+        words = sum(counted, Counter())
 
-        with client.open(urls[0], "rb") as file:
+        urls = reader.glob(f"{directory}/*.txt")
+        with reader.open(urls[0], "rb") as file:
             starts = range(0, file.info.size, 4096)
             pieces = [cluster.submit(count_lines, file, start, start + 4096) for start in starts]
             lines = sum(cluster.gather(pieces))
     finally:
-        if client.exists(directory):
-            client.rmtree(directory)
+        if client.exists(top):
+            client.rmtree(top)
     return {"shards": len(urls), "lines in the first": lines, "words": dict(words)}
 
 

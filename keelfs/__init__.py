@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from keelfs.client import Client
+    from keelfs.client import Client, Manifest
     from keelfs.errors import (
         FileChangedError,
         InvalidURLError,
@@ -75,6 +75,7 @@ __all__ = [
     "FileInfo",
     "FileSystem",
     "InvalidURLError",
+    "Manifest",
     "NoSuchBucketError",
     "Path",
     "PluginError",
@@ -130,7 +131,7 @@ __all__ = [
 
 _SUBMODULES = ("aio", "data", "fsspec", "gfile", "tensors", "testing")
 _HOMES = {
-    "client": ("Client",),
+    "client": ("Client", "Manifest"),
     "errors": (
         "FileChangedError",
         "InvalidURLError",

@@ -9,6 +9,7 @@ from benchmarks.rows import (
     listings,
     loaders,
     local,
+    manifests,
     models,
     records,
     small_objects,
@@ -19,6 +20,6 @@ from benchmarks.rows import (
 
 _MODULES = (
     *(busy, models, large_objects, small_objects, listings, datasets, loaders),
-    *(checkpoints, stalls, folders, trees, records, local, start_up),
+    *(checkpoints, stalls, folders, trees, records, local, manifests, start_up),
 )
 ROWS = {row.name: row for module in _MODULES for row in module.ROWS}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 from keelfs import tasks, urls
 from keelfs.cache.block_cache import FileBlocks
 from keelfs.cache.caches import Caches
+from keelfs.cache.manifest.filesystem import ManifestFileSystem
 from keelfs.cache.stat_cache import Ticket
 from keelfs.errors import redact
 from keelfs.filesystems import (
@@ -37,6 +38,7 @@ class Mount:
         self._backend = backend
         self.backend: ReadableFileSystem = backend
         """Its type has no call that changes a file, so the type checker finds any way round."""
+        self.manifest = backend if isinstance(backend, ManifestFileSystem) else None
         self.settings = settings
         self.caches = caches
         self.counters = caches.counters

@@ -20,6 +20,7 @@ _MODULES = {
     "transfers": "cp mv rm sync",
     "stores": "presign mb rb",
     "local": "local",
+    "manifest": "manifest",
     "doctor": "doctor",
     "tools": "tensors plugins cache clean",
     "completing": "completion",

@@ -4,6 +4,7 @@ from keelfs.client.client import Client, default_client, shared_client
 from keelfs.client.copying import distinct, place
 from keelfs.client.failures import Failures
 from keelfs.client.listing import forget_listings, look_at, patterns_among, stat_or_none
+from keelfs.client.manifests import Manifest
 from keelfs.client.read_files import DirectReadFile, ReadFile, TextReadFile
 from keelfs.client.tree_copy import SyncResult
 from keelfs.client.write_files import TextWriteFile, WriteFile
@@ -14,6 +15,7 @@ __all__ = [
     "BinaryReadFile",
     "Client",
     "Failures",
+    "Manifest",
     "SyncResult",
     "TextReadFile",
     "TextWriteFile",

@@ -7,10 +7,13 @@ from typing import Any, Self, get_args
 import cachetools
 
 from keelfs import urls
+from keelfs.cache.manifest.table import Table
 from keelfs.client.configuration import Configuration, Unavailable, comparable
 from keelfs.client.disk import Disk
 from keelfs.client.folders import Folders
+from keelfs.client.manifest_files import ManifestFile, absolute
 from keelfs.client.opening import Opening
+from keelfs.errors import SettingError, redact
 from keelfs.registry import workers
 from keelfs.settings.classes import Scope
 from keelfs.tasks import mutex, setup_lock
@@ -32,6 +35,25 @@ class Client(Opening, Folders, Disk):
         if self._is_default:
             workers.carry(workers.Stage.SETTINGS, _pack_settings)
 
+    def _open_manifests(self, changes: Configuration) -> None:
+        # Opening a manifest now gives every worker the same one, even if its file is replaced.
+        for prefix, values in changes.by_prefix.items():
+            if (manifest := values.get("manifest")) is not None:
+                values["manifest"] = manifest = _manifest_file(manifest)
+                _without_manifests(self.configuration | changes)._manifest_table(prefix, manifest)
+
+    def _manifest_table(self, prefix: str, manifest: str | ManifestFile) -> Table:
+        table = _manifest_file(manifest).table(self.without_manifests())
+        if not prefix.startswith(comparable(table.url)):
+            raise SettingError(f"The manifest is of {table.url!r}, not of {redact(prefix)!r}")
+        return table
+
+    def without_manifests(self) -> "Client":
+        """Return a client with the same settings that sees the stores as they are now."""
+        given = self.configuration.by_prefix.values()
+        has_any = any(values.get("manifest") is not None for values in given)
+        return _without_manifests(self.configuration) if has_any else self
+
     def __copy__(self) -> Self:
         return self._twin()
 
@@ -49,6 +71,16 @@ class Client(Opening, Folders, Disk):
 
     def __repr__(self) -> str:
         return f"keelfs.Client({self.configuration})"
+
+
+def _manifest_file(manifest: str | ManifestFile) -> ManifestFile:
+    return ManifestFile(absolute(urls.to_url(manifest))) if isinstance(manifest, str) else manifest
+
+
+def _without_manifests(configuration: Configuration) -> Client:
+    return _configured(
+        {at: each | {"manifest": None} for at, each in configuration.by_prefix.items()}
+    )
 
 
 class _SessionPickleError(pickle.PicklingError, TypeError):
@@ -123,7 +155,13 @@ def joint_client(first: Client, url: str, second: Client, other: str) -> Client:
     """Return a client that has, for two URLs of different schemes, the settings of their own."""
     scheme = urls.split_scheme(comparable(other))[0]
     sides = {"": first.settings(url), scheme: second.settings(other)}
-    return _configured({prefix: side.within(*get_args(Scope)) for prefix, side in sides.items()})
+    by_prefix = {
+        at: side.within(*get_args(Scope)) | {"manifest": None} for at, side in sides.items()
+    }
+    for each, side in zip((url, other), sides.values(), strict=True):
+        if side.manifest is not None:
+            by_prefix.setdefault(comparable(each), {})["manifest"] = side.manifest
+    return _configured(by_prefix)
 
 
 def shared_client(**values: Any) -> Client:

@@ -115,6 +115,10 @@ def _checked(settings: Iterable[Given]) -> Configuration:
         field = declared.field_for(given, prefix.partition(":")[0] if prefix else None)
         if prefix and field.metadata.get("scope") == "client":
             raise SettingError(f"The setting {given} is for the whole client, not a prefix")
+        if not prefix and given.name == "manifest" and given.value is not None:
+            raise SettingError(
+                f"The setting {given} needs a prefix: configure(prefix, manifest=...)"
+            )
         found.by_prefix.setdefault(prefix, {})[given.name] = declared.checked(given, field)
         if given.source:
             found.sources[prefix, given.name] = given.source

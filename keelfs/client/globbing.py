@@ -36,6 +36,11 @@ def _literal_start(segment: str) -> tuple[str, bool]:
     return text + segment[position:], True
 
 
+def _literal_part(segment: str) -> str:
+    """Some text that every match holds. A manifest skips the names that lack it."""
+    return max(re.split(r"[*?]|\[.*\]", segment, flags=re.DOTALL), key=len)
+
+
 def bare_names(mount: Mount, url: str) -> tuple[list[str], list[str]] | None:
     """A directory's subdirectories and files, where that is quicker than describing them."""
     # With the cache on, a listing is to fill it.
@@ -146,7 +151,7 @@ def glob(route: Route, pattern: str, *, describe: bool) -> list[FileInfo]:
     segments = (path[:-1] if directories_only else path).split("/")
     # A relative pattern is listed under "./", which the results then drop.
     relative = not scheme and not path.startswith("/")
-    backend = route(pattern).backend
+    backend = (mount := route(pattern)).backend
 
     def attempt(work: Callable[[str], Iterable[FileInfo]], bases: list[str]) -> list[FileInfo]:
         def tolerant(base: str) -> list[FileInfo]:
@@ -157,7 +162,7 @@ def glob(route: Route, pattern: str, *, describe: bool) -> list[FileInfo]:
                     return []
                 raise
 
-        limit = min(backend.parallelism, len(bases) or 1)
+        limit = 1 if mount.manifest else min(backend.parallelism, len(bases) or 1)
         return [info for found in tasks.parallel_map(tolerant, bases, limit) for info in found]
 
     bases = ["./" if relative else scheme]  # each is empty or ends in a slash
@@ -195,12 +200,23 @@ def _level(route: Route, start: str, segment: str, describe: bool, base: str) ->
         directories, files = (filter(matches, each) for each in names)
         return _undescribed(base, directories, True) + _undescribed(base, files, False)
     skip = len(base)
-    return [info for info in mount.scandir(base, start) if matches(info.url[skip:].rstrip("/"))]
+    entries: Iterable[FileInfo] = (
+        mount.manifest.search(base, start, _literal_part(segment), details=describe)
+        if mount.manifest
+        else mount.scandir(base, start)
+    )
+    return [info for info in entries if matches(info.url[skip:].rstrip("/"))]
 
 
 def _deep(route: Route, segments: Sequence[str], describe: bool, base: str) -> list[FileInfo]:
     mount, pattern, skip = route(base), _DeepPattern(segments), len(base)
     if not describe and (found := pattern.search(mount, base)) is not None:
         return found
-    entries = with_directories(base, mount.tree(base))
+    part = max(map(_literal_part, segments), key=len)
+    entries = with_directories(
+        base,
+        mount.manifest.search(base, part=part, deep=True, details=describe)
+        if mount.manifest
+        else mount.tree(base),
+    )
     return [info for info in entries if pattern.matches(info.url[skip:].removesuffix("/"))]

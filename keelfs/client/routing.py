@@ -1,15 +1,19 @@
 """A client's settings, and which backend serves a URL under them."""
 
+import abc
 import collections
 import contextlib
+import dataclasses
 import errno
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, Self, overload
 
 from keelfs import counters, registry, urls
 from keelfs.cache import Caches, Mount
+from keelfs.cache.manifest.filesystem import ManifestFileSystem
+from keelfs.cache.manifest.table import Table
 from keelfs.client.configuration import Configuration, Unavailable, comparable
 from keelfs.errors import SettingError, os_error, redact
 from keelfs.filesystems import FileInfo, FileSystem, ReadableFileSystem, WriteOptions
@@ -18,6 +22,14 @@ from keelfs.registry.table import BUILT_IN, resolved
 from keelfs.settings import Settings
 from keelfs.tasks import PerProcess, RLock, mutex, setup_lock, show_logs, waited_microseconds
 from keelfs.urls import URL, to_url
+
+# A manifest answers as quickly as the stat cache would, and overrules the disk cache.
+_ASK_EVERY_TIME: dict[str, Any] = {
+    "stat_ttl": 0,
+    "missing_ttl": 0,
+    "listing_ttl": 0,
+    "immutable": False,
+}
 
 
 def _longest(prefixes: list[str], url: str) -> str:
@@ -45,25 +57,38 @@ class _Routes:
         """By prefix and scheme."""
         self.general_mounts = self.mounts[""]
         self._backends: list[tuple[Registration, dict[str, Any], FileSystem]] = []
-        self._locks: PerProcess[dict[str, Any]] = PerProcess(dict)
+        self._tables: dict[object, Table] = {}
+        self._locks: PerProcess[dict[object, Any]] = PerProcess(dict)
+
+    def _lock(self, subject: object) -> Any:
+        return self._locks.get().setdefault(subject, RLock())
 
     def prefix_of(self, url: str) -> str:
         return _longest(self.prefixes, url)
 
-    def build(self, claim: Registration, url: str, caches: Caches) -> Mount:
+    def build(
+        self, claim: Registration, url: str, caches: Caches, table_for: Callable[[str, Any], Table]
+    ) -> Mount:
         """Return the mount for a URL, making it unless another thread just has."""
         prefix, scheme = self.prefix_of(url), claim.scheme
         values = self._usable_settings(prefix, claim)
+        if values.manifest is not None:
+            with self._lock(values.manifest):
+                if values.manifest not in self._tables:
+                    self._tables[values.manifest] = table_for(prefix, values.manifest)
         # A plugin's factory may do I/O, which neither `fork` nor another scheme should wait for.
         is_ours = claim.origin == BUILT_IN
-        with setup_lock if is_ours else self._locks.get().setdefault(scheme, RLock()):
+        with setup_lock if is_ours else self._lock(scheme):
             known = self.mounts[prefix].get(scheme)
             if known is None or known[0] is not claim:
                 if known is not None:
                     caches.forget_tree(None)  # the scheme has a new backend
                 serves = functools.partial(_falls_under, self.prefixes, prefix)
-                mount = Mount(self._backend(claim, values, url), values, caches, serves)
-                known = self.mounts[prefix][scheme] = (claim, mount)
+                backend = self._backend(claim, values, url)
+                if values.manifest is not None:
+                    backend = ManifestFileSystem(backend, self._tables[values.manifest])
+                    values = dataclasses.replace(values, **_ASK_EVERY_TIME)
+                known = self.mounts[prefix][scheme] = claim, Mount(backend, values, caches, serves)
         return known[1]
 
     def _backend(self, claim: Registration, values: Settings, url: str) -> FileSystem:
@@ -93,7 +118,7 @@ class _Caches(Caches):
     """Whether several clients with equal settings use them."""
 
 
-class Routing:
+class Routing(abc.ABC):
     """The part of `Client` that holds its state."""
 
     def __init__(self, **values: Any) -> None:
@@ -121,7 +146,12 @@ class Routing:
         keep the settings that they were opened with.
         """
         where = "" if prefix is None else to_url(prefix) or comparable("")
-        self._amend(Configuration.from_code(values, where))
+        self._open_manifests(changes := Configuration.from_code(values, where))
+        self._amend(changes)
+
+    @abc.abstractmethod
+    def _open_manifests(self, changes: Configuration) -> None:
+        """Open the manifests among new settings."""
 
     def _amend(self, changes: Configuration) -> None:
         # A new mount waits for this lock, so none sees the new routes with the old entries.
@@ -211,10 +241,17 @@ class Routing:
         claim = registry.lookup(scheme, url)
         with setup_lock:
             routes, caches = self._routes, self._caches
-        return routes.build(claim, url, caches)
+        return routes.build(claim, url, caches, self._manifest_table)
+
+    @abc.abstractmethod
+    def _manifest_table(self, prefix: str, manifest: Any) -> Table:
+        """Open the manifest that is set for a prefix."""
 
     def _writable(self, url: str) -> Mount:
         mount = self._mount(url)
+        if mount.manifest:
+            reason = "Nothing can be changed under a manifest, which would not show the change"
+            raise os_error(errno.EROFS, url, reason)
         if not mount.backend.capabilities.writable:
             raise os_error(errno.EROFS, url)
         return mount

@@ -80,7 +80,7 @@ def checked(given: Given, field: dataclasses.Field[Any]) -> Any:
         return field.default
     check = field.metadata.get("check", lambda value: value)
     try:
-        if given.in_file and check is values.path:
+        if given.in_file and check in (values.path, values.manifest):
             return check(given.value, os.path.dirname(given.source))
         return check(given.value)
     except (TypeError, ValueError, OverflowError) as error:

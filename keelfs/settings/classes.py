@@ -34,6 +34,7 @@ class Settings:
     cache_dir: str | None = setting(None, values.path, "cache")
     cache_dir_bytes: int = setting(32 << 30, values.size, "cache")
     immutable: bool = setting(False, values.flag, "cache")
+    manifest: Any = setting(None, values.manifest, "cache")
     stat_entries: int = setting(32_768, values.count, "client")
     block_ttl: float = setting(900.0, values.seconds, "client")
     cache_bytes: int = setting(256 << 20, values.size, "client")

@@ -107,6 +107,14 @@ def path(value: Any, start: str = "") -> str:
     return os.path.abspath(os.path.join(start, given))
 
 
+def manifest(value: Any, start: str = "") -> Any:
+    """A `Manifest`, or the URL or the path of one."""
+    if hasattr(value, "table"):
+        return value
+    value = getattr(value, "__keelfs_url__", value)
+    return value.strip() if isinstance(value, str) and "://" in value else path(value, start)
+
+
 def http_url(value: Any) -> str:
     """The address of a server, without credentials or a query."""
     if not (match := re.fullmatch(r"(?i)(https?)(://[^\s/@?#]+(/[^\s?#]*)?)", text(value))):

@@ -87,7 +87,8 @@ def gated(memory_place):
 
 def test_every_call_is_there():
     calls = {name for name in dir(keelfs.Client) if not name.startswith("_")}
-    assert calls - {"backend", "cached_stat", "configuration"} <= set(dir(aio.Client))
+    blocking_only = {"backend", "cached_stat", "configuration", "without_manifests"}
+    assert calls - blocking_only <= set(dir(aio.Client))
     assert calls & set(keelfs.__all__) == set(aio.__all__) - {"Client"}
     assert all(getattr(aio, name).__doc__ for name in aio.__all__)
     assert aio.stat.__self__.blocking is keelfs.stat.__self__

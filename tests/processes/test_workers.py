@@ -20,12 +20,13 @@ def test_a_torch_data_loader(minio_place, method):
 
 
 @pytest.mark.heavy
-def test_the_dask_example(minio_place):
-    example = ROOT / "examples" / "dask_cluster.py"
-    output, _ = run_python(example, minio_place.url, server=minio_place.server, timeout=280)
+def test_the_dask_example(minio_wire):
+    example, relay = ROOT / "examples" / "dask_cluster.py", minio_wire.relay
+    output, _ = run_python(example, minio_wire.url, server=relay.server, timeout=280)
     words = {"the": 16_000, "keel": 8000, "keeps": 8000, "boat": 8000, "upright": 8000}
     assert json.loads(output) == {"shards": 8, "lines in the first": 1000, "words": words}
-    assert minio_place.client.listdir(minio_place.url) == []
+    listed = [call.query["prefix"] for call in relay.seen("ListObjectsV2")]
+    assert sum("/shards/" in prefix for prefix in listed) == 1 and minio_wire.keys() == []
 
 
 @pytest.mark.heavy

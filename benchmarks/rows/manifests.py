@@ -1,0 +1,65 @@
+"""Finding files in a manifest, in place of listing them."""
+
+import itertools
+import time
+
+from benchmarks.data import scaled
+from benchmarks.row import Row, SelfTimed
+from benchmarks.rows.listings import NESTED, nested
+from benchmarks.targets import KEELFS, AtMost, Faster
+
+# A server with a million keys takes longer to fill than all other rows take to run. So the listing
+# is timed on a twentieth of them, and the manifest has those twenty times over.
+COPIES = 20
+LISTING = "listing, times 20"
+PATTERN = "**/*77"
+
+
+def in_manifest(job):
+    import keelfs
+    from keelfs.cache.manifest import table
+
+    names = (
+        f"copy-{n:02}/{name}" for n, name in itertools.product(range(COPIES), nested(job.scale))
+    )
+    info = keelfs.FileInfo("", 1, time.time_ns(), False, '"9dd4e461268c8034f5c8564e155c67a6"')
+    with open(path := f"{job.local_scratch}/manifest", "wb") as file:
+        table.write(file, job.remote, ((name, info) for name in names))
+    keelfs.stat(job.warm_up)
+
+    def work():
+        keelfs.configure(job.remote, manifest=path)
+        return len(keelfs.glob(f"{job.remote}/{PATTERN}"))
+
+    return work
+
+
+def by_listing(job):
+    import keelfs
+
+    keelfs.stat(job.warm_up)
+
+    def work():
+        start = time.perf_counter()
+        count = len(keelfs.glob(f"{job.remote}/{PATTERN}"))
+        return SelfTimed((time.perf_counter() - start) * COPIES, count * COPIES)
+
+    return work
+
+
+ROWS = [
+    Row(
+        "manifest",
+        lambda scale: (
+            f"Open a manifest of {COPIES * len(nested(scale)):,} files and glob a hundredth"
+        ),
+        {KEELFS: in_manifest, LISTING: by_listing},
+        expect=lambda scale: COPIES * sum(name.endswith("77") for name in nested(scale)),
+        targets=[
+            Faster(LISTING, 100),
+            AtMost("memory", lambda scale: scaled(10**8, max(scale, 1))),
+        ],
+        fixture=NESTED,
+        max_scale=4,
+    )
+]

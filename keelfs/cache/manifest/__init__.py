@@ -1,0 +1,1 @@
+"""Manifests: a listing in one mapped file, and a backend that answers from it."""

@@ -1,0 +1,160 @@
+"""A backend that knows its files from a manifest, and reads only the versions recorded there."""
+
+import errno
+from collections.abc import Iterator
+from typing import Any
+
+from keelfs import urls
+from keelfs.cache.manifest.table import Table, encode
+from keelfs.counters import Counters
+from keelfs.errors import file_changed, is_absence, os_error
+from keelfs.filesystems import BuffersFor, DirectFile, FileInfo, FileSystem
+from keelfs.filesystems.rules import same_content
+
+_CHANGED = "The file is no longer as its manifest recorded it"
+
+
+class ManifestFileSystem(FileSystem):
+    """Only reads reach the backend that it wraps."""
+
+    counts_requests = True
+
+    def __init__(self, inner: FileSystem, table: Table) -> None:
+        super().__init__(inner.settings)
+        self.capabilities = inner.capabilities._replace(writable=False, listable=True)
+        self.reads_describe = inner.reads_describe
+        self._inner, self._table = inner, table
+        self._root = urls.as_directory(inner.key(table.url))
+        self._per_call = 0 if inner.counts_requests else 1
+
+    # Looking.
+
+    def _name(self, url: str) -> str:
+        key = self._inner.key(url)
+        if not urls.as_directory(key).startswith(self._root):
+            raise os_error(errno.ENOENT, url)
+        return key[len(self._root) :]
+
+    def stat(self, url: str) -> FileInfo:
+        if (index := self._table.find(name := self._name(url))) is not None:
+            return self._table.describe(index, url)
+        if name and not self._table.starting_with(urls.as_directory(name)):
+            raise os_error(errno.ENOENT, url, "No such file or directory in the manifest")
+        return FileInfo(url, 0, 0, True, None)
+
+    async def stat_async(self, url: str) -> FileInfo:
+        return self.stat(url)
+
+    def scandir(self, url: str) -> Iterator[FileInfo]:
+        return self.search(url)
+
+    def scandir_prefix(self, url: str, prefix: str) -> Iterator[FileInfo]:
+        return self.search(url, prefix)
+
+    def tree(self, url: str, *, follow_links: bool = False) -> Iterator[FileInfo]:
+        return self.search(url, deep=True)
+
+    def search(
+        self, url: str, start: str = "", part: str = "", *, deep: bool = False, details: bool = True
+    ) -> Iterator[FileInfo]:
+        """List the entries whose names begin with `start`. Those without `part` may be left out."""
+        table, base, wanted = self._table, urls.as_directory(url), encode(part)
+        skip = len(directory := self._name(base))
+        if not (span := table.starting_with(directory + start)) and not self.find_entry(base):
+            self.stat(urls.without_slash(url))
+            raise os_error(errno.ENOTDIR, url)
+        index, end = span.start, span.stop
+        while (index := table.next_holding(wanted, index, end) if part else index) < end:
+            name = table.name(index)
+            if not deep and (slash := name.find("/", skip) + 1):
+                yield FileInfo(urls.without_slash(base + name[skip:slash]), 0, 0, True, None)
+                index = min(table.after(name[:slash], index), end)
+                continue
+            found = base + name[skip:]
+            yield table.describe(index, found) if details else FileInfo(found, 0, 0, False, None)
+            index += 1
+
+    # Reading.
+
+    def recorded(self, url: str, version: str | None = None) -> FileInfo:
+        """Describe the version of a file that may be read, which must be `version` if given."""
+        if (info := self.stat(url)).is_dir:
+            raise os_error(errno.EISDIR, url)
+        if version not in (None, info.version):
+            raise file_changed(url)
+        return info
+
+    def open_direct(self, url: str) -> DirectFile | None:
+        info = self.recorded(url)
+        try:
+            file = self._inner.open_direct(url)
+        except OSError as error:
+            raise file_changed(url, _CHANGED) if is_absence(error) else error from None
+        if file and not same_content(file.info, info):
+            file.close()
+            raise file_changed(url, _CHANGED)
+        return file
+
+    def read_into(self, url: str, offset: int, buffer: memoryview, version: str | None) -> int:
+        return self._inner.read_into(url, offset, buffer, self.recorded(url, version).version)
+
+    async def fetch(
+        self,
+        url: str,
+        start: int,
+        end: int | None,
+        buffers_for: BuffersFor,
+        *,
+        pinned: FileInfo | None = None,
+        unless_version: str | None = None,
+    ) -> FileInfo | None:
+        info = pinned or self.recorded(url)
+        self.counters.requests += self._per_call
+        self.counters.bytes_read += len(range(info.size)[start:end]) * self._per_call
+        # Without a version to make the read depend on, only size and time can tell a change.
+        if info.version is None and not same_content(await self._inner.stat_async(url), info):
+            raise file_changed(url, _CHANGED)
+        return await self._inner.fetch(
+            url, start, end, buffers_for, pinned=info, unless_version=unless_version
+        )
+
+    # The rest is the inner backend's.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    def count_in(self, counters: Counters) -> None:
+        self.counters = counters
+        self._inner.count_in(counters)
+
+    def key(self, url: str) -> str:
+        return self._inner.key(url)
+
+    def resolve(self, url: str) -> str:
+        return self._inner.resolve(url)
+
+    def store_id(self, url: str) -> str:
+        return self._inner.store_id(url)
+
+    def version_lag(self, info: FileInfo) -> float:
+        return self._inner.version_lag(info)
+
+    def content_hash(self, info: FileInfo) -> str | None:
+        return self._inner.content_hash(info)
+
+    def sign(self, url: str, seconds: int, method: str) -> str:
+        return self._inner.sign(url, seconds, method)
+
+    @property
+    def parallelism(self) -> int:
+        return self._inner.parallelism
+
+    def width(self, count: int) -> int:
+        return self._inner.width(count)
+
+    @property
+    def streams(self) -> int:
+        return self._inner.streams
+
+    def streams_for(self, size: int) -> int:
+        return self._inner.streams_for(size)
