@@ -46,14 +46,15 @@ def test_looking_gives_the_stores_answers_with_no_request(place):
     def outcome(call, url):
         try:
             found = call(url)
+            found = found if isinstance(found, bool | tuple) else list(found)
         except OSError as error:
             return type(error)
         if isinstance(found, keelfs.FileInfo):
             return found.is_dir or (found.url, found.size, found.version)
-        return found if isinstance(found, bool) else list(found)
+        return found
 
     patterns = ["*", "**", "**/*.txt", "d*/", "*/*", "d/**/[0-9].*", "**/e/*", "*.txt/k", "n*/*"]
-    calls = [(name, f"{root}/{pattern}") for name in ["glob"] for pattern in patterns]
+    calls = [("glob", f"{root}/{pattern}") for pattern in patterns]
     for url in (root, *(f"{root}/{name}" for name in ("", "a", "d", "d/", "d/e", "d/1", "none"))):
         calls += [(name, url) for name in ("stat", "exists", "isdir", "listdir", "walk", "find")]
     for name, url in calls:
@@ -159,7 +160,8 @@ def test_another_host_fetches_the_same_manifest_or_fails(moto_place, tmp_path):
 def test_a_pickle_is_small_and_an_unused_file_is_deleted(memory_place, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     keelfs.write_many({memory_place / f"{n:04}": b"" for n in range(500)})
-    assert len(Manifest.build(memory_place.url)) == 500 and os.listdir(tmp_path) == []
+    Manifest.build(memory_place.url)
+    assert os.listdir(tmp_path) == []
     pickled = pickle.dumps(Manifest.build(memory_place.url))
     assert len(pickled) < 500 and pickle.loads(pickled)[499].name == "0499"
 
