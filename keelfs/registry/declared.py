@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import difflib
 import functools
 import os
 from collections.abc import Iterator
@@ -69,6 +68,8 @@ def field_for(given: Given, scheme: str | None) -> dataclasses.Field[Any]:
     else:
         names = list({name: None for kind in _classes() for name in kind.__dataclass_fields__})
         scheme = None
+    import difflib
+
     close = difflib.get_close_matches(given.name.lower(), names, 1)
     hint = f"did you mean {close[0]!r}?" if close else f"known settings: {', '.join(names)}"
     raise SettingError(f"Unknown setting {given}{f' for {scheme}://' if scheme else ''}; {hint}")

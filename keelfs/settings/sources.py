@@ -11,8 +11,8 @@ from keelfs.settings import values
 
 _NOT_SETTINGS = ("KEELFS_CONFIG", "KEELFS_LOG")
 _MAX_FILE_BYTES = 1 << 20
-_is_prefix = re.compile(r"[:/]|^[~$]").search
-_has_undecoded_bytes = re.compile(r"\\udc[89a-f]").search
+_PREFIX = r"[:/]|^[~$]"
+_UNDECODED_BYTE = r"\\udc[89a-f]"
 
 
 class Given(NamedTuple):
@@ -71,10 +71,10 @@ def from_file() -> Iterator[Given]:
         reason = error.strerror if isinstance(error, OSError) else redact(str(error))
         raise SettingError(f"The settings file {path} cannot be read: {reason}") from None
     for key, entry in content.items():
-        is_table = isinstance(entry, dict) and _is_prefix(key)
+        is_table = isinstance(entry, dict) and re.search(_PREFIX, key)
         for name, value in entry.items() if is_table else [(key, entry)]:
             given = Given(name, value, key if is_table else "", path)
-            if _has_undecoded_bytes(repr(given[:3])):
+            if re.search(_UNDECODED_BYTE, repr(given[:3])):
                 raise SettingError(f"The setting {given} is not in UTF-8; save the file as that")
             yield given
 

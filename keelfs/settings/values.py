@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-_SIZE = re.compile(r"(\d*\.?\d+(?:e\+?\d+)?) *(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_SIZE = r"(?i)(\d*\.?\d+(?:e\+?\d+)?) *(?:([kmgt])(i?))?b?"
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _UNITS = r"ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?"
-_DURATION_PART = re.compile(rf"(\d*\.?\d+) *({_UNITS}) *", re.IGNORECASE)
-_VARIABLE = re.compile(r"\$(?:(\w+)|\{([^}]*)\})")
+_DURATION_PART = rf"(\d*\.?\d+) *({_UNITS}) *"
+_VARIABLE = r"\$(?:(\w+)|\{([^}]*)\})"
 _FLAGS = {"1": True, "true": True, "yes": True, "on": True}
 _FLAGS |= {"0": False, "false": False, "no": False, "off": False}
 
@@ -27,8 +27,8 @@ def seconds(value: Any) -> float:
     """Seconds, zero or more: a number, a `timedelta`, or text such as `1h30m`."""
     if isinstance(value, datetime.timedelta):
         value = value.total_seconds()
-    if (given := str(value).strip().lower()) and not _DURATION_PART.sub("", given):
-        parts = _DURATION_PART.findall(given)
+    if (given := str(value).strip().lower()) and not re.sub(_DURATION_PART, "", given):
+        parts = re.findall(_DURATION_PART, given)
         return sum(float(n) * _SECONDS_IN.get(unit, _SECONDS_IN[unit[0]]) for n, unit in parts)
     try:
         if (number := float(given)) >= 0:
@@ -54,7 +54,7 @@ def count(value: Any) -> int:
 
 def size(value: Any) -> int:
     """A count of bytes, which may have a unit as in `500MB` or `2GiB`."""
-    if not (match := _SIZE.fullmatch(str(value).strip().replace("_", ""))):
+    if not (match := re.fullmatch(_SIZE, str(value).strip().replace("_", ""))):
         raise ValueError("expected a size such as 1048576, '500MB' or '2GiB'")
     number, unit, binary = match.groups()
     power = "kmgt".index(unit.lower()) + 1 if unit else 0
@@ -92,7 +92,7 @@ def expanded(value: Any) -> str:
     if isinstance(value, str):  # a `PathLike` may hold a `$` or a blank of its own
         if re.match(r"\s*(\$\(|`|%\w+%)", given):
             raise ValueError("only ~, $NAME and ${NAME} are expanded")
-        given = _VARIABLE.sub(_variable, given.strip())
+        given = re.sub(_VARIABLE, _variable, given.strip())
     if not given:
         raise ValueError("expected a path; None stands for the default")
     if (given := os.path.expanduser(given)).startswith("~"):

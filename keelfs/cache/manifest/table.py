@@ -24,7 +24,7 @@ MAX_HEADER = 64 << 10
 _CHUNK = 4 << 20
 _pack = struct.Struct("<q").pack
 # A web server decodes `%2e` before it follows `..`.
-_climbs = re.compile(r"(?:^|/)(?:\.|%2e){2}(?:[/?#]|%2f|$)", re.IGNORECASE).search
+_CLIMBS_OVER_HTTP = r"(?i)(?:^|/)(?:\.|%2e){2}(?:[/?#]|%2f|$)"
 
 
 def encode(text: str) -> bytes:
@@ -35,7 +35,9 @@ def encode(text: str) -> bytes:
 def _leaves(url: str, name: str) -> bool:
     if url.startswith(("s3://", "gs://")):  # there, `..` is a name like any other
         return False
-    return bool(_climbs(name)) if url.startswith("http") else "/../" in f"/{name}/"
+    if url.startswith("http"):
+        return bool(re.search(_CLIMBS_OVER_HTTP, name))
+    return "/../" in f"/{name}/"
 
 
 def write(output: IO[bytes], url: str, entries: Iterable[tuple[str, FileInfo]]) -> None:
