@@ -38,7 +38,9 @@ def to_url(location: URL) -> str:
     A local name that exists is always taken as it is, since a listing may have given it.
     """
     url = location if type(location) is str else to_text(location)
-    if url.startswith("s3://") or (url.startswith("/") and ":" not in url):
+    if ":" not in url and (url[:1] == "/" or (url[:1].isalnum() and "//" not in url)):
+        return url
+    if url.startswith("s3://"):
         return url
     scheme, path = split_scheme(url)
     if not scheme:

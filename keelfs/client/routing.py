@@ -1,6 +1,5 @@
 """A client's settings, and which backend serves a URL under them."""
 
-import abc
 import collections
 import contextlib
 import dataclasses
@@ -118,7 +117,7 @@ class _Caches(Caches):
     """Whether several clients with equal settings use them."""
 
 
-class Routing(abc.ABC):
+class Routing:
     """The part of `Client` that holds its state."""
 
     def __init__(self, **values: Any) -> None:
@@ -149,9 +148,9 @@ class Routing(abc.ABC):
         self._open_manifests(changes := Configuration.from_code(values, where))
         self._amend(changes)
 
-    @abc.abstractmethod
     def _open_manifests(self, changes: Configuration) -> None:
         """Open the manifests among new settings."""
+        raise NotImplementedError
 
     def _amend(self, changes: Configuration) -> None:
         # A new mount waits for this lock, so none sees the new routes with the old entries.
@@ -243,9 +242,9 @@ class Routing(abc.ABC):
             routes, caches = self._routes, self._caches
         return routes.build(claim, url, caches, self._manifest_table)
 
-    @abc.abstractmethod
     def _manifest_table(self, prefix: str, manifest: Any) -> Table:
         """Open the manifest that is set for a prefix."""
+        raise NotImplementedError
 
     def _writable(self, url: str) -> Mount:
         mount = self._mount(url)
