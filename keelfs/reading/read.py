@@ -83,10 +83,8 @@ class Read:
     async def newest(self, version: str | None = None) -> list[bytes]:
         """Read the version that is current, which must be `version` if that is given."""
         if manifest := self._mount.manifest:  # it says which version that is, so nobody is asked
-            info, ticket = (
-                manifest.recorded(self._url, version),
-                self._mount.caches.stat_cache.ticket(),
-            )
+            info = manifest.recorded(self._url, version)
+            ticket = self._mount.caches.stat_cache.ticket()
             file = self._mount.observed(manifest.key(self._url), info, ticket)
             return await self._complete(self._make_plan(file, keep=self._keep and file.shared))
         attempt = 1

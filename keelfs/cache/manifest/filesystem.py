@@ -142,6 +142,9 @@ class ManifestFileSystem(FileSystem):
     def content_hash(self, info: FileInfo) -> str | None:
         return self._inner.content_hash(info)
 
+    def describe(self, url: str) -> Iterator[tuple[str, str]]:
+        return self._inner.describe(url)
+
     def sign(self, url: str, seconds: int, method: str) -> str:
         return self._inner.sign(url, seconds, method)
 
