@@ -15,6 +15,7 @@ SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]*")
 
 # Other spellings of the built-in schemes: Hadoop's, and those of the fsspec face.
 ALIASES = dict.fromkeys(("s3a", "s3n", "keel+s3", "keel+s3a", "keel+s3n"), "s3")
+ALIASES |= dict.fromkeys(("gcs", "keel+gs", "keel+gcs"), "gs")
 ALIASES |= {"keel+file": "file", "keel+local": "file", "keel+memory": "memory", "keel+ram": "ram"}
 
 _KNOWN = r"(?i:(?:keel\+)?(?:s3[an]?|gc?s|az|abfss?|hf|https?|file|memory))"

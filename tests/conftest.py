@@ -135,6 +135,14 @@ def rclone_server(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="session")
+def gcs_server(tmp_path_factory):
+    from tests.support import gcs
+
+    with gcs.running(tmp_path_factory.mktemp("gcs")) as server:
+        yield server
+
+
 @pytest.fixture
 def posix_place(tmp_path_factory):
     return Place("posix", str(tmp_path_factory.mktemp("place")))

@@ -2,12 +2,13 @@
 
 from keelfs.fsspec.filesystem import KeelFileSystem
 from keelfs.fsspec.local import KeelFileFileSystem, KeelMemoryFileSystem
-from keelfs.fsspec.registration import register
+from keelfs.fsspec.registration import KeelGCSFileSystem, register
 from keelfs.fsspec.s3 import KeelS3FileSystem, S3FileSystem
 
 __all__ = [
     "KeelFileFileSystem",
     "KeelFileSystem",
+    "KeelGCSFileSystem",
     "KeelMemoryFileSystem",
     "KeelS3FileSystem",
     "S3FileSystem",

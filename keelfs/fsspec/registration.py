@@ -6,7 +6,7 @@ from typing import Any
 
 import fsspec
 
-from keelfs import registry
+from keelfs import registry, urls
 from keelfs.client import Client
 from keelfs.fsspec.base import restore
 from keelfs.fsspec.filesystem import KeelFileSystem
@@ -71,10 +71,15 @@ def _class_for(protocol: str) -> type[KeelFileSystem]:
     if scheme in ("http", "https"):
         base, body = _Web, body | {"_url_start": "", "_spellings": (_OWN,)}
     elif base is None:
-        spellings = (f"{_OWN}{scheme}://", f"{scheme}://")
-        base, body = _AnyScheme, body | {"_url_start": spellings[1], "_spellings": spellings}
+        usual = urls.usual_scheme(scheme)
+        others = (name for name, meant in urls.ALIASES.items() if meant == usual)
+        spellings = tuple(f"{name}://" for name in (usual, _OWN + usual, *others))
+        base, body = _AnyScheme, body | {"_url_start": spellings[0], "_spellings": spellings}
     name = f"KeelFileSystem[{protocol}]"
     return types.new_class(name, (base,), exec_body=lambda namespace: namespace.update(body))
+
+
+KeelGCSFileSystem = _class_for("keel+gs")
 
 
 def register(*schemes: str) -> None:
@@ -87,8 +92,8 @@ def register(*schemes: str) -> None:
     for protocol in protocols:
         if (scheme := protocol.removeprefix(_OWN)) not in _BUILT_IN:
             registry.lookup(scheme, f"{scheme}://")
-    if "s3" in protocols:  # or its other spelling would go on to s3fs, without keelfs's settings
-        protocols.append("s3a")
+    # Or the other spelling would go on to s3fs or gcsfs, without keelfs's settings.
+    protocols += [other for name, other in (("s3", "s3a"), ("gs", "gcs")) if name in protocols]
     _take_over(protocols)
 
 

@@ -37,6 +37,7 @@ BUILT_INS = {
     "memory": BuiltIn("memory:MemoryFileSystem"),
     "ram": BuiltIn("memory:MemoryFileSystem"),
     "s3": BuiltIn("s3.filesystem:S3FileSystem", "filesystems.s3.settings:S3Settings"),
+    "gs": BuiltIn("gcs.filesystem:GCSFileSystem", "filesystems.gcs.settings:GCSSettings"),
     "http": BuiltIn("web:WebFileSystem", "settings:HttpSettings"),
     "hf": BuiltIn("hub.filesystem:HubFileSystem", "settings:HttpSettings"),
     "https": BuiltIn("web:WebFileSystem", "settings:HttpSettings"),

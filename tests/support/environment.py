@@ -16,13 +16,13 @@ def without_cloud_settings(environ: Mapping[str, str]) -> dict[str, str]:
     return {"KEELFS_CONFIG": os.devnull} | {
         name: value
         for name, value in environ.items()
-        if not name.startswith(("AWS_", "KEELFS_", "MINIO_", "FSSPEC_"))
+        if not name.startswith(("AWS_", "KEELFS_", "MINIO_", "FSSPEC_", "GOOGLE_"))
         and name.upper() not in _PROXIES
     }
 
 
 def dummy_account(endpoint: str) -> dict[str, str]:
-    """The variables that send an AWS client to `endpoint`, and nowhere else, with dummy keys."""
+    """The variables that send a cloud's client to `endpoint`, and nowhere else, with dummy keys."""
     return {
         "AWS_ACCESS_KEY_ID": ACCESS_KEY,
         "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
@@ -31,4 +31,6 @@ def dummy_account(endpoint: str) -> dict[str, str]:
         "AWS_CONFIG_FILE": _NO_FILE,
         "AWS_SHARED_CREDENTIALS_FILE": _NO_FILE,
         "AWS_EC2_METADATA_DISABLED": "true",
+        "STORAGE_EMULATOR_HOST": endpoint,
+        "GOOGLE_APPLICATION_CREDENTIALS": _NO_FILE,
     }

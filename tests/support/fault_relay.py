@@ -176,6 +176,8 @@ class Rule:
 class Relay:
     """Passes requests on, except where a rule says otherwise. `server` is how to reach it."""
 
+    call_type = Call
+
     def __init__(self, upstream: S3Server, *, record: bool = True):
         self.upstream = upstream
         self.calls: list[Call] = []
@@ -222,7 +224,7 @@ class Relay:
                         continue
                     rule.fired += 1
                     return rule.fault
-        return Call.forward
+        return self.call_type.forward
 
     def _accept(self):
         while True:
@@ -237,7 +239,7 @@ class Relay:
         try:
             with connection, connection.makefile("rb") as stream:
                 while line := stream.readline():
-                    call = Call(self, connection, stream, line)
+                    call = self.call_type(self, connection, stream, line)
                     answer = self._fault_for(call)(call)
                     _ = call.body
                     call.send(answer)

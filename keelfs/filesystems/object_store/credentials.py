@@ -50,7 +50,7 @@ class Credentials(abc.ABC, Generic[S]):
     async def fetch(self, url: str, rejected: S | None = None) -> S:
         """Find or refresh the secret. The server has said that a `rejected` one has expired."""
         # A missing token file or credential program must not pass for a missing object.
-        failures = (*self.errors, OSError, RuntimeError, ValueError)
+        failures: tuple[type[Exception], ...] = (*self.errors, OSError, RuntimeError, ValueError)
         attempt = 1
         while True:
             await tasks.follow(fetching := self._join(rejected))

@@ -92,7 +92,7 @@ class ObjectStore(HttpFileSystem):
         found = tasks.run(self.objects.head(self.objects.parse(info.url)))
         if found is None or not same_content(found[0], info):
             raise file_changed(info.url)
-        return {name: _as_written(text) for name, text in found[1].items()}
+        return found[1]
 
     def _entries(self, address: Address, name_prefix: str, *, deep: bool) -> Iterator[FileInfo]:
         """List a directory, which must exist unless only some of its names are asked for."""
@@ -296,14 +296,6 @@ class ObjectStore(HttpFileSystem):
         if not entries:
             raise os_error(errno.ENOTDIR if self.find_entry(url) else errno.ENOENT, url)
         self._delete_marker(address)
-
-
-def _as_written(text: str) -> str:
-    """A reply's headers are read as Latin-1, and a request's are sent as UTF-8."""
-    try:
-        return text.encode("latin-1").decode()
-    except UnicodeError:
-        return text
 
 
 def _bucket_missing(url: str) -> OSError:

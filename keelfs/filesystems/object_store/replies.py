@@ -24,7 +24,7 @@ _ERRNO_BY_STATUS = {
     507: errno.ENOSPC,
 }
 _SPOILT = "InvalidReply"
-_PLAIN_SENTENCE = re.compile(rb"[ -;=?-~]{1,200}").fullmatch
+_PLAIN_SENTENCE = re.compile(rb"[ -;=?-~]{1,1000}").fullmatch
 _NAMESPACE = re.compile(rb' xmlns="[^"]*"')
 
 

@@ -10,7 +10,7 @@ from keelfs import http, tasks
 from keelfs.errors import file_changed, is_absence, os_error
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.objects import Objects
-from keelfs.filesystems.object_store.replies import Reply
+from keelfs.filesystems.object_store.replies import Reply, version_of
 from keelfs.filesystems.object_store.requests import Request
 from keelfs.filesystems.rules import check_condition
 from keelfs.filesystems.types import FileInfo, WriteOptions
@@ -65,9 +65,9 @@ class Upload(abc.ABC):
     async def discard_parts(self) -> None:
         """Have the server drop the parts, which are billed until then. Raise nothing."""
 
-    @abc.abstractmethod
     def version_in(self, reply: Reply) -> str | None:
         """Read the new object's version from the reply that created it."""
+        return version_of(reply.xml.findtext("ETag") or reply.headers.get("etag"))
 
     def describe(self, reply: Reply) -> FileInfo:
         mtime = http.http_time(reply.headers.get("last-modified") or reply.headers.get("date", ""))
@@ -88,7 +88,7 @@ class Upload(abc.ABC):
         return tasks.run(self.put_async(data))
 
     def begin(self) -> None:
-        """Get ready for parts, unless that has been done. It must not wait."""
+        """Get ready for parts, unless that has been done."""
         if not self.begun:
             self.mark()
             self.begun = True

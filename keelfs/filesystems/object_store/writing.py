@@ -111,7 +111,7 @@ class StreamWriter(Writer):
         if self._held_back:
             self._hold_back(rest)
             rest = memoryview(mmap.mmap(self._held_back.fileno(), 0))
-        if not self._upload.part_count:
+        if not self._upload.size:
             self._upload.abort()  # begun for a size that did not come
             info = self._upload.put(rest)
         else:

@@ -17,6 +17,14 @@ from keelfs.tasks.futures import pause
 _MARKS_OF_A_WRITE = ("last-modified", "x-amz-version-id", S3Objects.write_id_header)
 
 
+def _as_written(text: str) -> str:
+    """A reply's headers are read as Latin-1, and a request's are sent as UTF-8."""
+    try:
+        return text.encode("latin-1").decode()
+    except UnicodeError:
+        return text
+
+
 class Source:
     """One version of an object, with the headers that it has now."""
 
@@ -24,7 +32,7 @@ class Source:
         self._store = store
         self.address = store.objects.parse(info.url)
         self.info = info
-        self.headers = store.headers_of(info)
+        self.headers = {name: _as_written(text) for name, text in store.headers_of(info).items()}
 
     def for_copy(self, *, tags: bool) -> dict[str, str]:
         """The headers that give another object this one's type, metadata and tags."""

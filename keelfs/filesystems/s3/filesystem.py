@@ -152,7 +152,7 @@ class S3FileSystem(ObjectStore):
         self._find_region(url)
         bucket = self.objects.parse(url, in_bucket=False).bucket
         credentials = self._requester.credentials
-        return self._requester.account.client(bucket, credentials and credentials.get(url))
+        return self._requester.account.client(bucket, credentials.get(url) if credentials else None)
 
     def _find_region(self, url: str) -> None:
         if (address := self.objects.parse(url, in_bucket=False)).bucket:

@@ -8,7 +8,7 @@ from xml.sax.saxutils import escape
 from keelfs import tasks
 from keelfs.errors import file_changed, os_error
 from keelfs.filesystems.object_store.address import Address
-from keelfs.filesystems.object_store.replies import Reply, version_of
+from keelfs.filesystems.object_store.replies import Reply
 from keelfs.filesystems.object_store.requests import DocumentRequest, Request
 from keelfs.filesystems.object_store.upload import (
     CONDITION_FAILED,
@@ -280,6 +280,3 @@ class S3Upload(Upload):
             self._algorithm = self.requester.algorithm = None
             return True
         return False
-
-    def version_in(self, reply: Reply) -> str | None:
-        return version_of(reply.xml.findtext("ETag") or reply.headers.get("etag"))

@@ -1,0 +1,109 @@
+"""The Google Cloud Storage backend."""
+
+import base64
+import errno
+import itertools
+from collections.abc import Callable
+
+from keelfs import tasks
+from keelfs.errors import os_error
+from keelfs.filesystems.gcs import composing, resources
+from keelfs.filesystems.gcs.objects import GCSObjects
+from keelfs.filesystems.gcs.requests import API, Call, GCSRequester
+from keelfs.filesystems.gcs.settings import GCSSettings, completed
+from keelfs.filesystems.gcs.upload import GCSUpload
+from keelfs.filesystems.object_store import writing
+from keelfs.filesystems.object_store.address import Address
+from keelfs.filesystems.object_store.filesystem import ObjectStore
+from keelfs.filesystems.object_store.listing import Listing
+from keelfs.filesystems.types import FileInfo, WriteOptions, Writer
+
+# Below this, sending an object again is quicker than storing, composing and deleting a part.
+_WORTH_COMPOSING = 1 << 20
+
+
+class GCSFileSystem(ObjectStore):
+    scheme = "gs"
+    objects: GCSObjects
+
+    def __init__(self, settings: GCSSettings) -> None:
+        self._requester = GCSRequester(completed(settings))
+        # Top-level write_args may be meant for S3, and must stop no read.
+        self._write_args = settings.write_args
+        super().__init__(settings, GCSObjects(self._requester))
+
+    def store_id(self, url: str) -> str:
+        return self._requester.endpoint_url
+
+    def is_hidden(self, info: FileInfo) -> bool:
+        return composing.upload_of(info.url) is not None
+
+    def content_hash(self, info: FileInfo) -> str | None:
+        digest = self.headers_of(info).get(resources.MD5)  # a composed object has none
+        return digest and base64.b64decode(digest).hex()
+
+    def upload(self, url: str, options: WriteOptions) -> GCSUpload:
+        objects = self.objects.writing_with(self._write_args)
+        return GCSUpload(objects, objects.parse(url), options)
+
+    def attributes(self, info: FileInfo, *, moving: bool) -> dict[str, str]:
+        """Return the headers that a copy under other settings should be written with."""
+        return resources.carried(self.headers_of(info), storage=moving, key=False)
+
+    def extend(self, old: FileInfo, options: WriteOptions) -> Writer:
+        kept = resources.carried(self.headers_of(old), storage=True, key=True)
+        upload = self.upload(old.url, options._replace(inherited=kept))
+        # Only objects that are stored alike can be composed.
+        names = (resources.STORAGE_CLASS, resources.KMS_KEY)
+        alike = all(upload.headers.get(name) == kept.get(name) for name in names)
+        if old.size >= _WORTH_COMPOSING and alike and upload.start_with(old):
+            return writing.StreamWriter(upload, options.size_hint)
+        return self.prefill(writing.StreamWriter(upload, old.size + (options.size_hint or 0)), old)
+
+    def copy(
+        self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
+    ) -> FileInfo:
+        upload = self.upload(url, options)
+        # Google takes the metadata either all from the source or all from the request.
+        keep = not (options.conditional or options.moving or upload.objects.write_headers)
+        if not keep:
+            same_bucket = self.objects.parse(source.url).bucket == upload.address.bucket
+            headers, moving = self.headers_of(source), options.moving
+            kept = resources.carried(headers, storage=moving, key=moving and same_bucket)
+            upload = self.upload(url, options._replace(inherited=kept))
+        if source.size > writing.COPY_PART:
+            self.check_early(upload)
+        info = tasks.run(upload.copy(source, keep_metadata=keep))
+        progress(source.size)
+        return info
+
+    def delete_leftovers(self, address: Address) -> None:
+        self.remove_many(filter(self.is_hidden, Listing(self.objects, address, deep=True)))
+
+    def clean(self, url: str, before: float) -> int:
+        address = self.objects.parse(url)
+        listings = [Listing(self.objects, address, deep=True)]
+        if not address.names_directory:
+            listings.append(Listing(self.objects, address, composing.prefix_for(address)))
+        uploads: dict[str, list[FileInfo]] = {}
+        for info in itertools.chain(*listings):
+            if found := composing.upload_of(info.url):
+                uploads.setdefault(found[1], []).append(info)
+        old = [each for each in uploads.values() if max(i.mtime_ns for i in each) <= before * 1e9]
+        self.remove_many(itertools.chain(*old))
+        return len(old)
+
+    def create_bucket(self, url: str) -> None:
+        """Create the bucket of `url`, in the project's default location."""
+        address = self.objects.parse(url)._replace(key="")
+        query = {"project": self._requester.project(self._requester.token(url))}
+        call = Call("CreateBucket", "POST", address, f"{API}/b", query, {"name": address.bucket})
+        if not (reply := self._requester.call(call, (409,))).ok:
+            raise os_error(errno.EEXIST, url, reply.reason)
+
+    def remove_bucket(self, url: str) -> None:
+        """Delete the bucket of `url`, which must be empty."""
+        address = self.objects.parse(url)._replace(key="")
+        call = Call("DeleteBucket", "DELETE", address, f"{API}/b/{address.bucket}")
+        if not (reply := self._requester.call(call, (409,))).ok:
+            raise os_error(errno.ENOTEMPTY, url, reply.reason)

@@ -1,0 +1,143 @@
+"""Google's requests that look at, read, list and delete objects."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from keelfs import tasks
+from keelfs.errors import invalid_url
+from keelfs.filesystems.downloads import VersionedDownload
+from keelfs.filesystems.gcs import resources
+from keelfs.filesystems.gcs.requests import API, Call, GCSRequester, object_path
+from keelfs.filesystems.object_store.address import Address
+from keelfs.filesystems.object_store.download import Download
+from keelfs.filesystems.object_store.objects import Objects, Page, Query, Refusal
+from keelfs.filesystems.object_store.replies import Reply, iso_time_ns
+from keelfs.filesystems.object_store.requests import encode_query
+from keelfs.filesystems.types import FileInfo
+
+_LISTED = "kind,nextPageToken,prefixes,items(name,size,updated,generation)"
+_IS_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,221}").fullmatch
+_ANSWER = re.compile(rb"(?is)content-id: *<?response-(\d+).*?\nHTTP/\S+ (\d{3})(.*?)(?=\n--)")
+_ERROR_FIELD = re.compile(r'"(reason|message)": *"((?:[^"\\]|\\.)*)"')
+
+
+class _Download(Download):
+    version_header = "x-goog-generation"
+
+    def headers_now(self) -> dict[str, str]:
+        if "ifGenerationNotMatch" not in self.query and (info := self._download.info):
+            self.query = {"alt": "media", "ifGenerationMatch": str(info.version)}
+        return super().headers_now()
+
+
+class _BatchDelete(Call):
+    def __init__(self, batch: list[Address], query: str) -> None:
+        super().__init__("DeleteObjects", "POST", batch[0], f"/batch{API}")
+        boundary = os.urandom(12).hex()
+        parts = [
+            f"--{boundary}\r\nContent-Type: application/http\r\nContent-ID: <{number}>\r\n\r\n"
+            f"DELETE {API}{object_path(address)}{query} HTTP/1.1\r\n\r\n\r\n"
+            for number, address in enumerate(batch)
+        ]
+        self.headers = {"content-type": f"multipart/mixed; boundary={boundary}"}
+        self.body = memoryview(f"{''.join(parts)}--{boundary}--\r\n".encode())
+        self.timeout_factor = 3
+        self._batch = batch
+        self.refused: dict[str, Refusal] = {}
+
+    def check(self, reply: Reply) -> None:
+        if not reply.ok:
+            return
+        answers = {int(number): rest for number, *rest in _ANSWER.findall(reply.transfer.content)}
+        if answers.keys() != set(range(len(self._batch))):
+            return reply.spoil("the reply does not answer every call of the batch")
+        for number, (status, text) in answers.items():
+            if (status := int(status)) >= 300 and status != 404:
+                said = dict(_ERROR_FIELD.findall(text.decode(errors="replace")))
+                why = said.get("reason", f"HTTP {status}"), said.get("message", "")
+                self.refused[self._batch[number].key] = Refusal(status, *why)
+
+
+class GCSObjects(Objects):
+    requester: GCSRequester
+    write_id_header = f"{resources.METADATA}keelfs-write"
+    delete_batch_size = 100
+
+    def __init__(self, requester: GCSRequester) -> None:
+        super().__init__(requester, None)
+        self.composes: dict[str, bool] = {}
+        """Whether a bucket has been found to allow temporary objects."""
+
+    @staticmethod
+    def objection_to(bucket: str) -> str | None:
+        if not _IS_BUCKET(bucket):
+            return "Malformed URL: gs:// must be followed by a bucket's name"
+        return None
+
+    def parse(self, url: str, *, in_bucket: bool = True) -> Address:
+        address = super().parse(url, in_bucket=in_bucket)
+        if address.key in (".", ".."):  # in a path, these would lead to the bucket itself
+            raise invalid_url(url, "Google Cloud Storage allows no object named . or ..")
+        return address
+
+    def add_write_args(self, arguments: Mapping[str, Any]) -> None:
+        self.write_headers = self.write_headers | resources.headers_for(arguments)
+
+    async def head(self, address: Address) -> tuple[FileInfo, dict[str, str]] | None:
+        call = Call("HeadObject", "GET", address, API + object_path(address), needs="generation")
+        if not (reply := await self.requester.ask(call, (404,))).ok:
+            return None
+        return resources.describe(address.url, reply.json), resources.to_headers(reply.json)
+
+    def download(self, address: Address, into: VersionedDownload, unless: str | None) -> Download:
+        # Unless asked for gzip, Google inflates an object that is stored so, and ignores the range.
+        request = _Download(address, {"accept-encoding": "gzip"}, into)
+        request.query = {"alt": "media"} | ({"ifGenerationNotMatch": unless} if unless else {})
+        return request
+
+    async def list_page(self, bucket: Address, query: Query) -> Page:
+        sent = {"prefix": query.prefix, "delimiter": "" if query.deep else "/", "fields": _LISTED}
+        sent |= {"pageToken": query.token or "", "startOffset": query.after or ""}
+        sent |= {"maxResults": str(query.limit or "")}
+        given, path = {name: text for name, text in sent.items() if text}, f"/b/{bucket.bucket}/o"
+        call = Call("ListObjects", "GET", bucket, API + path, given, needs="kind")
+        found, root = (await self.requester.ask(call)).json, bucket.root
+        entries = [
+            resources.describe(root + item["name"], item) for item in found.get("items") or ()
+        ]
+        entries += [FileInfo(root + key, 0, 0, True, None) for key in found.get("prefixes") or ()]
+        return Page(sorted(entries), found.get("nextPageToken"), True)
+
+    def buckets(self, address: Address) -> Iterator[FileInfo]:
+        query = {"project": self.requester.project(self.requester.token(address.url))}
+        while True:
+            call = Call("ListBuckets", "GET", address, f"{API}/b", query, needs="kind")
+            found = tasks.run(self.requester.ask(call)).json
+            for item in found.get("items") or ():
+                created = iso_time_ns(item.get("timeCreated", "")[:19])
+                yield FileInfo(address.url + item["name"], 0, created, True, None)
+            if not found.get("nextPageToken"):
+                return
+            query["pageToken"] = found["nextPageToken"]
+
+    def put_marker(self, address: Address) -> None:
+        query = {"uploadType": "media", "name": address.prefix, "ifGenerationMatch": "0"}
+        path = f"/upload{API}/b/{address.bucket}/o"
+        self.requester.call(Call("PutObject", "POST", address, path, query), (412,))
+
+    async def delete_async(self, address: Address) -> bool:
+        """Delete an object, and tell whether it was there."""
+        call = Call("DeleteObject", "DELETE", address, API + object_path(address))
+        return (await self.requester.send(call, (404,))).ok
+
+    def delete(self, address: Address) -> None:
+        tasks.run(self.delete_async(address))
+
+    def delete_batch(self, batch: list[Address]) -> dict[str, Refusal]:
+        query = encode_query(self.requester.payer(self.requester.token(batch[0].url)))
+        request = _BatchDelete(batch, query and f"?{query}")
+        if not self.requester.call(request, (400, 404, 405, 501)).ok:
+            self.delete_each(batch)  # an emulator has no batches; any other reason shows again
+        return request.refused

@@ -1,0 +1,160 @@
+"""Google's requests: their addresses, tokens and signed URLs, and what its errors mean."""
+
+import errno
+import hashlib
+import json
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, cast
+from urllib.parse import quote, urlsplit
+
+from keelfs import http, tasks
+from keelfs.counters import Counters
+from keelfs.errors import SettingError
+from keelfs.filesystems.gcs.settings import GCSSettings
+from keelfs.filesystems.object_store.address import Address
+from keelfs.filesystems.object_store.replies import Reply
+from keelfs.filesystems.object_store.requests import FIXED_LINES, Request, Requester, encode_query
+from keelfs.http import Transfer, Trouble, routes
+
+if TYPE_CHECKING:
+    from keelfs.filesystems.gcs.credentials import GoogleCredentials, Token
+
+log = tasks.logger("keelfs.gcs")
+
+API = "/storage/v1"
+
+
+def object_path(address: Address) -> str:
+    return f"/b/{address.bucket}/o/{quote(address.key, safe='')}"
+
+
+class Call(Request):
+    """A request to a path of the JSON API. A `document` is sent as its body.
+
+    With `needs`, a success is a document, which has the field of that name if one is given.
+    """
+
+    def __init__(
+        self,
+        operation: str,
+        method: str,
+        address: Address,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        document: Mapping[str, Any] | None = None,
+        *,
+        needs: str | None = None,
+    ) -> None:
+        headers = {"content-type": "application/json"} if method == "POST" else None
+        body = memoryview(json.dumps(document).encode()) if document else None
+        super().__init__(operation, method, address, query, headers, body)
+        self.path = path
+        self.expects_document = needs is not None
+        self._needs = needs
+
+    def check(self, reply: Reply) -> None:
+        if self._needs and reply.ok and self._needs not in cast(GCSReply, reply).json:
+            reply.spoil(f"the reply has no {self._needs!r}")
+
+
+class GCSReply(Reply):
+    errno_by_code: ClassVar = {"BadDigest": errno.EIO, "retentionPolicyNotMet": errno.EPERM}
+    trouble_by_code: ClassVar = {
+        "BadDigest": Trouble.GLITCH,
+        "rateLimitExceeded": Trouble.THROTTLED,
+        "userRateLimitExceeded": Trouble.THROTTLED,
+    }
+    expired_codes = ("authError",)
+
+    json: Mapping[str, Any] = {}
+
+    def read(self, content: bytearray) -> None:
+        try:
+            document = json.loads(content)
+        except (ValueError, RecursionError):
+            document = None
+        if self.ok and isinstance(document, dict) and "error" not in document:
+            self.json = document
+            return
+        match document:
+            case {"error": {"message": str(message), "errors": [{"reason": str(reason)}, *_]}}:
+                self.code, self.message = reason.removeprefix("notFound"), message
+            case {"error": {"message": str(message)}}:
+                self.message = message
+            case _:  # a download's error is a sentence, or XML
+                super().read(content)
+        if self.ok:
+            self.spoil("the reply is not the JSON that was asked for")
+        elif self.status == 401:
+            self.code = "authError"
+        elif self.status == 404 and self.message.startswith("The specified bucket does not"):
+            self.code = self.missing_bucket_code
+        elif self.status == 400 and self.message.startswith("Provided CRC32C"):
+            self.code = "BadDigest"
+
+
+class GCSRequester(Requester):
+    service = "Google Cloud Storage"
+    reply_type = GCSReply
+    credentials: "GoogleCredentials | None"
+
+    def __init__(self, settings: GCSSettings) -> None:
+        credentials = None
+        if not settings.anonymous:
+            from keelfs.filesystems.gcs.credentials import GoogleCredentials
+
+            credentials = GoogleCredentials(settings)
+        super().__init__(http.Session(settings, Counters(), log), credentials)
+        self.settings = settings
+        url = settings.gcs_endpoint_url or "https://storage.googleapis.com"
+        self.endpoint_url = url.rstrip("/").removesuffix(API)
+        scheme, self._host, self._base, *_ = urlsplit(self.endpoint_url)
+        self._route = routes.store_route(f"{scheme}://{self._host}", settings)
+
+    async def ask(self, call: Call, accept: tuple[int, ...] = ()) -> GCSReply:
+        """As `send`, with the reply's own type."""
+        return cast(GCSReply, await self.send(call, accept))
+
+    def project(self, token: "Token | None") -> str:
+        if not (project := self.settings.gcs_project or (token and token.project)):
+            raise SettingError("The credentials name no project; set gcs_project")
+        return project
+
+    def payer(self, token: "Token | None") -> dict[str, str]:
+        return {"userProject": self.project(token)} if self.settings.requester_pays else {}
+
+    def token(self, url: str) -> "Token | None":
+        return self.credentials.get(url) if self.credentials else None
+
+    def prepare(self, request: Request, token: "Token | None") -> Transfer:
+        headers = request.headers_now() | (token.headers if token else {})
+        lines = [*FIXED_LINES, *map(": ".join, headers.items())]
+        if isinstance(request, Call):
+            path = request.path
+        else:
+            path = f"/download{API}{object_path(request.address)}"
+        query = encode_query({**request.query, **self.payer(token)})
+        target = f"{self._base}{path}?{query}".removesuffix("?")
+        method, body = request.method, request.body
+        return Transfer(self._route, method, target, lines, body, request.choose_sink)
+
+    def presign(self, address: Address, seconds: int, method: str) -> str:
+        path = f"{self._base}/{address.bucket}/{quote(address.key)}"
+        if self.credentials is None:
+            return self._route.origin + path
+        email, sign = self.credentials.signer(address.url)
+        stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        scope = f"{stamp[:8]}/auto/storage/goog4_request"
+        query = self.payer(self.token(address.url)) | {
+            "X-Goog-Algorithm": "GOOG4-RSA-SHA256",
+            "X-Goog-Credential": f"{email}/{scope}",
+            "X-Goog-Date": stamp,
+            "X-Goog-Expires": str(seconds),
+            "X-Goog-SignedHeaders": "host",
+        }
+        encoded = encode_query(query)
+        request = f"{method}\n{path}\n{encoded}\nhost:{self._host}\n\nhost\nUNSIGNED-PAYLOAD"
+        digest = hashlib.sha256(request.encode()).hexdigest()
+        signature = sign(f"GOOG4-RSA-SHA256\n{stamp}\n{scope}\n{digest}".encode()).hex()
+        return f"{self._route.origin}{path}?{encoded}&X-Goog-Signature={signature}"
