@@ -42,13 +42,16 @@ def run(arguments, server, directory):
         if (code := examples(page))
     ],
 )
-def test_examples_run(page, moto_server, tmp_path):
+def test_examples_run(page, moto_server, tmp_path, request):
+    server = moto_server
+    if page.name == "gcs.md":
+        (server := request.getfixturevalue("gcs_server")).google.create_bucket("my-bucket")
     moto_server.boto3().create_bucket(Bucket="my-bucket")
     keelfs.Client(**moto_server.settings).rmtree("s3://my-bucket")
     script = tmp_path / "script" / "page.py"
     keelfs.write_bytes(script, examples(page).encode())
     (tmp_path / "work").mkdir()
-    run([script], moto_server, tmp_path / "work")
+    run([script], server, tmp_path / "work")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

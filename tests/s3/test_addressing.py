@@ -4,6 +4,7 @@ import re
 from urllib.parse import urlsplit
 
 import pytest
+from botocore.config import Config
 
 import keelfs
 from tests.support.fault_kinds import error_xml
@@ -148,3 +149,24 @@ def test_google_is_sent_only_what_it_understands(stage):
     assert copy.url == "https://storage.googleapis.com/bucket/b"
     with pytest.raises(OSError, match="cannot decide"):
         client.write_bytes("s3://bucket/a", b"1", overwrite=False)
+
+
+@pytest.mark.parametrize("region", ["eu-west-1", "il-central-1", "cn-north-1"])
+def test_a_signed_url_is_botocores_with_the_region_and_the_payer(stage, monkeypatch, region):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "a token/+=")
+    scene = stage()
+
+    def pay(request, **event):  # botocore's own way needs a header, which a link cannot carry
+        request.url += "?x-amz-request-payer=requester"
+
+    scene.session.events.register("before-sign.s3.PutObject", pay)
+    config = Config(signature_version="s3v4", s3={"addressing_style": "virtual"})
+    theirs = scene.session.client("s3", region, config=config).generate_presigned_url(
+        "put_object", {"Bucket": "bucket", "Key": KEY}, 60
+    )
+    stamp = re.search(r"X-Amz-Date=(\w+)", theirs)[1]
+    monkeypatch.setattr("keelfs.filesystems.s3.signing._timestamp", lambda second: stamp)
+    client = scene.client(region=region, requester_pays=True)
+    ours = client.sign(f"s3://bucket/{KEY}", expires=60, method="PUT")
+    assert sorted(re.split("[?&]", ours)) == sorted(re.split("[?&]", theirs))
+    assert ours.startswith(f"https://bucket.s3.{region}.amazonaws.com")

@@ -256,3 +256,44 @@ def test_a_botocore_client_goes_where_keelfs_does(s3_place):
     s3_place.client.write_bytes(url := s3_place / "a", b"data")
     client = s3_place.client.backend(url).botocore_client(url)
     assert client.head_object(Bucket=s3_place.url[5:], Key="a")["ContentLength"] == 4
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("size", [1, 6 * MIB])
+def test_an_append_takes_the_customer_key_of_its_call_and_remove_needs_none(minio_place, size):
+    client, url, key = minio_place.client, minio_place / "a", {"SSECustomerKey": b"k" * 32}
+    for data in (content(size), b"more"):
+        with client.open(url, "ab", write_args=key) as file:
+            file.write(data)
+    reader = keelfs.Client(**minio_place.settings, write_args=key)
+    assert reader.read_bytes(url) == content(size) + b"more"
+    client.remove(url)
+    assert client.listdir(minio_place.url) == []
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("algorithm", ["SHA256", "sha1", "CRC32C", "CRC32"])
+@pytest.mark.parametrize("size", [1, 9 * MIB])
+def test_the_chosen_checksum_is_stored(minio_wire, algorithm, size):
+    wire, client = minio_wire, minio_wire.new_client(write_args={"ChecksumAlgorithm": algorithm})
+    client.makedirs(wire / "d")
+    client.write_bytes(wire / "a", data := content(size))
+    client.copy(wire / "a", wire / "b")
+    with client.open(wire / "b", "ab") as file:
+        file.write(b"more")
+    for key, expected in (("a", data), ("b", data + b"more")):
+        head = wire.s3.head_object(Bucket=wire.bucket, Key=key, ChecksumMode="ENABLED")
+        assert head[f"Checksum{algorithm.upper()}"] and wire.get(key) == expected
+
+
+def test_a_checksum_is_the_one_that_boto3_sends(moto_wire):
+    for algorithm in ("SHA256", "SHA1", "CRC32"):
+        arguments = {"ChecksumAlgorithm": algorithm}
+        moto_wire.client.write_bytes(moto_wire / "a", b"data", write_args=arguments)
+        theirs = moto_wire.s3.put_object(
+            Bucket=moto_wire.bucket, Key="b", Body=b"data", **arguments
+        )
+        sent = moto_wire.relay.calls[-1].headers[f"x-amz-checksum-{algorithm.lower()}"]
+        assert sent == theirs[f"Checksum{algorithm}"]
+    with pytest.raises(keelfs.SettingError, match="CRC64NVME"):
+        moto_wire.client.write_bytes(moto_wire / "a", b"", write_args={"ChecksumAlgorithm": "X"})

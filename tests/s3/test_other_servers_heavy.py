@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import shutil
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -113,3 +114,22 @@ def test_a_directory_is_not_moved_to_what_may_be_itself(other, name):
     with pytest.raises(shutil.SameFileError):
         other.client.rename(other / "top/d", other / f"top/{name}")
     assert other.client.read_bytes(other / "top/d/a") == b"1"
+
+
+@pytest.mark.parametrize("algorithm", ["SHA256", "CRC32C"])
+def test_a_chosen_checksum_and_another_region(other, algorithm):
+    arguments, data = {"ChecksumAlgorithm": algorithm}, content(9 * MIB)
+    client = keelfs.Client(**other.settings | {"region": "eu-west-1"}, write_args=arguments)
+    client.write_many({other / "small": b"1", other / "large": data})
+    client.rename(other / "large", other / "moved")
+    whole = client.read_many([other / "small", other / "moved"]) == [b"1", data]
+    assert whole
+
+
+def test_a_signed_url_can_be_written_and_read(other):
+    url = other / "d/a b+é"
+    request = urllib.request.Request(other.client.sign(url, method="PUT"), b"data", method="PUT")
+    request.add_header("Content-Type", "text/x")
+    urllib.request.urlopen(request).close()
+    with urllib.request.urlopen(other.client.sign(url)) as reply:
+        assert reply.read() == b"data"

@@ -93,11 +93,12 @@ class GCSFileSystem(ObjectStore):
         self.remove_many(itertools.chain(*old))
         return len(old)
 
-    def create_bucket(self, url: str) -> None:
-        """Create the bucket of `url`, in the project's default location."""
+    def create_bucket(self, url: str, region: str | None = None) -> None:
+        """Create the bucket of `url`, by default in Google's default location."""
         address = self.objects.parse(url)._replace(key="")
         query = {"project": self._requester.project(self._requester.token(url))}
-        call = Call("CreateBucket", "POST", address, f"{API}/b", query, {"name": address.bucket})
+        bucket = {"name": address.bucket} | ({"location": region} if region else {})
+        call = Call("CreateBucket", "POST", address, f"{API}/b", query, bucket)
         if not (reply := self._requester.call(call, (409,))).ok:
             raise os_error(errno.EEXIST, url, reply.reason)
 

@@ -57,7 +57,7 @@ class _BatchDelete(Call):
             if (status := int(status)) >= 300 and status != 404:
                 said = dict(_ERROR_FIELD.findall(text.decode(errors="replace")))
                 why = said.get("reason", f"HTTP {status}"), said.get("message", "")
-                self.refused[self._batch[number].key] = Refusal(status, *why)
+                self.refused[self._batch[number].key] = Refusal(status, *why, reply.transfer.blame)
 
 
 class GCSObjects(Objects):
@@ -103,12 +103,13 @@ class GCSObjects(Objects):
         sent |= {"maxResults": str(query.limit or "")}
         given, path = {name: text for name, text in sent.items() if text}, f"/b/{bucket.bucket}/o"
         call = Call("ListObjects", "GET", bucket, API + path, given, needs="kind")
-        found, root = (await self.requester.ask(call)).json, bucket.root
+        reply = await self.requester.ask(call)
+        found, root = reply.json, bucket.root
         entries = [
             resources.describe(root + item["name"], item) for item in found.get("items") or ()
         ]
         entries += [FileInfo(root + key, 0, 0, True, None) for key in found.get("prefixes") or ()]
-        return Page(sorted(entries), found.get("nextPageToken"), True)
+        return Page(sorted(entries), found.get("nextPageToken"), True, reply.transfer.blame)
 
     def buckets(self, address: Address) -> Iterator[FileInfo]:
         query = {"project": self.requester.project(self.requester.token(address.url))}

@@ -43,9 +43,9 @@ def _delete(objects: Objects, batch: list[Address]) -> None:
 
 def _error(objects: Objects, batch: list[Address], refused: dict[str, Refusal]) -> OSError:
     first = next((address for address in batch if address.key in refused), batch[0])
-    status, code, message = next(iter(refused.values()))
+    status, code, message, blame = next(iter(refused.values()))
     named = ", ".join(map(repr, itertools.islice(refused, _NAMED_FAILURES)))
     if len(refused) > _NAMED_FAILURES:
         named += f" and {len(refused) - _NAMED_FAILURES} more"
     number = objects.requester.reply_type.errno_of(status, code)
-    return os_error(number, first.url, f"Could not delete {named}: {code}: {message}")
+    return blame(os_error(number, first.url, f"Could not delete {named}: {code}: {message}"))

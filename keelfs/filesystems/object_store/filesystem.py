@@ -66,8 +66,8 @@ class ObjectStore(HttpFileSystem):
         address = self.objects.parse(url, in_bucket=False)
         if not address.names_directory and (found := await self.objects.head(address)):
             return found[0]
+        listing = Listing(self.objects, address)
         try:
-            listing = Listing(self.objects, address)
             if not address.bucket or (await listing.page(limit=1)).entries or not address.key:
                 return FileInfo(url, 0, 0, True, None)
         except PermissionError:
@@ -77,7 +77,7 @@ class ObjectStore(HttpFileSystem):
             if address.key:
                 raise
             raise os_error(errno.ENOENT, url, error.strerror) from None
-        raise os_error(errno.ENOENT, url)
+        raise listing.blame(os_error(errno.ENOENT, url))
 
     def headers(self, url: str) -> dict[str, str]:
         """Return an object's HTTP headers, by lower-case name: type, metadata, storage class."""
@@ -98,7 +98,8 @@ class ObjectStore(HttpFileSystem):
         """List a directory, which must exist unless only some of its names are asked for."""
         own_marker = address.root + address.prefix
         exists = bool(name_prefix) or not address.key
-        for info in Listing(self.objects, address, address.prefix + name_prefix, deep=deep):
+        listing = Listing(self.objects, address, address.prefix + name_prefix, deep=deep)
+        for info in listing:
             exists = True
             if not info.is_dir:
                 if OWN_MARK not in info.url or not self.is_hidden(info):
@@ -108,7 +109,7 @@ class ObjectStore(HttpFileSystem):
                 yield info if info.url.endswith("//") else info._replace(url=info.url[:-1])
         if not exists:
             is_file = not address.names_directory and tasks.run(self.objects.head(address))
-            raise os_error(errno.ENOTDIR if is_file else errno.ENOENT, address.url)
+            raise listing.blame(os_error(errno.ENOTDIR if is_file else errno.ENOENT, address.url))
 
     def scandir(self, url: str) -> Iterable[FileInfo]:
         return self.scandir_prefix(url, "")

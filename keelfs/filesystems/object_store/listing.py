@@ -12,7 +12,7 @@ from keelfs.errors import os_error
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.key_ranges import KeySpace
 from keelfs.filesystems.object_store.listing_pace import Pace
-from keelfs.filesystems.object_store.objects import Objects, Page, Query
+from keelfs.filesystems.object_store.objects import Blame, Objects, Page, Query
 from keelfs.filesystems.object_store.sorting import sorted_once
 from keelfs.filesystems.types import FileInfo
 
@@ -38,6 +38,8 @@ class Listing:
         self._objects = objects
         self._deep = deep
         self._bucket = Address(address.url, address.bucket, "")
+        self.blame: Blame = lambda error: error
+        """That of the latest page."""
         self.root = address.root
         self.prefix = address.prefix if prefix is None else prefix
 
@@ -49,7 +51,7 @@ class Listing:
         limit: int | None = None,
     ) -> Page:
         """A page with so many entries, unless it is the last. A server's own may be empty."""
-        page = Page([], token, True)
+        page = Page([], token, True, self.blame)
         while True:
             query = Query(self.prefix, self._deep, page.token, after, limit)
             more = await self._objects.list_page(self._bucket, query)
@@ -57,7 +59,8 @@ class Listing:
                 raise os_error(errno.EIO, self._bucket.url, _NO_ADVANCE)
             follows = not page.entries or not more.entries or page.entries[-1] < more.entries[0]
             in_order = page.in_order and more.in_order and follows
-            page, after = Page(page.entries + more.entries, more.token, in_order), None
+            page = more._replace(entries=page.entries + more.entries, in_order=in_order)
+            after, self.blame = None, more.blame
             if not page.token or len(page.entries) >= at_least:
                 return page
 

@@ -3,8 +3,8 @@
 import abc
 import copy
 import errno
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from keelfs import tasks
 from keelfs.errors import invalid_url, os_error
@@ -17,6 +17,9 @@ from keelfs.filesystems.types import FileInfo
 MAX_KEY_BYTES = 1024
 DELETES_AT_ONCE = 16
 
+Blame: TypeAlias = Callable[[OSError], OSError]
+"""`Transfer.blame` of the reply."""
+
 
 class Page(NamedTuple):
     """A listing's entries, sorted. A directory's URL ends in a slash here, as its key does."""
@@ -25,6 +28,7 @@ class Page(NamedTuple):
     token: str | None
     in_order: bool
     """Whether the server sent them so. Only then can a key say where a listing goes on."""
+    blame: Blame
 
 
 class Query(NamedTuple):
@@ -44,6 +48,7 @@ class Refusal(NamedTuple):
     status: int
     code: str
     message: str
+    blame: Blame
 
 
 class Objects(abc.ABC):

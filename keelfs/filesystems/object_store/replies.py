@@ -91,7 +91,8 @@ class Reply:
         """Whether the server may have carried out the request, though it failed."""
         if self.transfer.failure:
             return self.transfer.may_have_arrived
-        return self.status >= 500 and self.trouble_by_code.get(self.code) is not Trouble.THROTTLED
+        throttled = self.trouble_by_code.get(self.code) is Trouble.THROTTLED
+        return self.status >= 500 and self.status != 501 and not throttled
 
     @property
     def reason(self) -> str:

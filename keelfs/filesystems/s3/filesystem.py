@@ -21,8 +21,8 @@ from keelfs.filesystems.s3.settings import S3Settings
 from keelfs.filesystems.s3.upload import MIN_PART, S3Upload
 from keelfs.filesystems.types import FileInfo, WriteOptions, Writer
 
-# How servers fail that cannot copy a part, or not one of this size.
-_NO_PART_COPY = (errno.ENOTSUP, errno.EINVAL)
+# How servers fail that cannot copy, or not a part, or not one of this size.
+_CANNOT_COPY = (errno.ENOTSUP, errno.EINVAL)
 # S3 refuses a client whose clock is further off than this.
 _SCRATCH_SECONDS = 15 * 60
 
@@ -77,7 +77,7 @@ class S3FileSystem(ObjectStore):
                 return writing.StreamWriter(upload, options.size_hint)
             except BaseException as error:
                 upload.abort()
-                if getattr(error, "errno", None) not in _NO_PART_COPY:
+                if getattr(error, "errno", None) not in _CANNOT_COPY:
                     raise
         size = old.size + (options.size_hint or 0)
         return self.prefill(writing.StreamWriter(self.upload(old.url, options), size), old)
@@ -85,6 +85,16 @@ class S3FileSystem(ObjectStore):
     def copy(
         self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
     ) -> FileInfo | None:
+        try:
+            return self._copy(source, url, options, progress)
+        except OSError as error:
+            if error.errno not in _CANNOT_COPY:
+                raise
+            return None  # any other reason will show again when the client streams it
+
+    def _copy(
+        self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
+    ) -> FileInfo:
         upload = self.upload(url, options)
         # Google cannot copy parts, and copies any size in one request.
         in_parts = source.size > writing.COPY_PART and not self._requester.is_google
@@ -112,14 +122,7 @@ class S3FileSystem(ObjectStore):
                 if source.size > writing.PART:
                     self.check_early(upload)
                 size = writing.part_size(source.size, writing.COPY_PART)
-                try:
-                    return writing.in_parts(
-                        start, lambda to: original.copy_parts(to, size, progress)
-                    )
-                except OSError as error:
-                    if error.errno in _NO_PART_COPY:
-                        return None
-                    raise
+                return writing.in_parts(start, lambda to: original.copy_parts(to, size, progress))
         progress(source.size)
         return info
 

@@ -30,17 +30,21 @@ class ListRequest(DocumentRequest):
         if reply.ok and not reply.xml.tag.startswith("ListBucket"):
             reply.spoil("the reply is not a listing")
         elif reply.ok:
-            self.page = page = _read_page(reply.xml, root := self.address.root)
-            if reply.xml.findtext("IsTruncated") == "true":
+            xml, root = reply.xml, self.address.root
+            entries, in_order = _read_entries(xml, root)
+            token = xml.findtext("NextContinuationToken")
+            if xml.findtext("IsTruncated", str(bool(token))).strip().lower() != "true":
+                token = None
+            elif not token and entries and in_order:
                 # Some servers answer as to this call's first version, which goes on from a key.
-                last = page.entries[-1].url[len(root) :] if page.entries and page.in_order else ""
-                if not (token := reply.xml.findtext("NextContinuationToken")) and not last:
-                    reply.spoil("the listing is cut short and does not say where it goes on")
-                self.page = Page(page.entries, token or _MARKER + last, page.in_order)
+                token = _MARKER + entries[-1].url[len(root) :]
+            elif not token:
+                reply.spoil("the listing is cut short and does not say where it goes on")
+            self.page = Page(entries, token, in_order, reply.transfer.blame)
             reply.xml.clear()
 
 
-def _read_page(xml: Element, root: str) -> Page:
+def _read_entries(xml: Element, root: str) -> tuple[list[FileInfo], bool]:
     encoded = xml.findtext("EncodingType") == "url"
     entries = []
     for item in xml.findall("Contents"):
@@ -58,4 +62,4 @@ def _read_page(xml: Element, root: str) -> Page:
     for item in xml.findall("CommonPrefixes"):
         key = item.findtext("Prefix", "")
         entries.append(FileInfo(root + (unquote_plus(key) if encoded else key), 0, 0, True, None))
-    return Page(sorted(entries), None, in_order)
+    return sorted(entries), in_order

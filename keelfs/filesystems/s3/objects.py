@@ -125,8 +125,9 @@ class S3Objects(Objects):
         reply = self.requester.call(request, (400, 405, 501))
         if not reply.ok:  # this server has no bulk delete; any other reason will show again
             self.delete_each(batch)
+        blame = reply.transfer.blame
         return {
-            item.findtext("Key", ""): Refusal(0, code, item.findtext("Message", ""))
+            item.findtext("Key", ""): Refusal(0, code, item.findtext("Message", ""), blame)
             for item in reply.xml.iterfind("Error")
             if (code := item.findtext("Code", "")) != "NoSuchKey"
         }
