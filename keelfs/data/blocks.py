@@ -33,7 +33,11 @@ def read_blocks(shard: Shard, part: Part, number: int = 0, size: int = 1) -> Ite
             if filled >= size:
                 yield Block(samples, offset, number, False)
                 samples, filled = [], 0
-            samples += run[(part.first - number) % part.step :: part.step]
+            ours = run if part.step == 1 else run[(part.first - number) % part.step :: part.step]
+            if samples:
+                samples += ours
+            else:
+                samples = ours  # a copy would cost small records a tenth of their speed
             filled += max(end - offset, _LEAST_SAMPLE_BYTES * len(run))
             offset, number = end, number + len(run)
     except FormatError:

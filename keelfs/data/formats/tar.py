@@ -1,6 +1,6 @@
 """WebDataset's tars: neighbouring members with one name up to its first dot are one sample.
 
-`tarfile` takes ten times as long for each member, and ends without a word at a damaged header.
+`tarfile` takes three times as long for each member, and ends without a word at a damaged header.
 """
 
 from __future__ import annotations
