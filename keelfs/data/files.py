@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from keelfs.client import Client, default_client
-from keelfs.data.sources import Source, list_files
+from keelfs.client import Client
+from keelfs.data.sources import Source, resolve
 
 
 class Files:
@@ -22,8 +22,7 @@ class Files:
         *,
         client: Client | None = None,
     ) -> None:
-        self._client = default_client() if client is None else client
-        self.urls = list_files(self._client, source)
+        self._client, self.urls = resolve(client, source)
         self.transform = transform
         self._batch: dict[str, bytes] = {}
 

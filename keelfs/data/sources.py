@@ -1,5 +1,6 @@
-"""Turns a folder, a glob or a list into the URLs of a data set's files."""
+"""Turns a folder, a glob, a list or a manifest into the URLs of a data set's files."""
 
+import copy
 import errno
 import itertools
 import math
@@ -9,23 +10,33 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from keelfs import urls
-from keelfs.client import Client, look_at, patterns_among
+from keelfs.client import Client, Manifest, default_client, look_at, patterns_among
+from keelfs.data.strays import INDEX_SUFFIXES, ManifestURLs, is_stray
 from keelfs.errors import os_error, redact
 
-Source: TypeAlias = urls.URL | Iterable[urls.URL]
+Source: TypeAlias = urls.URL | Iterable[urls.URL] | Manifest
 
 _MAX_EXPANSION = 10_000_000
 _BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*(?:,[^{},]*)+)\}", re.ASCII)
-# Hidden files and folders, and what Hadoop, macOS and Windows leave behind.
-_STRAY = re.compile(r"/(\.|__MACOSX/|(_SUCCESS|Thumbs\.db|desktop\.ini)$)|_\$folder\$$")
-_INDEX_SUFFIXES = (".idx", ".index", ".tfindex")
 
 
-def list_files(client: Client, source: Source, *, indexes: bool = True) -> Sequence[str]:
-    """A list keeps its order; what a folder or a glob holds is sorted, and has no stray files.
+def resolve(
+    client: Client | None, source: Source, *, indexes: bool = True
+) -> tuple[Client, Sequence[str]]:
+    """The client to read a source with, and its files.
 
-    Unless `indexes`, those of shards count as stray.
+    A list keeps its order. Any other source is sorted and has no stray files; unless `indexes`,
+    those of shards count as such.
     """
+    client = default_client() if client is None else client
+    if not isinstance(source, Manifest):
+        return client, _list_files(client, source, indexes)
+    client = copy.copy(client)
+    client.configure(source.url, manifest=source)
+    return client, ManifestURLs(client, source, indexes=indexes)
+
+
+def _list_files(client: Client, source: Source, indexes: bool) -> list[str]:
     alone = isinstance(source, str | bytes | os.PathLike) or not isinstance(source, Iterable)
     locations: Any = [source] if alone else source
     names = _expand_braces(client, urls.to_urls(locations))
@@ -53,15 +64,10 @@ def list_files(client: Client, source: Source, *, indexes: bool = True) -> Seque
     return files
 
 
-def is_stray(path: str, *, indexes: bool) -> bool:
-    """Whether a path below a data set's folder is no part of the data."""
-    return bool(_STRAY.search(f"/{path}")) or (not indexes and path.endswith(_INDEX_SUFFIXES))
-
-
 def index_names(url: str) -> list[str]:
     """Where the index of a record file may lie, the most likely first."""
     stems = dict.fromkeys([url, re.sub(r"\.tfrec(ords?)?$", "", url)])
-    return [stem + suffix for stem in stems for suffix in _INDEX_SUFFIXES]
+    return [stem + suffix for stem in stems for suffix in INDEX_SUFFIXES]
 
 
 def file_name(url: str) -> str:

@@ -6,12 +6,12 @@ import operator
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
-from keelfs.client import Client, default_client
+from keelfs.client import Client
 from keelfs.data import pytorch
 from keelfs.data.epoch import Cursor, Epoch, Plan, Position, Reader
 from keelfs.data.formats import FORMATS, Format, format_of
 from keelfs.data.sharding import checked_shard
-from keelfs.data.sources import Source, file_name, list_files
+from keelfs.data.sources import Source, file_name, resolve
 from keelfs.errors import redact
 
 _STATE_VERSION = 1
@@ -48,8 +48,7 @@ class Stream(pytorch.IterableDataset):
         if samples_per_rank is not None:
             samples_per_rank = _natural("samples_per_rank", samples_per_rank)
         self._shard = None if shard is None else checked_shard(shard)
-        self._client = default_client() if client is None else client
-        self.urls = list_files(self._client, source, indexes=format == "file")
+        self._client, self.urls = resolve(client, source, indexes=format == "file")
         self.transform = transform
         spread = self.urls[:: len(self.urls) // _NAMES_CHECKED + 1]
         kind = _common_format(spread) if format is None else FORMATS[format]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import keelfs
-from keelfs.data import Files
+from keelfs.data import Files, Stream
 
 NAMES = ["a-b", "a/1", "a/10", "a/2", "b", "c[1]"]
 STRAY = [".DS_Store", "a/._1", "_SUCCESS", ".git/HEAD", "__MACOSX/a/1", "a/Thumbs.db"]
@@ -35,6 +35,34 @@ def test_a_folder_a_glob_and_a_list(place):
     assert read(place, iter(listed)) == ["c[1]", "a/1", "a/2", "_SUCCESS", "a/1", "a/10", "a/2"]
     with pytest.raises(IndexError):
         files[6]
+
+
+def test_a_manifest(place):
+    fill(place, NAMES + STRAY)
+    manifest = keelfs.Manifest.build(place.url, client=place.client)
+    files = Files(manifest, bytes.decode, client=place.client)
+    fill(place, ["added"])
+    assert files.urls == [place / name for name in NAMES] and files[-1] == "c[1]"
+    pickled = pickle.dumps(files)
+    assert b"c[1]" not in pickled and pickle.loads(pickled).__getitems__(range(6)) == NAMES
+    stream = Stream(manifest, shuffle=1, transform=bytes.decode, client=place.client)
+    assert sorted(pickle.loads(pickle.dumps(stream))) == NAMES
+
+
+def test_a_manifest_holds_reads_to_its_versions(moto_place, tmp_path):
+    fill(moto_place, ["a.txt", "a.txt.idx", "b.txt"])
+    manifest = keelfs.Manifest.build(moto_place.url, client=moto_place.client)
+    moto_place.client.write_bytes(moto_place / "b.txt", b"other")
+    client = keelfs.Client(**moto_place.settings, cache_dir=tmp_path)
+    with pytest.raises(keelfs.FileChangedError):
+        Files(manifest, client=client).__getitems__([2])
+    samples = iter(Stream(manifest, client=client))
+    assert next(samples) == b"a.txt"
+    with pytest.raises(keelfs.FileChangedError):
+        next(samples)
+    moto_place.client.remove(moto_place / "a.txt")
+    later = keelfs.Client(**moto_place.settings, cache_dir=tmp_path)
+    assert Files(manifest, client=later)[0] == b"a.txt"  # from the disk cache, without asking
 
 
 def test_braces(memory_place):

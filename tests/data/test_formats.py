@@ -2,6 +2,7 @@ import gzip
 import io
 import re
 import tarfile
+import zlib
 
 import pytest
 from hypothesis import given, settings
@@ -55,6 +56,13 @@ def test_the_suffix_tells_format_and_compression(memory_place, suffix):
 )
 def test_names(name, format):
     assert format_of(name).name == format
+
+
+def test_content_decides_the_compression():
+    assert (
+        until_fault("a.tar.gz", TAR) == until_fault("a.tar", gzip.compress(TAR)) == (SAMPLES, None)
+    )
+    assert until_fault("a.txt.zlib", zlib.compress(b"x^")) == until_fault("a.txt", b"x^")
 
 
 def test_whole_files(place):

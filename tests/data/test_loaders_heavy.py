@@ -97,6 +97,7 @@ def test_a_stateful_loader_resumes(posix_place, workers):
 
 RANKS = """
 import sys
+from keelfs import Manifest
 from keelfs.data import Files, Stream
 from keelfs.tensors import RecordFile
 
@@ -113,7 +114,7 @@ if __name__ == "__main__":
         stream.set_epoch(epoch)
         print(*map(bytes.decode, loader))
     with RecordFile(f"{root}/*.tfrecord") as records:
-        both = ConcatDataset([Files(f"{root}/*.bin"), records])
+        both = ConcatDataset([Files(Manifest.build(f"{root}/files")), records])
         print(*map(bytes.decode, DataLoader(both, None, collate_fn=bytes, **options)))
     torch.distributed.destroy_process_group()
 """
@@ -121,7 +122,8 @@ if __name__ == "__main__":
 
 def test_two_ranks_with_forked_and_spawned_workers(minio_place, tmp_path):
     everything = flat(write_shards(minio_place, ".txt", [10] * 3))
-    others = flat(write_shards(minio_place, ".bin", [1, 1]))
+    others = [b"a", b"b"]
+    minio_place.client.write_many({minio_place / f"files/{each[0]}": each for each in others})
     others += flat(write_shards(minio_place, ".tfrecord", [2, 3]))
     (tmp_path / "ranks.py").write_text(RANKS)
     environ = os.environ | minio_place.server.environ | {"GLOO_SOCKET_IFNAME": "lo"}

@@ -46,8 +46,11 @@ class Format(NamedTuple):
             return None
         if match := _MAGIC.match(head):
             return match.lastgroup
-        # Two bytes prove too little in a format that may begin with anything.
-        if self.name == "tfrecord" and head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0:
+        if self.name == "tar" and head[257:262] == b"ustar":  # a download may have unpacked it
+            return None
+        # zlib's two bytes prove too little in a format that may begin with anything.
+        plausible = self.name == "tfrecord" or file_name(url).endswith(".zlib")
+        if plausible and head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0:
             return "zlib"
         return inferred(url)
 

@@ -16,11 +16,11 @@ from keelfs import urls
 from keelfs.client import Client
 from keelfs.data.formats.tfrecord import FRAME_BYTES, HEADER_BYTES, length_in, trailer_for
 from keelfs.data.shards import open_ahead
-from keelfs.data.sources import Source, index_names, list_files
+from keelfs.data.sources import Source, index_names, resolve
 from keelfs.errors import FormatError, file_changed, redact
 from keelfs.tasks import for_each, parallel_map
 from keelfs.tensors.arrays.dtypes import Array
-from keelfs.tensors.files import File, chosen_client, is_file, without_query
+from keelfs.tensors.files import File, is_file, without_query
 from keelfs.tensors.records.index import REMEDY, index_text, read_index
 from keelfs.tensors.records.reader import TFRECORD, wrong_compression
 
@@ -39,8 +39,7 @@ class RecordFile(Sequence[bytes]):
     def __init__(
         self, url: Source, index: urls.URL | None = None, *, client: Client | None = None
     ) -> None:
-        self._client = chosen_client(client)
-        self.urls = list_files(self._client, url, indexes=False)
+        self._client, self.urls = resolve(client, url, indexes=False)
         self._files = [_IndexedFile(self._client, each) for each in self.urls]
         self._check_one_file(index)
         try:

@@ -8,8 +8,7 @@ from keelfs.data.blocks import read_blocks
 from keelfs.data.formats import FORMATS
 from keelfs.data.sharding import Share, checked_shard
 from keelfs.data.shards import open_ahead
-from keelfs.data.sources import Source, list_files
-from keelfs.tensors.files import chosen_client
+from keelfs.data.sources import Source, resolve
 
 TFRECORD = FORMATS["tfrecord"]
 
@@ -26,9 +25,9 @@ def read_records(
     `urls` is a URL, a folder, a glob or a list. `compression` is None, "GZIP" or "ZLIB". Readers
     with the same files and `shard=(rank, world)` get each record exactly once between them.
     """
-    client, compression = chosen_client(client), checked_compression(compression)
+    compression = checked_compression(compression)
     rank, world = checked_shard((0, 1) if shard is None else shard)
-    files = list_files(client, urls, indexes=False)
+    client, files = resolve(client, urls, indexes=False)
     return _records(client, files, Share(range(len(files))).split(rank, world), compression)
 
 
