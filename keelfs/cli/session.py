@@ -55,7 +55,7 @@ CONNECTION_OPTIONS = (
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
 
-class _Quantity(click.ParamType):
+class _Quantity(click.types.StringParamType):
     """A size or a time, written as in the settings."""
 
     def __init__(self, name: str, *, needs_unit: bool = False) -> None:

@@ -18,11 +18,9 @@ from keelfs.cli.terminal import human_size, say, shown
 from keelfs.errors import os_error, redact
 
 if TYPE_CHECKING:
-    from keelfs.client.copying import Pair
+    from keelfs.client.placing import Pair
     from keelfs.filesystems import FileInfo
 
-_DELETED_IN_A_BATCH = 1000
-_DELETING_AT_ONCE = 8
 
 no_clobber_option = click.option("-n", "--no-clobber", is_flag=True, help="Replace nothing.")
 force_option = click.option("-f", "--force", is_flag=True, expose_value=False, help="The default.")
@@ -68,16 +66,17 @@ def _pairs(
     session: Session, operands: tuple[str, ...], target: str, *, links: bool, no_clobber: bool
 ) -> list[Pair]:
     """Decide where each source goes, by the rules of `cp`."""
-    from keelfs.client import distinct
+    from keelfs.client import distinct, selecting
 
     if not (sources := _sources(session, operands, links=links)):
         return []
     first, several = sources[0][0], len(sources) > 1 or len(operands) > 1
     # One file that a pattern happened to match goes where two would have gone.
     one_tree = first.is_dir and not several and first.url in (operands[0], operands[0][:-1])
-    into = target.endswith("/") and not one_tree
-    with contextlib.suppress(PermissionError):  # a bucket may allow writing and no looking
-        into = into or bool((found := session.find(target)) and found.is_dir)
+    if one_tree and target.endswith("/"):  # `cp -r dir new/` makes `new` the copy
+        into = selecting.takes_entries(session.client, urls.without_slash(target))
+    else:
+        into = selecting.takes_entries(session.client, target)
     if several and not into:
         reason = "Several sources need a directory; end the name with / to create one"
         raise os_error(errno.ENOTDIR, target, reason)
@@ -237,39 +236,6 @@ def mv(
             _report(bar, f"move {shown(redact(info.url))} to", url)
 
 
-def _remove_tree(session: Session, url: str, dry_run: bool) -> None:
-    client, backend = session.client, session.client.backend(url)
-    flat = backend.capabilities.flat
-    if not flat and (backend.resolve(url) == "/" or urls.basename(url) in (".", "..")):
-        raise os_error(errno.EINVAL, url, "Refusing to remove '/', '.' or '..'")
-    with session.bar("removing", files=True) as bar:
-        if dry_run:
-            for info in client.find(url, directories=not flat):
-                if not info.is_dir or backend.is_link(info.url):
-                    _report(bar, "delete", info.url)
-            _report(bar, "delete", urls.as_directory(url))
-        # With no marker, a prefix goes with its last file.
-        elif not flat or session.find(url := urls.as_directory(url)):
-            client.rmtree(url, progress=bar.part())
-
-
-def _remove_files(session: Session, names: list[str]) -> None:
-    from keelfs.client import Failures
-    from keelfs.tasks import for_each
-
-    def remove(start: int) -> None:
-        batch, remove_many = names[start : start + _DELETED_IN_A_BATCH], session.client.remove_many
-        try:
-            remove_many(batch)
-        except OSError:  # it stops at the first failure, and names only that one
-            failures.for_each(remove_many, ([name] for name in batch), _DELETING_AT_ONCE)
-        bar(len(batch), 0, object())
-
-    with session.going_on(), Failures() as failures, session.bar("removing", files=True) as bar:
-        bar(0, len(names))
-        for_each(remove, range(0, len(names), _DELETED_IN_A_BATCH), _DELETING_AT_ONCE)
-
-
 @subcommand()
 @click.argument("operands", metavar="URL...", nargs=-1, required=True)
 @click.option("-r", "-R", "--recursive", is_flag=True, help="Remove directories too.")
@@ -279,19 +245,30 @@ def rm(
     session: Session, operands: tuple[str, ...], recursive: bool, force: bool, dry_run: bool
 ) -> None:
     """Remove files and directories. A bucket is emptied, not deleted."""
-    files: list[str] = []
-    trees: list[str] = []
+    from keelfs.client.bulk import remove_all
+
+    client, chosen = session.client, []
     for info in session.expand(operands, links=True, missing_ok=force):
-        is_tree = info.is_dir and not session.client.backend(info.url).is_link(info.url)
-        (trees if is_tree else files).append(info.url)
-    for url in files if dry_run else ():
-        say(f"delete {shown(redact(url))}")
-    _remove_files(session, [] if dry_run else files)
-    for url in sorted(set(trees), reverse=True):  # one that lies in another goes first
-        with session.going_on():
-            if not recursive:
-                raise os_error(errno.EISDIR, url, "Is a directory; -r removes it")
-            _remove_tree(session, url, dry_run)
+        backend, url = client.backend(info.url), info.url
+        if not info.is_dir or backend.is_link(url):
+            chosen.append(info._replace(is_dir=False))
+        elif not recursive:
+            session.fail(os_error(errno.EISDIR, url, "Is a directory; -r removes it"))
+        elif backend.capabilities.flat or (
+            backend.resolve(url) != "/" and urls.basename(url) not in (".", "..")
+        ):
+            chosen.append(info)
+        else:
+            session.fail(os_error(errno.EINVAL, url, "Refusing to remove '/', '.' or '..'"))
+    with session.bar("removing", files=True) as bar:
+        if not dry_run:
+            return remove_all(client, chosen, parts=bar.part)
+        for top in chosen:
+            for info in session.below(top, directories=True):
+                if not info.is_dir or client.backend(top.url).is_link(info.url):
+                    _report(bar, "delete", info.url)
+            if top.is_dir:
+                _report(bar, "delete", urls.as_directory(top.url))
 
 
 @subcommand()

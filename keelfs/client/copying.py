@@ -5,34 +5,29 @@ import functools
 import mimetypes
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NoReturn
+from typing import Any
 
 from keelfs import tasks, urls
 from keelfs.client import syncing, transfers
 from keelfs.client.failures import Failures
 from keelfs.client.patterns import Patterns, Selection
+from keelfs.client.placing import distinct, refuse
 from keelfs.client.routing import Routing
 from keelfs.client.transfers import Copy
 from keelfs.client.tree_copy import Report, SyncResult, TreeCopy
 from keelfs.client.trees import (
     Entry,
     Obstacles,
-    OnError,
     Tree,
     in_the_way,
     pair_up,
     without_implied,
 )
-from keelfs.errors import os_error, redact
+from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo, Progress, WriteOptions
 from keelfs.urls import URL, to_url
 
 Source = URL | FileInfo
-Pair = tuple[FileInfo, str]
-
-
-def refuse(error: OSError) -> NoReturn:
-    raise error
 
 
 class Copying(Routing):
@@ -227,45 +222,3 @@ def check_file_copy(job: Copy) -> None:
         and not origin.find_entry(src + "/")
     ):
         raise os_error(errno.ENOTDIR, job.url, "The source is a file, and cannot hold its copy")
-
-
-def distinct(client: Routing, pairs: list[Pair], onerror: OnError = refuse) -> list[Pair]:
-    """Leave out repeats, and report the pairs whose result would depend on which lands first."""
-    if len(pairs) < 2:
-        return pairs
-    keys = [[client._mount(u).backend.key(u) for u in (info.url, url)] for info, url in pairs]
-    sources = {source for source, _ in keys}
-    taken: dict[str, tuple[str, str]] = {}
-    kept = []
-    for (info, url), (source, target) in zip(pairs, keys, strict=True):
-        if target in sources and target != source:
-            onerror(os_error(errno.EINVAL, url, "This is both a source and a destination"))
-        elif target not in taken or url.endswith("/"):  # directories may be poured into one
-            taken[target] = source, info.url
-            kept.append((info, url))
-        elif taken[target][0] != source:
-            reason = f"Both {taken[target][1]!r} and {info.url!r} would be written here"
-            onerror(os_error(errno.EINVAL, url, redact(reason)))
-    return kept
-
-
-def place(
-    client: Routing,
-    root: str,
-    paths: Iterable[tuple[str, FileInfo]],
-    onerror: OnError,
-    *,
-    links: Literal["follow", "refuse", "replace"],
-) -> list[Pair]:
-    """Pair sources with the URLs of their paths below `root`, and report those that have none.
-
-    `links` says what to do about a link below `root` that a copy would be written through.
-    """
-    tree = Tree(client._mount(root), root)
-    listed = sorted((urls.as_directory(p) if info.is_dir else p, info) for p, info in paths)
-    entries: Iterable[Entry] = list(tree.storable(listed, onerror))
-    if links != "follow":
-        sources = (client._mount(info.url).backend.key(info.url) for _, info in listed)
-        replace = links == "replace"
-        entries = tree.past_links(entries, sources, onerror, replace=replace, files_too=True)
-    return [(info, urls.without_slash(tree / path)) for path, info in entries]

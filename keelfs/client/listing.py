@@ -187,12 +187,16 @@ class Listing(Routing):
         return self._mount(url).backend.sign(url, expires, method)
 
 
+def check_depth(maxdepth: int | None) -> None:
+    if maxdepth is not None and maxdepth < 1:
+        raise ValueError("maxdepth must be at least 1")
+
+
 def _levels(
     mount: Mount, url: str, count: int, onerror: Callable[[OSError], object] | None
 ) -> list[FileInfo]:
     """List the first levels of a tree, with the directories of each side by side."""
-    if count < 1:
-        raise ValueError("maxdepth must be at least 1")
+    check_depth(count)
 
     def scan(directory: str) -> list[FileInfo]:
         try:
@@ -223,25 +227,6 @@ def stat_or_none(client: Listing, url: URL, *, fresh: bool = False) -> FileInfo 
         if is_absence(error):
             return None
         raise
-
-
-def look_at(client: Listing, names: Iterable[str]) -> list[FileInfo | None]:
-    """Describe each name as it is now, in parallel; None where nothing is."""
-    answers = client.stat_many(names, fresh=True, return_exceptions=True)
-    for answer in answers:
-        if isinstance(answer, OSError) and not is_absence(answer):
-            raise answer
-    return [None if isinstance(answer, OSError) else answer for answer in answers]
-
-
-def patterns_among(client: Listing, names: Iterable[str]) -> set[str]:
-    """Return the names to be taken as patterns. One that exists as it is written is not.
-
-    Only a name with `*`, `?` or `[...]` costs a request.
-    """
-    candidates = list(filter(globbing.is_pattern, names))
-    found = zip(candidates, look_at(client, candidates) if candidates else [], strict=True)
-    return {name for name, info in found if not info and not client.backend(name).is_link(name)}
 
 
 def forget_listings(client: Listing, url: str) -> None:

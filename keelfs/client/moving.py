@@ -8,8 +8,9 @@ from collections.abc import Iterable
 
 from keelfs import urls
 from keelfs.client import transfers
-from keelfs.client.copying import Copying, Pair, Source, check_file_copy, distinct
+from keelfs.client.copying import Copying, Source, check_file_copy
 from keelfs.client.failures import Failures
+from keelfs.client.placing import Pair, distinct
 from keelfs.client.spool import Spool
 from keelfs.client.transfers import Copy
 from keelfs.client.trees import Deletions, Entry, Tree, pair_up, without_implied

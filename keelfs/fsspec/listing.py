@@ -9,10 +9,9 @@ from typing import Any, ClassVar
 from fsspec.utils import tokenize
 
 from keelfs import urls
-from keelfs.client import forget_listings, patterns_among, stat_or_none
+from keelfs.client import forget_listings, patterns_among, selecting, stat_or_none
 from keelfs.errors import is_absence
 from keelfs.filesystems import FileInfo
-from keelfs.fsspec import selecting
 from keelfs.fsspec.base import Base, text_of
 from keelfs.fsspec.options import refuse_unknown
 

@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from keelfs import urls
-from keelfs.client import empty_directories
+from keelfs.client import empty_directories, selecting
 from keelfs.errors import NoSuchBucketError, SettingError, is_absence, os_error
 from keelfs.filesystems import FileInfo
-from keelfs.fsspec import selecting
 from keelfs.fsspec.filesystem import KeelFileSystem, add_twins
 from keelfs.fsspec.options import refuse_unknown, take_settings
 from keelfs.fsspec.s3_options import attribute, take_s3fs_options, take_write_args

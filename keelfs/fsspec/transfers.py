@@ -4,32 +4,39 @@ import contextlib
 import errno
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from fsspec.callbacks import DEFAULT_CALLBACK
 from fsspec.implementations.local import LocalFileSystem
-from fsspec.utils import isfilelike
+from fsspec.utils import isfilelike, other_paths
 
 from keelfs import tasks, urls
-from keelfs.client import Failures, distinct
-from keelfs.client.trees import enclosing
+from keelfs.client import Failures, bulk, patterns_among, placing, selecting
 from keelfs.errors import is_absence, os_error
 from keelfs.fsspec.base import is_several, local_text
 from keelfs.fsspec.contents import overwrites
 from keelfs.fsspec.deleting import Deleting
 from keelfs.fsspec.options import refuse_unknown
-from keelfs.fsspec.planning import Names, plan, takes_entries
 
 _STEP = 1 << 20
 # From this size, a file goes by itself so that its callback can follow its bytes.
 _WATCHED = 64 << 20
-_NEEDS_RECURSIVE = "Moving a directory needs recursive=True"
 
 
 def _local(path: Any) -> str:
     text = local_text(path)
     url: str = LocalFileSystem._strip_protocol(text)
     return urls.as_directory(url) if text.endswith("/") else url
+
+
+class Names(NamedTuple):
+    """One side of a transfer: URLs with their final slashes, and whether they came as a list."""
+
+    urls: list[str]
+    several: bool
+
+
+_Sides = tuple[Names, Names]
 
 
 def _names(paths: Any, to_url: Callable[[Any], str]) -> Names:
@@ -60,9 +67,8 @@ class Transfers(Deleting):
     ) -> None:
         """Download files in parallel. Each is whole or absent, and inside `lpath`."""
         refuse_unknown(options)
-        writing = {"overwrite": True}
         sides = _names(rpath, self._as_given), _names(lpath, _local)
-        self._transfer(*sides, callback, writing, True, recursive=recursive, maxdepth=maxdepth)
+        self._transfer(sides, callback, recursive, maxdepth)
 
     def put(
         self,
@@ -75,9 +81,9 @@ class Transfers(Deleting):
         **options: Any,
     ) -> None:
         """Upload files in parallel."""
-        writing = {"write_args": self._write_args(options), "overwrite": overwrites(mode)}
+        extra = self._write_args(options)
         sides = _names(lpath, _local), _names(rpath, self._as_given)
-        self._transfer(*sides, callback, writing, False, recursive=recursive, maxdepth=maxdepth)
+        self._transfer(sides, callback, recursive, maxdepth, extra, overwrites(mode))
 
     def copy(
         self,
@@ -90,12 +96,11 @@ class Transfers(Deleting):
         **options: Any,
     ) -> None:
         """Copy files in parallel, on the server. `on_error="ignore"` passes over missing ones."""
-        writing = {"write_args": self._write_args(options), "overwrite": True}
+        extra = self._write_args(options)
         sides = _names(path1, self._as_given), _names(path2, self._as_given)
         missing_ok = on_error == "ignore" or (on_error is None and recursive)
-        rules = {"recursive": recursive, "maxdepth": maxdepth, "missing_ok": missing_ok}
         try:
-            self._transfer(*sides, callback, writing, False, **rules)
+            self._transfer(sides, callback, recursive, maxdepth, extra, missing_ok=missing_ok)
         except OSError as error:
             if on_error != "ignore" or not is_absence(error):
                 raise
@@ -154,25 +159,51 @@ class Transfers(Deleting):
         elif self._keeps_empty_directories:
             self.client.makedirs(url)
 
+    def _plan(
+        self,
+        sides: _Sides,
+        failures: Failures,
+        recursive: bool,
+        depth: int | None,
+        missing_ok: bool,
+    ) -> list[placing.Pair]:
+        """Pair each source with its destination, by fsspec's rules."""
+        client, (sources, targets), names = self.client, sides, sides[0].urls
+        if sources.several and targets.several:
+            pairs = placing.paired(client, names, targets.urls, missing_ok=missing_ok)
+            return placing.with_contents(client, pairs, depth, failures.add) if recursive else pairs
+        alone = not sources.several and not targets.several
+        into = tasks.in_thread(lambda: alone and selecting.takes_entries(client, targets.urls[0]))
+        rules: Any = {"recursive": recursive, "maxdepth": depth, "missing_ok": missing_ok}
+        try:
+            patterns = patterns_among(client, names)
+            found = selecting.select(client, names, patterns, onerror=failures.add, **rules)
+            is_directory = into.result()
+        finally:
+            tasks.stop([into])
+        if not sources.several and (not recursive or depth is not None):
+            found = [info for info in found if not info.is_dir]
+        if targets.several or not found:
+            return list(zip(found, targets.urls, strict=bool(found)))
+        keeps_name = len(found) == 1 if patterns else is_directory and names[0][-1] != "/"
+        tails = other_paths([info.url for info in found], "", keeps_name, flatten=sources.several)
+        return placing.place_tails(client, targets.urls[0], found, tails, failures.add, recursive)
+
     def _transfer(
         self,
-        sources: Names,
-        targets: Names,
+        sides: _Sides,
         callback: Any,
-        writing: dict[str, Any],
-        to_disk: bool,
-        **rules: Any,
+        recursive: bool,
+        maxdepth: int | None,
+        extra: Mapping[str, Any] | None = None,
+        overwrite: bool = True,
+        missing_ok: bool = False,
     ) -> None:
         """Copy files. `callback` counts them, and a branch of it follows each one's bytes."""
-        copy: Callable[..., None] = functools.partial(self.client.copy_many, **writing)
+        copy = functools.partial(self.client.copy_many, overwrite=overwrite, write_args=extra)
         with Failures() as failures:
-            pairs = plan(self.client, sources, targets, failures.add, **rules)
-            files = distinct(self.client, [pair for pair in pairs if not pair[0].is_dir])
-            if to_disk:  # some tools mark a directory with an empty key of its name
-                parents = {urls.parent(url) for _, url in pairs}
-                files = [(info, url) for info, url in files if info.size or url not in parents]
-            if to_disk or self._keeps_empty_directories:
-                failures.for_each(self.client.makedirs, (u for i, u in pairs if i.is_dir), 1)
+            pairs = self._plan(sides, failures, recursive, maxdepth, missing_ok)
+            files = placing.make_directories(self.client, pairs, failures)
             if callback in (None, DEFAULT_CALLBACK):
                 return copy(files)
             callback.set_size(len(files))
@@ -210,42 +241,22 @@ class Transfers(Deleting):
         if whole and self._rename(sources.urls[0], targets.urls[0], recursive):
             return
         with Failures() as failures:
-            rules: dict[str, Any] = {"recursive": recursive, "maxdepth": maxdepth}
-            pairs = plan(self.client, sources, targets, failures.add, **rules)
-            # A link is moved as a file is, and what it leads to stays where it is.
-            links = {info.url for info, _ in pairs if self._unfollowed(info) is not info}
-            pairs = [
-                (self._unfollowed(info), url)
-                for info, url in pairs
-                if info.url != url and not enclosing(info.url.rpartition("/")[0], links)
-            ]
-            files = [pair for pair in pairs if not pair[0].is_dir]
-            for info, url in (pair for pair in pairs if pair[0].is_dir):
-                if sources.several and targets.several and not recursive:
-                    raise os_error(errno.EISDIR, info.url, _NEEDS_RECURSIVE)
-                if recursive and self._keeps_empty_directories:
-                    self.client.makedirs(url)
-            # After a failure nothing is deleted.
-            (self.client.copy_many if failures else self.client.rename_many)(files, overwrite=True)
-        self._remove_if_empty(info.url for info, _ in pairs if info.is_dir and recursive)
+            pairs = self._plan((sources, targets), failures, recursive, maxdepth, False)
+            if not recursive and not targets.several:  # patterns may have matched directories
+                pairs = [pair for pair in pairs if not pair[0].is_dir]
+            bulk.move_all(self.client, pairs, failures, recursive=recursive)
 
     def _rename(self, source: str, target: str, recursive: bool) -> bool:
         """Move a file or a directory as a whole, if that is what the call comes to."""
-        into = tasks.in_thread(takes_entries, self.client, target)
-        try:
-            found = self._found([source])
-            is_directory = into.result()
-        finally:
-            tasks.stop([into])
-        if not found:
+        if not (found := selecting.existing(self.client, [source])):
             return False  # it may be a pattern
-        info, target = found[0], urls.without_slash(target)
+        info = found[0]
         if info.is_dir and not recursive:
-            raise os_error(errno.EISDIR, source, _NEEDS_RECURSIVE)
-        if is_directory and not source.endswith("/"):
-            target = urls.join(target, info.name)
+            raise os_error(errno.EISDIR, source, "Moving a directory needs recursive=True")
+        into = not source.endswith("/") and selecting.takes_entries(self.client, target)
+        target = urls.join(target, info.name) if into else urls.without_slash(target)
         try:
-            self.client.rename(info.url, target, overwrite=True)
+            self.client.rename_many([(info, target)], overwrite=True)
         except OSError as error:
             if info.is_dir and error.errno in (errno.ENOTEMPTY, errno.EEXIST):
                 return False  # the two are merged, file by file

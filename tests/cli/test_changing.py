@@ -54,7 +54,7 @@ def test_a_dry_run_says_what_it_would_do_and_changes_nothing(run, place):
     assert told("cp", "-r", "d", "f", "out") == ["copy out/f", "copy out/d/a", "copy out/d/e/b"]
     assert told("cp", "-n", "f", "out") == told("mv", "-n", "f", "out") == []
     assert told("mv", "d", "f", "out") == ["move d to out/d", "move f to out/f"]
-    assert told("rm", "-r", "d", "f") == ["delete f", "delete d/a", "delete d/e/b", "delete d/"]
+    assert told("rm", "-r", "d", "f") == ["delete d/a", "delete d/e/b", "delete d/", "delete f"]
     assert "-r removes" in run("rm", "--dry-run", place / "d").failure
     assert run("cp", "--dry-run", "-", place / "new").lines == [f"copy {place / 'new'}"]
     assert contents(place.url, place.client) == files

@@ -1,16 +1,12 @@
-"""Which files a path, a pattern or a list of them stands for, by fsspec's rules.
-
-All of it works on keelfs URLs, and none of it answers from a cache.
-"""
+"""What a name, a pattern or a list of them stands for. None of this answers from a cache."""
 
 import errno
 from collections.abc import Iterable, Iterator
-from glob import has_magic
 
 from keelfs import tasks, urls
-from keelfs.client import Client, forget_listings
-from keelfs.client import look_at as look_at
-from keelfs.client import patterns_among as patterns_among
+from keelfs.client.globbing import is_pattern
+from keelfs.client.listing import Listing, forget_listings
+from keelfs.client.listing import check_depth as check_depth
 from keelfs.client.trees import OnError
 from keelfs.errors import is_absence, os_error
 from keelfs.filesystems import FileInfo
@@ -19,21 +15,62 @@ from keelfs.urls import without_slash
 AT_ONCE = 32
 
 
-def check_depth(maxdepth: int | None) -> None:
-    if maxdepth is not None and maxdepth < 1:
-        raise ValueError("maxdepth must be at least 1")
+def look_at(client: Listing, names: Iterable[str]) -> list[FileInfo | None]:
+    """Describe each name as it is now, in parallel; None where nothing is."""
+    answers = client.stat_many(names, fresh=True, return_exceptions=True)
+    for answer in answers:
+        if isinstance(answer, OSError) and not is_absence(answer):
+            raise answer
+    return [None if isinstance(answer, OSError) else answer for answer in answers]
+
+
+def patterns_among(client: Listing, names: Iterable[str]) -> set[str]:
+    """Return the names to be taken as patterns. One that exists as it is written is not.
+
+    Only a name with `*`, `?` or `[...]` costs a request.
+    """
+    candidates = list(filter(is_pattern, names))
+    found = zip(candidates, look_at(client, candidates) if candidates else [], strict=True)
+    return {name for name, info in found if not info and not client.backend(name).is_link(name)}
+
+
+def unfollowed(client: Listing, info: FileInfo) -> FileInfo:
+    """Describe a link to a directory as a file, which is how it is deleted or moved."""
+    name = without_slash(info.url)
+    if info.is_dir and client.backend(name).is_link(name):
+        return FileInfo(name, 0, 0, False, None)
+    return info
+
+
+def existing(client: Listing, names: list[str]) -> list[FileInfo]:
+    """Describe those of the names that exist. A link is a file, wherever it leads."""
+    return [
+        unfollowed(client, info) if info else FileInfo(name, 0, 0, False, None)
+        for name, info in zip(names, look_at(client, names), strict=True)
+        if info or client.backend(name).is_link(name)
+    ]
+
+
+def takes_entries(client: Listing, url: str) -> bool:
+    """Tell whether a destination is a directory to put things in."""
+    try:
+        # With the slash first: that is one request, and mostly the only one.
+        described = (look_at(client, [name])[0] for name in (url + "/", url))
+        return url.endswith("/") or all(info and info.is_dir for info in described)
+    except PermissionError:  # writing may be allowed where listing is not
+        return False
 
 
 def directory(url: str) -> FileInfo:
     return FileInfo(without_slash(url), 0, 0, True, None)
 
 
-def matches(client: Client, pattern: str, maxdepth: int | None) -> list[FileInfo]:
+def matches(client: Listing, pattern: str, maxdepth: int | None) -> list[FileInfo]:
     """As `Client.glob_entries`, but a final `**` also matches the directory that it starts in."""
     found = client.glob_entries(pattern)
     head = without_slash(pattern).removesuffix("**")
     if head.endswith("/") and head != without_slash(pattern):
-        certain = found and not has_magic(head)
+        certain = found and not is_pattern(head)
         found += [directory(head)] if certain else client.glob_entries(head)
     if maxdepth is not None and (deep := pattern.find("/**")) >= 0:
         most = pattern.count("/", 0, deep) + maxdepth
@@ -43,7 +80,7 @@ def matches(client: Client, pattern: str, maxdepth: int | None) -> list[FileInfo
 
 
 def tree(
-    client: Client,
+    client: Listing,
     url: str,
     maxdepth: int | None,
     *,
@@ -71,7 +108,7 @@ def outermost(directories: Iterable[str]) -> Iterator[str]:
 
 
 def select(
-    client: Client,
+    client: Listing,
     names: list[str],
     patterns: set[str],
     *,

@@ -1,0 +1,81 @@
+"""Deleting or moving many files and directories, and going on after those that cannot be."""
+
+import contextlib
+import errno
+from collections.abc import Callable, Iterable
+
+from keelfs import tasks, urls
+from keelfs.client import placing, selecting
+from keelfs.client.client import Client
+from keelfs.client.failures import Failures
+from keelfs.client.tree_copy import Report
+from keelfs.client.trees import enclosing
+from keelfs.errors import is_absence, os_error
+from keelfs.filesystems import FileInfo, Progress
+
+_BATCH = 1000
+_AT_ONCE = 8
+
+
+def remove_all(
+    client: Client,
+    found: list[FileInfo],
+    *,
+    report: Report | None = None,
+    parts: Callable[[], Progress | None] = lambda: None,
+) -> None:
+    """Delete files and whole directories. `parts` makes a `progress` for each part of the work."""
+    files = list(dict.fromkeys(info.url for info in found if not info.is_dir))
+    tops = list(selecting.outermost(info.url for info in found if info.is_dir))
+
+    def remove_files(start: int) -> None:
+        batch = files[start : start + _BATCH]
+        try:
+            client.remove_many(batch)
+        except OSError as error:  # it stops at the first failure, and names only that one
+            if len(batch) == 1:
+                return failures.add_attempt(error)
+            failures.for_each(client.remove_many, ([url] for url in batch), _AT_ONCE)
+        if progress := parts():
+            progress(len(batch), len(batch))
+
+    def remove_tree(url: str) -> None:
+        with contextlib.suppress(FileNotFoundError):  # a prefix goes with its last file
+            client.rmtree(url, progress=parts(), report=report)
+
+    with Failures() as failures:
+        starts = range(0, len(files), _BATCH)
+        tasks.for_each(remove_files, starts, min(_AT_ONCE, len(starts) or 1))
+        width = (
+            min(client.backend(tops[0]).parallelism, selecting.AT_ONCE, len(tops)) if tops else 1
+        )
+        failures.for_each(remove_tree, tops, width)
+
+
+def remove_if_empty(client: Client, directories: Iterable[str]) -> None:
+    """Delete those of the directories that are empty, the deepest first. A bucket stays."""
+    for url in sorted(map(urls.as_directory, directories), reverse=True):
+        try:
+            client.rmdir(url)
+        except OSError as error:
+            is_bucket = error.errno == errno.EPERM and client.backend(url).capabilities.flat
+            if error.errno != errno.ENOTEMPTY and not is_absence(error) and not is_bucket:
+                raise
+
+
+def move_all(
+    client: Client, pairs: list[placing.Pair], failures: Failures, *, recursive: bool
+) -> None:
+    """Move listed entries one by one, so that a directory merges with any that is there."""
+    pairs = [(selecting.unfollowed(client, info), url) for info, url in pairs if info.url != url]
+    # What a link leads to stays where it is.
+    links = {info.url for info, _ in pairs if client.backend(info.url).is_link(info.url)}
+    pairs = [pair for pair in pairs if not enclosing(pair[0].url.rpartition("/")[0], links)]
+    directories = [info.url for info, _ in pairs if info.is_dir]
+    for url in () if recursive else directories:
+        raise os_error(errno.EISDIR, url, "Moving a directory needs recursive=True")
+    files = placing.make_directories(client, pairs, failures)
+    if failures:  # so nothing is to be deleted
+        return client.copy_many(files, overwrite=True)
+    client.rename_many(files, overwrite=True)
+    remove_if_empty(client, directories)
