@@ -93,10 +93,13 @@ class BinaryReader(_Reader):
         super()._drop_buffer()
         self._set_buffer(self._position())
 
-    def _run_at(self, position: int, action: Callable[..., T], *args: Any) -> T:
-        if self._file.seekable() and self._file.tell() != position:
-            self._file.seek(position)
-        return action(*args)
+    async def _run_at(self, position: int, action: Callable[..., T], *args: Any) -> T:
+        def run() -> T:
+            if self._file.seekable() and self._file.tell() != position:
+                self._file.seek(position)
+            return action(*args)
+
+        return await offload(run)
 
     async def _read_past_buffer(self, read: Callable[[int], bytes], size: int) -> bytes:
         """Return the rest of the buffer, and what `read` adds to make up `size`."""
@@ -110,8 +113,7 @@ class BinaryReader(_Reader):
                 return data, self._refill(limit)
             return data, b""
 
-        data: bytes
-        data, following = await offload(self._run_at, start + len(rest), read_and_refill)
+        data, following = await self._run_at(start + len(rest), read_and_refill)
         self._set_buffer(start + len(data), following)
         return data
 
@@ -143,7 +145,7 @@ class BinaryReader(_Reader):
             return len(data)
         async with self._lock:
             self._drop_buffer()
-            count: int = await offload(self._run_at, self._start, self._file.readinto, view)
+            count: int = await self._run_at(self._start, self._file.readinto, view)
             self._start += count
             return count
 
@@ -166,8 +168,7 @@ class BinaryReader(_Reader):
 
         async with self._lock:
             self._drop_buffer()
-            lines: list[bytes]
-            count, lines = await offload(self._run_at, self._start, split)
+            count, lines = await self._run_at(self._start, split)
             self._start += count
             return lines
 
@@ -193,7 +194,7 @@ class BinaryReader(_Reader):
             plain = whence in (os.SEEK_SET, os.SEEK_CUR) and type(target) is int and target >= 0
             if not plain or self.closed or not self._file.seekable():
                 self._drop_buffer()
-                self._start = await offload(self._run_at, here, self._file.seek, offset, whence)
+                self._start = await self._run_at(here, self._file.seek, offset, whence)
             elif 0 <= target - self._start <= self._size:
                 self._buffer.seek(target - self._start)
             else:

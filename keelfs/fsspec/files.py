@@ -1,5 +1,6 @@
 """keelfs's file objects, with what fsspec's callers expect of one."""
 
+import io
 from collections.abc import Callable
 from typing import Any
 
@@ -50,18 +51,17 @@ class FsspecReadFile(_Attributes, SharedReadFile):
         self.fs, self.path, self.size, self.info = fs, path, file.info.size, _Info(*file.info)
         self.details = self.info.details = fs._describe(file.info)
         if size is not None:
-            self.size = min(size, self.size)
-            self.stream = AbstractBufferedFile(fs, path, size=self.size, cache_type="none")
-            self.stream.cache = ReadAheadCache(1 << 20, self._fetch_range, self.size)
+            self.size = size = min(size, self.size)
+            self._fetch_range = lambda start, end: file.read_ranges([(start, min(end, size))])[0]
+            raw = AbstractBufferedFile(fs, path, size=size, cache_type="none")
+            raw.cache = ReadAheadCache(1 << 20, self._fetch_range, size)
+            self.stream = io.BufferedReader(raw)
 
     # `blockcache::` puts in a cache of its own, which calls `_fetch_range`, and sets `closed`.
     closed = property(lambda self: self.stream.closed, lambda self, closed: None)
     cache = property(
-        lambda self: self.stream.cache, lambda self, cache: setattr(self.stream, "cache", cache)
+        lambda self: self.stream.raw.cache, lambda self, new: setattr(self.stream.raw, "cache", new)
     )
-
-    def _fetch_range(self, start: int, end: int) -> bytes:
-        return self._file.read_ranges([(start, min(end, self.size))])[0]
 
     def close(self) -> None:
         self._file.close()

@@ -238,3 +238,11 @@ def test_a_child_does_not_finish_its_parents_compressed_stream(local):
                 os._exit(0)
         os.waitpid(child, 0)
     assert gzip.decompress(local.read("a")) == data
+
+
+def test_lines_and_pickles_come_through_a_block_cache(s3, tmp_path):
+    s3.fs.pipe({s3 / "text": b"a\nb\n", s3 / "pickle": pickle.dumps([1])})
+    fs = fsspec.filesystem("blockcache", fs=s3.fs, cache_storage=str(tmp_path))
+    with fs.open(s3 / "text", "r") as text, fs.open(s3 / "pickle") as binary:
+        assert (list(text), pickle.load(binary)) == (["a\n", "b\n"], [1])
+    assert len(os.listdir(tmp_path)) == 3  # the two files, and fsspec's index

@@ -130,6 +130,8 @@ def test_a_reader_with_a_size_ends_there_also_when_pickled(face):
         assert file.read(1) == b"a"
         with pickle.loads(pickle.dumps(file)) as copy:
             assert file.read() == copy.read() == b"bcd"
+    with face.fs.open(face / "abcdef", "r", size=4) as file:
+        assert list(file) == ["abcd"]
     with face.fs.open(face / "abcdef", size=100) as file:
         assert (file.size, file.read()) == (6, b"abcdef")
 
