@@ -13,6 +13,7 @@ from google.oauth2 import service_account
 
 import keelfs
 from tests.support import fault_kinds as faults
+from tests.support.fault_fixtures import run_python
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +62,7 @@ def test_a_token_that_is_refused_is_renewed(wire, key, no_backoff):
 
 
 @pytest.mark.parametrize("text", [None, "{", '{"type": "external_account"}', "[]", "5"])
-def test_unusable_credentials_are_not_a_missing_file(wire, tmp_path, monkeypatch, text):
-    monkeypatch.setattr("keelfs.filesystems.object_store.credentials._ATTEMPTS", 1)
+def test_unusable_credentials_are_not_a_missing_file(wire, tmp_path, text):
     if text:
         (tmp_path / "key.json").write_text(text)
     for given in (tmp_path / "key.json", None):  # Google's variable names a missing file
@@ -84,6 +84,22 @@ def test_without_the_extra_only_anonymous_access_works(wire, monkeypatch):
     assert not client_for(wire, anonymous=True).exists(wire / "a")
     with pytest.raises(keelfs.SettingError, match=r"keelfs\[gcs\]"):
         client_for(wire).exists(wire / "a")
+
+
+@pytest.mark.heavy
+def test_a_debug_handler_may_write_while_a_token_is_fetched(wire, key):
+    program = """
+        import logging, sys, keelfs
+        client = keelfs.Client(gcs_credentials=sys.argv[2])
+        class Handler(logging.Handler):
+            def emit(self, record):
+                if not record.name.startswith("keelfs"):
+                    client.write_bytes(sys.argv[1] + "/log", b"written")
+        logging.basicConfig(level=logging.DEBUG, handlers=[Handler()])
+        client.write_bytes(sys.argv[1] + "/a", b"1")
+    """
+    run_python(program, wire.url, json.dumps(key), server=wire.relay.server, timeout=60)
+    assert wire.keys() == ["a", "log"]
 
 
 def test_requester_pays_reaches_every_request(wire, gcs_server, monkeypatch):

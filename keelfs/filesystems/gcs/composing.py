@@ -4,14 +4,12 @@ Google's multipart uploads would need no such objects, but they take no conditio
 """
 
 import contextlib
-import errno
 import os
 import re
 import zlib
 from typing import Any
 
 from keelfs import tasks
-from keelfs.errors import is_absence, os_error
 from keelfs.filesystems.gcs import resources
 from keelfs.filesystems.gcs.inserting import Insert
 from keelfs.filesystems.gcs.objects import GCSObjects
@@ -41,7 +39,7 @@ async def is_possible(objects: GCSObjects, address: Address) -> bool:
     unused = address._replace(key=f"{prefix_for(address)}{os.urandom(8).hex()}-0")
     path, query = f"{API}/b/{address.bucket}", {"fields": "retentionPolicy,defaultEventBasedHold"}
     call = Call("GetBucket", "GET", address, path, query, needs="")
-    bucket = tasks.spawn(objects.requester.ask(call, (401, 403, 404)))
+    bucket = tasks.spawn(objects.requester.ask(call, range(400, 502)))
     tries = tasks.spawn(objects.head(unused)), tasks.spawn(objects.delete_async(unused))
     try:
         await tasks.gather([bucket, *tries])
@@ -110,16 +108,10 @@ class Composition:
         upload, numbers = self._upload, range(1, self._count + 1)
         query = resources.query_for(upload.headers, "destinationPredefinedAcl", "kmsKeyName")
         resource = resources.from_headers(upload.headers)
-        try:
-            while len(numbers) + bool(self.old) > _MOST_SOURCES:
-                numbers = await self._join_groups(numbers)
-            call = self._compose(upload.address, numbers, resource, query | self._condition)
-            info = await upload.publish(call)
-        except OSError as error:
-            if is_absence(error):
-                reason = "A part of the upload was deleted before the file was complete"
-                raise os_error(errno.EIO, upload.address.url, reason) from None
-            raise
+        while len(numbers) + bool(self.old) > _MOST_SOURCES:
+            numbers = await self._join_groups(numbers)
+        call = self._compose(upload.address, numbers, resource, query | self._condition)
+        info = await upload.publish(call)
         # An append leaves its parts, and an emulator may leave all.
         with contextlib.suppress(OSError):
             was_left = await self._objects.delete_async(self._temporary(numbers.start))

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from keelfs import tasks
 from keelfs.errors import SettingError, os_error, redact
 from keelfs.filesystems.gcs.settings import GCSSettings
 from keelfs.filesystems.object_store.credentials import Credentials
@@ -33,6 +34,11 @@ except ImportError as error:
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _RENEWED_EARLY = 180  # seconds; by then google-auth too counts a token as expired
 
+# These report while a token is fetched, and a log handler may be waiting for that token.
+for _name in ("auth._default", "auth.compute_engine._metadata", "auth.transport.requests"):
+    tasks.logger(f"google.{_name}")
+tasks.logger("urllib3.connectionpool")
+
 
 class Token(NamedTuple):
     token: str | None
@@ -42,6 +48,7 @@ class Token(NamedTuple):
 
 class GoogleCredentials(Credentials[Token]):
     errors = (google.auth.exceptions.GoogleAuthError,)
+    hopeless = (google.auth.exceptions.DefaultCredentialsError, FileNotFoundError, ValueError)
     complaint = "No usable Google credentials ({}); a public bucket needs anonymous=True"
 
     def __init__(self, settings: GCSSettings) -> None:

@@ -4,7 +4,7 @@ import errno
 import hashlib
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 from urllib.parse import quote, urlsplit
 
@@ -112,7 +112,7 @@ class GCSRequester(Requester):
         scheme, self._host, self._base, *_ = urlsplit(self.endpoint_url)
         self._route = routes.store_route(f"{scheme}://{self._host}", settings)
 
-    async def ask(self, call: Call, accept: tuple[int, ...] = ()) -> GCSReply:
+    async def ask(self, call: Call, accept: Container[int] = ()) -> GCSReply:
         """As `send`, with the reply's own type."""
         return cast(GCSReply, await self.send(call, accept))
 

@@ -43,7 +43,9 @@ def to_headers(resource: Mapping[str, Any]) -> dict[str, str]:
     found = {header: resource.get(field) for header, field in _FIELDS.items()}
     found[KMS_KEY] = resource.get("kmsKeyName", "").partition("/cryptoKeyVersions/")[0]
     found[MD5] = resource.get("md5Hash")
-    metadata = {METADATA + name: text for name, text in (resource.get("metadata") or {}).items()}
+    # Google's testbench notes a checksum here, and would hold an append to it.
+    items = (resource.get("metadata") or {}).items()
+    metadata = {METADATA + name: text for name, text in items if not name.startswith("x_emulator_")}
     return {name: text for name, text in found.items() if text} | metadata
 
 

@@ -1,10 +1,11 @@
 """Creating an object: in one request, as a copy, or from parts in one of two ways."""
 
 import contextlib
+import errno
 from typing import cast
 
 from keelfs import tasks
-from keelfs.errors import file_changed
+from keelfs.errors import file_changed, is_absence, os_error
 from keelfs.filesystems.gcs import composing, resources
 from keelfs.filesystems.gcs.inserting import Insert
 from keelfs.filesystems.gcs.objects import GCSObjects
@@ -103,7 +104,13 @@ class GCSUpload(Upload):
 
     async def join_parts(self) -> FileInfo:
         assert self._way is not None
-        return await self._way.finish()
+        try:
+            return await self._way.finish()
+        except OSError as error:
+            if not is_absence(error):
+                raise
+            reason = "A part of the upload was deleted before the file was complete"
+            raise os_error(errno.EIO, self.address.url, reason) from None
 
     async def discard_parts(self) -> None:
         if self._way is not None:

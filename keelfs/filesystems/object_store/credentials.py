@@ -24,8 +24,10 @@ class Credentials(abc.ABC, Generic[S]):
 
     errors: tuple[type[Exception], ...]
     """How that library fails."""
+    hopeless: tuple[type[Exception], ...] = ()
+    """The failures that another attempt would only repeat."""
     complaint: str
-    """The message then, with `{}` for the library's own."""
+    """The message for a failure, with `{}` for the library's own."""
     origin = "the provider's library"
     """Where `obtain` found the secret."""
     _secret: S | None = None
@@ -58,7 +60,7 @@ class Credentials(abc.ABC, Generic[S]):
                 return await fetching
             except failures as error:
                 # A metadata service that many workers ask at once turns some of them away.
-                if attempt == _ATTEMPTS:
+                if attempt == _ATTEMPTS or isinstance(error, self.hopeless):
                     reason = redact(self.complaint.format(error))
                     raise os_error(errno.EACCES, url, reason) from None
             await tasks.sleep(0.05 + http.backoff(attempt + 2))
