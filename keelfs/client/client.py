@@ -13,7 +13,7 @@ from keelfs.client.disk import Disk
 from keelfs.client.folders import Folders
 from keelfs.client.manifest_files import ManifestFile, absolute
 from keelfs.client.opening import Opening
-from keelfs.errors import SettingError, redact
+from keelfs.client.routing import check_covers
 from keelfs.registry import workers
 from keelfs.settings.classes import Scope
 from keelfs.tasks import mutex, setup_lock
@@ -40,13 +40,12 @@ class Client(Opening, Folders, Disk):
         for prefix, values in changes.by_prefix.items():
             if (manifest := values.get("manifest")) is not None:
                 values["manifest"] = manifest = _manifest_file(manifest)
-                _without_manifests(self.configuration | changes)._manifest_table(prefix, manifest)
+                check_covers(
+                    manifest.table(_without_manifests(self.configuration | changes)), prefix
+                )
 
-    def _manifest_table(self, prefix: str, manifest: str | ManifestFile) -> Table:
-        table = _manifest_file(manifest).table(self.without_manifests())
-        if not prefix.startswith(comparable(table.url)):
-            raise SettingError(f"The manifest is of {table.url!r}, not of {redact(prefix)!r}")
-        return table
+    def _manifest_table(self, manifest: str | ManifestFile) -> Table:
+        return _manifest_file(manifest).table(self.without_manifests())
 
     def without_manifests(self) -> "Client":
         """Return a client with the same settings that sees the stores as they are now."""

@@ -39,6 +39,12 @@ def _falls_under(prefixes: list[str], prefix: str, url: str) -> bool:
     return _longest(prefixes, url) == prefix
 
 
+def check_covers(manifest: Table, prefix: str) -> None:
+    """Refuse the manifest of another directory, under which every file would seem to be missing."""
+    if not prefix.startswith(comparable(manifest.url)):
+        raise SettingError(f"The manifest is of {manifest.url!r}, not of {redact(prefix)!r}")
+
+
 def batch_width(mounts: Iterable[Mount]) -> int:
     """How many of a batch's calls to make at once, given the mount of each."""
     counts = collections.Counter(mounts).items()
@@ -66,7 +72,7 @@ class _Routes:
         return _longest(self.prefixes, url)
 
     def build(
-        self, claim: Registration, url: str, caches: Caches, table_for: Callable[[str, Any], Table]
+        self, claim: Registration, url: str, caches: Caches, table_for: Callable[[Any], Table]
     ) -> Mount:
         """Return the mount for a URL, making it unless another thread just has."""
         prefix, scheme = self.prefix_of(url), claim.scheme
@@ -74,7 +80,8 @@ class _Routes:
         if values.manifest is not None:
             with self._lock(values.manifest):
                 if values.manifest not in self._tables:
-                    self._tables[values.manifest] = table_for(prefix, values.manifest)
+                    self._tables[values.manifest] = table_for(values.manifest)
+            check_covers(self._tables[values.manifest], prefix)
         # A plugin's factory may do I/O, which neither `fork` nor another scheme should wait for.
         is_ours = claim.origin == BUILT_IN
         with setup_lock if is_ours else self._lock(scheme):
@@ -242,8 +249,8 @@ class Routing:
             routes, caches = self._routes, self._caches
         return routes.build(claim, url, caches, self._manifest_table)
 
-    def _manifest_table(self, prefix: str, manifest: Any) -> Table:
-        """Open the manifest that is set for a prefix."""
+    def _manifest_table(self, manifest: Any) -> Table:
+        """Open the manifest that a setting names."""
         raise NotImplementedError
 
     def _writable(self, url: str) -> Mount:

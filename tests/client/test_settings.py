@@ -262,6 +262,11 @@ def test_a_pickle_takes_settings_and_handles_to_another_process(tmp_path, monkey
     assert output.decode().strip() == ascii((9.0, True, True, "two é"))
 
 
+def test_a_pickle_of_the_first_release_opens():
+    stored = b"ckeelfs.client.client\n_configured\n((dV\n(dVregion\nVeu-west-1\nsstR."
+    assert pickle.loads(stored).settings("s3://bucket").region == "eu-west-1"
+
+
 def test_what_cannot_be_pickled_says_so(memory_place):
     client = Client()
     client.configure("s3://bucket", session=boto3.Session())
