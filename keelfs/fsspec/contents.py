@@ -182,8 +182,8 @@ class Contents(Listing):
         given = [options.pop(name, None) for name in ("encoding", "errors", "newline")]
         kind, text = parse_mode(mode, *((None, None, None) if "b" in mode else given))
         size = options.get("size")
-        if kind == "r":  # Dask and others pass options for any filesystem; only these can matter
-            options = {name: options.get(name) for name in ("requester_pays", "version_id")}
+        if kind == "r":  # Dask and others pass options for any filesystem; only this one matters
+            options = {"version_id": options.get("version_id")}
         extra = self._write_args(options) if options else None
         if compression == "infer":
             compression = inferred(url) or compression

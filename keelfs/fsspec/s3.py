@@ -1,6 +1,7 @@
 """`keel+s3://`, with s3fs's options, path forms, `info` keys and directories."""
 
 import contextlib
+import copy
 import datetime
 import errno
 import functools
@@ -12,6 +13,7 @@ from keelfs import urls
 from keelfs.client import empty_directories, selecting
 from keelfs.errors import NoSuchBucketError, SettingError, is_absence, os_error
 from keelfs.filesystems import FileInfo
+from keelfs.fsspec.base import restore
 from keelfs.fsspec.filesystem import KeelFileSystem, add_twins
 from keelfs.fsspec.options import refuse_unknown, take_settings
 from keelfs.fsspec.s3_options import attribute, take_s3fs_options, take_write_args
@@ -214,6 +216,14 @@ class KeelS3FileSystem(KeelFileSystem):
         if (url := self._as_given(path)).endswith("/"):
             return self.client.makedirs(url)
         return super().touch(path, *args, **options)
+
+    def open(self, path: Any, mode: str = "rb", *args: Any, **options: Any) -> Any:
+        """Open an object. A reader may have `requester_pays` to itself."""
+        if "r" in mode and options.pop("requester_pays", None) and not self.requester_pays:
+            (client := copy.copy(self.client)).configure(requester_pays=True)
+            paying = restore(client, type(self), self.storage_options, *self.storage_args)
+            return paying.open(path, mode, *args, **options)
+        return super().open(path, mode, *args, **options)
 
     def _written(self, info: FileInfo) -> dict[str, str]:
         return {"ETag": f'"{info.version}"'}

@@ -143,3 +143,16 @@ def test_rm_returns_the_keys(s3):
     removed = s3.fs.rm([s3 / "d", s3 / "k"], recursive=True)
     assert removed == [s3 / name for name in ("d/e/f", "d/g", "k", "k/below")]
     assert s3.fs.rm([]) == s3.files() == []
+
+
+def test_one_reader_may_pay(moto_wire):
+    payers = []
+    url = moto_wire.put("a", b"1")
+    moto_wire.relay.always(
+        lambda call: payers.append(call.headers.get("x-amz-request-payer")) or call.forward()
+    )
+    fs = fsspec.filesystem("keel+s3", **moto_wire.relay.server.settings)
+    for pays in (True, None):
+        with fs.open(url, requester_pays=pays) as file:
+            assert file.read() == b"1"
+    assert payers == ["requester", None]
