@@ -137,43 +137,20 @@ class UnauthenticatedError(OpError):
     error_code = 16
 
 
-_BY_ERRNO: dict[int | None, type[OpError]] = {
-    code: name
-    for name, codes in {
-        InvalidArgumentError: (errno.EINVAL, errno.ENAMETOOLONG, errno.EILSEQ, errno.ESPIPE),
-        DeadlineExceededError: (errno.ETIMEDOUT,),
-        NotFoundError: (errno.ENOENT, errno.ENODEV, errno.ENXIO),
-        AlreadyExistsError: (errno.EEXIST,),
-        PermissionDeniedError: (errno.EACCES, errno.EPERM, errno.EROFS),
-        ResourceExhaustedError: (
-            errno.ENOSPC,
-            errno.EDQUOT,
-            errno.EMFILE,
-            errno.ENFILE,
-            errno.ENOMEM,
-        ),
-        FailedPreconditionError: (
-            errno.ENOTEMPTY,
-            errno.EISDIR,
-            errno.ENOTDIR,
-            errno.EBADF,
-            errno.EBUSY,
-            errno.EPIPE,
-        ),
-        AbortedError: (errno.ESTALE,),
-        OutOfRangeError: (errno.ERANGE, errno.EFBIG, errno.EOVERFLOW),
-        UnimplementedError: (errno.ENOTSUP, errno.ENOSYS, errno.EXDEV),
-        UnavailableError: (
-            errno.EAGAIN,
-            errno.ECONNREFUSED,
-            errno.ECONNRESET,
-            errno.ECONNABORTED,
-            errno.EHOSTUNREACH,
-            errno.ENETUNREACH,
-        ),
-    }.items()
-    for code in codes
+_ERRNOS: dict[type[OpError], str] = {
+    InvalidArgumentError: "EINVAL ENAMETOOLONG EILSEQ ESPIPE",
+    DeadlineExceededError: "ETIMEDOUT",
+    NotFoundError: "ENOENT ENODEV ENXIO",
+    AlreadyExistsError: "EEXIST",
+    PermissionDeniedError: "EACCES EPERM EROFS",
+    ResourceExhaustedError: "ENOSPC EDQUOT EMFILE ENFILE ENOMEM",
+    FailedPreconditionError: "ENOTEMPTY EISDIR ENOTDIR EBADF EBUSY EPIPE",
+    AbortedError: "ESTALE",
+    OutOfRangeError: "ERANGE EFBIG EOVERFLOW",
+    UnimplementedError: "ENOTSUP ENOSYS EXDEV",
+    UnavailableError: "EAGAIN ECONNREFUSED ECONNRESET ECONNABORTED EHOSTUNREACH ENETUNREACH",
 }
+_BY_ERRNO = {getattr(errno, code): name for name in _ERRNOS for code in _ERRNOS[name].split()}
 
 
 @functools.cache
