@@ -86,8 +86,7 @@ class GoogleCredentials(Credentials[Token]):
             given, self._project = google.auth.default(_SCOPES, transport)
             return given
         if isinstance(given, str | dict):
-            info = json.loads(Path(given).read_bytes()) if isinstance(given, str) else given
-            given = _from_json(info)
+            given = _from_json(_read(given) if isinstance(given, str) else given)
         self._project = getattr(given, "project_id", None)
         return google.auth.credentials.with_scopes_if_required(given, _SCOPES)
 
@@ -108,6 +107,13 @@ class GoogleCredentials(Credentials[Token]):
                 raise os_error(errno.EACCES, url, redact(f"Cannot sign a URL: {error}")) from None
 
         return email, sign
+
+
+def _read(path: str) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from None
 
 
 def _from_json(info: Any) -> Any:

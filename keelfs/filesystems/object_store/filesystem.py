@@ -163,7 +163,7 @@ class ObjectStore(HttpFileSystem):
             raise ValueError(f"Cannot sign the method {method!r}")
         if not 0 < seconds <= _LONGEST_SIGNATURE:
             raise ValueError(f"A signed URL lasts from 1 to {_LONGEST_SIGNATURE} seconds (7 days)")
-        if (address := self.objects.parse(url)).names_directory:
+        if not (address := self.objects.parse(url)).key:
             raise os_error(errno.EISDIR, url)
         return self.objects.requester.presign(address, seconds, method)
 
