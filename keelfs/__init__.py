@@ -18,7 +18,7 @@ if TYPE_CHECKING:
         PluginError,
         SettingError,
     )
-    from keelfs.filesystems import Capabilities, FileInfo, FileSystem, WriteOptions, Writer
+    from keelfs.filesystems import Capabilities, FileInfo, FileSystem, Version, WriteOptions, Writer
     from keelfs.path import Path
     from keelfs.registry import load_plugin, register, schemes
     from keelfs.settings import Settings
@@ -61,6 +61,7 @@ if TYPE_CHECKING:
     stat_many = _client.stat_many
     stats = _client.stats
     sync = _client.sync
+    versions = _client.versions
     walk = _client.walk
     warm = _client.warm
     write_bytes = _client.write_bytes
@@ -81,6 +82,7 @@ __all__ = [
     "PluginError",
     "SettingError",
     "Settings",
+    "Version",
     "WriteOptions",
     "Writer",
     "clean",
@@ -123,6 +125,7 @@ __all__ = [
     "stat_many",
     "stats",
     "sync",
+    "versions",
     "walk",
     "warm",
     "write_bytes",
@@ -139,7 +142,7 @@ _HOMES = {
         "PluginError",
         "SettingError",
     ),
-    "filesystems": ("Capabilities", "FileInfo", "FileSystem", "WriteOptions", "Writer"),
+    "filesystems": ("Capabilities", "FileInfo", "FileSystem", "Version", "WriteOptions", "Writer"),
     "path": ("Path",),
     "registry": ("load_plugin", "register", "schemes"),
     "settings": ("Settings",),

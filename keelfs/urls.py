@@ -12,6 +12,8 @@ from keelfs.errors import invalid_url
 URL: TypeAlias = str | os.PathLike[str]
 
 SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]*")
+VERSION_QUERY = "?versionId="
+"""Where s3fs's paths name a version. In keelfs's own URLs it is part of a name."""
 
 # Other spellings of the built-in schemes: Hadoop's, and those of the fsspec face.
 ALIASES = dict.fromkeys(("s3a", "s3n", "keel+s3", "keel+s3a", "keel+s3n"), "s3")

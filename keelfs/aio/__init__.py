@@ -48,6 +48,7 @@ __all__ = [  # noqa: F405
     "stat_many",
     "stats",
     "sync",
+    "versions",
     "walk",
     "warm",
     "write_bytes",

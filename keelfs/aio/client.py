@@ -174,8 +174,12 @@ class Client:
             await outcome_of(starting)
         return url
 
-    async def stat(self, url: URL, *, fresh: bool = False) -> FileInfo:
+    async def stat(
+        self, url: URL, *, fresh: bool = False, version_id: str | None = None
+    ) -> FileInfo:
         """As `keelfs.Client.stat`."""
+        if version_id is not None:
+            return await offload(lambda: self.blocking.stat(url, version_id=version_id))
         if not fresh and (cached := self.blocking.cached_stat(to_url(url))):
             return cached
         if started := self._starter.start_stat(await self._ready(url), fresh):
@@ -203,13 +207,24 @@ class Client:
         return (info := await self._stat_or_none(url)) is not None and not info.is_dir
 
     async def read_bytes(
-        self, url: URL, start: int = 0, end: int | None = None, *, if_version: str | None = None
+        self,
+        url: URL,
+        start: int = 0,
+        end: int | None = None,
+        *,
+        if_version: str | None = None,
+        version_id: str | None = None,
     ) -> bytes:
         """As `keelfs.Client.read_bytes`."""
-        if started := self._starter.start_read(await self._ready(url), start, end, if_version):
+        url = await self._ready(url)
+        if version_id is None and (
+            started := self._starter.start_read(url, start, end, if_version)
+        ):
             return (await outcome_of(started))[0]
         read = self.blocking.read_bytes
-        return await offload(lambda: read(url, start, end, if_version=if_version))
+        return await offload(
+            lambda: read(url, start, end, if_version=if_version, version_id=version_id)
+        )
 
     async def write_bytes(self, url: URL, data: Buffer, **options: Any) -> FileInfo:
         """As `keelfs.Client.write_bytes`."""
@@ -277,6 +292,7 @@ class Client:
     sign = _awaitable(Blocking.sign)
     stats = _awaitable(Blocking.stats)
     sync = _awaitable(Blocking.sync)
+    versions = _awaitable(Blocking.versions)
     warm = _awaitable(Blocking.warm)
     write_many = _awaitable(Blocking.write_many)
 
@@ -320,6 +336,7 @@ if TYPE_CHECKING:  # the package's functions, which it makes on first use
     stat_many = _client.stat_many
     stats = _client.stats
     sync = _client.sync
+    versions = _client.versions
     walk = _client.walk
     warm = _client.warm
     write_bytes = _client.write_bytes

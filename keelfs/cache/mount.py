@@ -1,8 +1,9 @@
 """A backend with the caches in front of it. Every change to a backend goes through here."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from keelfs import tasks, urls
 from keelfs.cache.block_cache import FileBlocks
@@ -22,7 +23,7 @@ from keelfs.filesystems.rules import tree_order
 from keelfs.settings import Settings
 
 if TYPE_CHECKING:
-    from keelfs.cache.disk import DiskTier
+    from keelfs.cache.disk import DiskCache, DiskTier
 
 T = TypeVar("T", FileInfo, FileInfo | None)
 
@@ -53,15 +54,31 @@ class Mount:
         """As `FileSystem.fetch`, with every argument given by position."""
         self.reads_describe = backend.reads_describe and self.disk is None
 
-    def _open_disk(self) -> "DiskTier | None":
+    def _open_disk(self, cache: "DiskCache | None" = None) -> "DiskTier | None":
         if not self.settings.cache_dir or not self.backend.capabilities.versions:
             return None
         from keelfs.cache.disk import DiskCache, DiskTier
 
-        cache = DiskCache(self.settings.cache_dir, self.settings.cache_dir_bytes)
+        cache = cache or DiskCache(self.settings.cache_dir, self.settings.cache_dir_bytes)
         return DiskTier(
             cache, self.backend, self._fetch, self._ask, self._unchanging, self.counters
         )
+
+    def at_version(self, url: str, version_id: str) -> "Mount":
+        """A mount that reads one of the file's versions, and caches it under a key of its own."""
+        if not isinstance(version_id, str):
+            raise TypeError(f"A version_id is a string, not {type(version_id).__name__}")
+        if not (version_id and version_id.isprintable()):
+            raise ValueError(f"Invalid version_id {version_id!r}")
+        mount = copy.copy(self)
+        mount.backend = mount._backend = self._backend.at_version(url, version_id)
+        mount.manifest = None
+        # A version may be deleted, and `null` replaced, and no change of ours names this key.
+        always_ask: dict[str, Any] = {"stat_ttl": 0, "missing_ttl": 0, "immutable": False}
+        mount.settings = dataclasses.replace(self.settings, **always_ask)
+        mount.disk = self.disk and mount._open_disk(self.disk.cache)
+        mount.fetch = mount.disk.fetch if mount.disk else mount._fetch
+        return mount
 
     def copying_to(self, url: str) -> "Mount":
         """The mount to read from. What is copied into the disk cache need not be in it twice."""

@@ -18,14 +18,14 @@ from keelfs.cli.terminal import human_size, local_time, say, say_json, shown
 from keelfs.errors import redact
 
 if TYPE_CHECKING:
-    from keelfs.filesystems import FileInfo
+    from keelfs.filesystems import FileInfo, Version
 
 human_option = click.option(
     "-h", "--human-readable", "human", is_flag=True, help="Print sizes as 1.5 GiB."
 )
 
 
-def _say_entry(info: FileInfo) -> None:
+def _say_entry(info: FileInfo, **more: object) -> None:
     ns = info.mtime_ns
     say_json(
         url=redact(info.url),
@@ -35,7 +35,24 @@ def _say_entry(info: FileInfo) -> None:
         mtime_ns=ns,
         is_dir=info.is_dir,
         version=info.version,
+        **more,
     )
+
+
+def _versions(session: Session, url: str) -> Iterator[Version]:
+    """Those of a file or of a directory's files, which may have been deleted."""
+    from keelfs.client.globbing import is_pattern
+
+    backend, found = session.client.backend(url := urls.to_url(url)), False
+    for name in dict.fromkeys([url, urls.as_directory(url)]):
+        for version in backend.versions(name):
+            found = True
+            yield version
+        if found:
+            return
+    for match in session.expand([url]):  # or else it says that nothing is there
+        if is_pattern(url):
+            yield from backend.versions(urls.as_directory(match.url) if match.is_dir else match.url)
 
 
 @subcommand()
@@ -43,6 +60,7 @@ def _say_entry(info: FileInfo) -> None:
 @click.option("-l", "long", is_flag=True, help="Show times and sizes.")
 @click.option("-r", "-R", "--recursive", is_flag=True, help="List every file below a directory.")
 @click.option("-d", "--directory", is_flag=True, help="List a directory itself, not its entries.")
+@click.option("--versions", is_flag=True, help="List every version of each file, newest first.")
 @click.option("-a", "-A", "-1", "habit", is_flag=True, expose_value=False, help="Always on.")
 @human_option
 @json_option
@@ -52,20 +70,29 @@ def ls(
     long: bool,
     recursive: bool,
     directory: bool,
+    versions: bool,
     human: bool,
     as_json: bool,
 ) -> None:
     """List directories and files."""
 
-    def show(info: FileInfo, name: str) -> None:
+    def show(info: FileInfo, name: str, **more: object) -> None:
         if as_json:
-            return _say_entry(info)
+            return _say_entry(info, **more)
         name = shown(urls.as_directory(name) if info.is_dir else name)
-        if long:
+        if long or versions:
             size = "-" if info.is_dir else human_size(info.size) if human else info.size
             name = f"{local_time(info.mtime_ns):19} {size:>13}  {name}"
         say(name)
 
+    if versions:
+        for operand in operands or ["."]:
+            with session.going_on():
+                for each in _versions(session, operand):
+                    state = "current" if each.is_current else "old"
+                    line = f"{each.version_id}  {state:7}  {redact(each.url)}"
+                    show(each, line, version_id=each.version_id, is_current=each.is_current)
+        return
     found = session.expand(operands or ["."])
     opened = [] if directory else [info for info in found if info.is_dir]
     for info in found:

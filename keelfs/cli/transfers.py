@@ -103,6 +103,15 @@ def _is_stream(info: FileInfo) -> bool:
     return info.version is None and not info.is_dir and urls.scheme_of(info.url) == "file"
 
 
+def _version_pair(
+    session: Session, source: str, version_id: str, target: str, no_clobber: bool
+) -> list[tuple[FileInfo, str]]:
+    info = session.client.stat(source, version_id=version_id)
+    if target.endswith("/") or ((found := session.find(target)) and found.is_dir):
+        target = urls.join(target, info.name)
+    return [] if no_clobber and session.find(target) else [(info, urls.to_url(target))]
+
+
 def _copy_stream(session: Session, source: Any, target: str, overwrite: bool, extra: Any) -> None:
     with contextlib.suppress(PermissionError):
         if (found := session.find(target)) and found.is_dir:
@@ -125,6 +134,7 @@ def _copy_stream(session: Session, source: Any, target: str, overwrite: bool, ex
 @include_option
 @exclude_option
 @click.option("--storage-class", metavar="CLASS", help="Store the copies as, say, STANDARD_IA.")
+@click.option("--version-id", metavar="ID", help="Copy this version of one file.")
 @no_clobber_option
 @force_option
 @dry_run_option
@@ -136,6 +146,7 @@ def cp(
     include: tuple[str, ...],
     exclude: tuple[str, ...],
     storage_class: str | None,
+    version_id: str | None,
     no_clobber: bool,
     dry_run: bool,
 ) -> None:
@@ -150,6 +161,8 @@ def cp(
     extra = {"StorageClass": storage_class.upper()} if storage_class else None
     if "-" in sources and (len(sources) > 1 or target == "-"):
         raise click.UsageError("Standard input must be the only source, and go to a file.")
+    if version_id is not None and (sources[1:] or "-" in (*sources, target)):
+        raise click.UsageError("--version-id copies one file to another.")
     if target == "-" and (include or exclude or extra or dry_run):
         raise click.UsageError("These options do not apply to standard output.")
     if target == "-":
@@ -160,7 +173,10 @@ def cp(
         return _copy_stream(session, sys.stdin.buffer, target, not no_clobber, extra)
     client = session.client
     with session.bar("looking"):
-        pairs = _pairs(session, sources, target, links=False, no_clobber=no_clobber)
+        if version_id is None:
+            pairs = _pairs(session, sources, target, links=False, no_clobber=no_clobber)
+        else:
+            pairs = _version_pair(session, sources[0], version_id, target, no_clobber)
     # Patterns see the names of files, and of directories unless one alone was named.
     named = {
         info.url

@@ -25,6 +25,7 @@ from keelfs.client.trees import (
 )
 from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo, Progress, WriteOptions
+from keelfs.filesystems.types import version_id_of
 from keelfs.urls import URL, to_url
 
 Source = URL | FileInfo
@@ -36,7 +37,7 @@ class Copying(Routing):
     def _job(
         self, source: FileInfo, url: str, options: WriteOptions, durable: bool | None = None
     ) -> Copy:
-        origin = self._mount(source.url)
+        origin = self._mount_at(source.url, version_id_of(source))
         # Without the condition, since a copy looks first where the backend cannot decide one.
         target, prepared = self._prepare_write(url, options._replace(overwrite=True), durable)
         options = prepared._replace(overwrite=options.overwrite)
@@ -57,12 +58,23 @@ class Copying(Routing):
         return self._mount(url).stat(url, fresh=True)
 
     def copy(
-        self, src: URL, dst: URL, *, overwrite: bool = False, progress: Progress | None = None
+        self,
+        src: URL,
+        dst: URL,
+        *,
+        overwrite: bool = False,
+        version_id: str | None = None,
+        progress: Progress | None = None,
     ) -> None:
-        """Copy a file between any two backends, on the server where that can be done."""
+        """Copy a file between any two backends, on the server where that can be done.
+
+        To bring an old version back, copy it onto its own name.
+        """
+        src = to_url(src)
+        source = self._mount_at(src, version_id).stat(src, fresh=True)
         if progress:
-            return self.copy_many([(src, dst)], overwrite=overwrite, progress=progress)
-        job = self._job(self._current(to_url(src)), to_url(dst), WriteOptions(overwrite))
+            return self.copy_many([(source, dst)], overwrite=overwrite, progress=progress)
+        job = self._job(source, to_url(dst), WriteOptions(overwrite))
         check_file_copy(job)
         transfers.copy_file(job, lambda count: None)
 
@@ -78,8 +90,8 @@ class Copying(Routing):
     ) -> None:
         """Copy `(src, dst)` pairs in parallel. Every source is found before anything is copied.
 
-        A `src` may be a `FileInfo` from a listing, which saves a request. `finished` is told
-        each `dst` once it is written. A third item adds `write_args` for that pair alone.
+        A `src` may be a `Version`, or a listing's `FileInfo`, which saves a request. `finished` is
+        told each `dst` once it is written. A third item adds `write_args` for that pair alone.
         """
         given = list(pairs)
         sources = self._described([pair[0] for pair in given], self._current)

@@ -1,5 +1,6 @@
 """The calls that look at names."""
 
+import errno
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, overload
 
@@ -8,8 +9,8 @@ from keelfs.cache import Mount
 from keelfs.client import globbing
 from keelfs.client.routing import Routing, batch_width
 from keelfs.client.trees import Tree
-from keelfs.errors import is_absence
-from keelfs.filesystems import FileInfo
+from keelfs.errors import is_absence, os_error
+from keelfs.filesystems import FileInfo, Version
 from keelfs.filesystems.rules import tree_order
 from keelfs.urls import URL, to_url, to_urls
 
@@ -21,10 +22,24 @@ _Level = tuple[str, list[str], list[str]]
 class Listing(Routing):
     """The part of `Client` that describes and lists."""
 
-    def stat(self, url: URL, *, fresh: bool = False) -> FileInfo:
+    def stat(self, url: URL, *, fresh: bool = False, version_id: str | None = None) -> FileInfo:
         """Describe a file or a directory. The answer may be `stat_ttl` old, unless `fresh`."""
         url = to_url(url)
-        return self._mount(url).stat(url, fresh)
+        mount = self._mount(url) if version_id is None else self._mount_at(url, version_id)
+        return mount.stat(url, fresh)
+
+    def versions(self, url: URL) -> list[Version]:
+        """Describe the versions that the store keeps of a file, newest first.
+
+        A file that has been deleted has none that `is_current`. With a final slash, this gives
+        the versions of each file below a directory.
+        """
+        backend = self.backend(url := to_url(url))
+        found = list(backend.versions(url))
+        if not found and backend.stat(url).is_dir and not url.endswith("/"):  # or it raises
+            reason = "Is a directory; add a slash for the versions of its files"
+            raise os_error(errno.EISDIR, url, reason)
+        return found
 
     @overload
     def stat_many(

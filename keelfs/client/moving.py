@@ -15,7 +15,7 @@ from keelfs.client.spool import Spool
 from keelfs.client.transfers import Copy
 from keelfs.client.trees import Deletions, Entry, Tree, pair_up, without_implied
 from keelfs.errors import file_changed, os_error
-from keelfs.filesystems import FileInfo, Progress, ReadableFileSystem, WriteOptions
+from keelfs.filesystems import FileInfo, Progress, ReadableFileSystem, Version, WriteOptions
 from keelfs.filesystems.rules import check_condition, same_content
 from keelfs.urls import URL, to_url
 
@@ -49,6 +49,8 @@ class Moving(Copying):
     ) -> None:
         """As `rename`, for `(src, dst)` pairs in parallel. A `src` may be a `FileInfo`."""
         given = [(source, to_url(url)) for source, url in pairs]
+        for version in (source for source, _ in given if isinstance(source, Version)):
+            raise os_error(errno.EROFS, version.url, "A version can be copied, but not moved")
         # The caller may have described a link itself, and a copy needs what it leads to.
         known = [
             s.url if isinstance(s, FileInfo) and self.backend(s.url).is_link(s.url) else s

@@ -12,7 +12,8 @@ from keelfs.client.read_files import DirectReadFile, ReadFile, TextReadFile
 from keelfs.client.reading import Reading
 from keelfs.client.write_files import TextWriteFile, WriteFile
 from keelfs.client.writing import Writing
-from keelfs.filesystems import FileInfo, WriteOptions
+from keelfs.filesystems import FileInfo, Version, WriteOptions
+from keelfs.filesystems.types import version_id_of
 from keelfs.urls import URL, to_url
 
 _PLAIN = WriteOptions()
@@ -29,7 +30,12 @@ class Opening(Reading, Writing):
 
     @overload
     def open(
-        self, url: URL, mode: Literal["rb"], *, if_version: str | None = None
+        self,
+        url: URL,
+        mode: Literal["rb"],
+        *,
+        if_version: str | None = None,
+        version_id: str | None = None,
     ) -> DirectReadFile | ReadFile: ...
 
     @overload
@@ -54,6 +60,7 @@ class Opening(Reading, Writing):
         newline: str | None = None,
         compression: str | None = None,
         if_version: str | None = None,
+        version_id: str | None = None,
         size_hint: int | None = None,
         durable: bool | None = None,
         write_args: Mapping[str, Any] | None = None,
@@ -73,11 +80,15 @@ class Opening(Reading, Writing):
         codec = None if compression is None else codec_for(url, compression)
         if kind == "r":
             reopen = self._reduce_file
-            reader: Any = self._open_for_reading(url, if_version, reopen)
+            reader: Any = self._open_for_reading(url, if_version, version_id, reopen)
+            if version_id is not None:
+                reader.info = Version.of(reader.info, version_id)
             if codec:
                 reopen = functools.partial(reopen, compression=codec.name)
                 reader = CompressedReadFile(reader, codec, reopen)
             return reader if text is None else TextReadFile(reader, reopen, **text)
+        if version_id is not None:
+            raise ValueError("A version cannot be changed; version_id is for reading")
         options = WriteOptions(
             if_version=if_version,
             size_hint=size_hint,
@@ -97,7 +108,7 @@ class Opening(Reading, Writing):
     ) -> tuple[Any, ...]:
         # Another process may have another working directory.
         url = info.url if urls.split_scheme(info.url)[0] else self.backend(info.url).key(info.url)
-        return _reopen, (self, url, info.version, position, text, compression)
+        return _reopen, (self, url, info.version, position, text, compression, version_id_of(info))
 
 
 def parse_mode(
@@ -144,8 +155,16 @@ def _reopen(
     position: int,
     text: dict[str, Any] | None,
     compression: str | None = None,
+    version_id: str | None = None,
 ) -> Any:
     mode = "rb" if text is None else "r"
-    file = client.open(url, mode, compression=compression, if_version=version, **(text or {}))
+    file = client.open(
+        url,
+        mode,
+        compression=compression,
+        if_version=version,
+        version_id=version_id,
+        **(text or {}),
+    )
     file.seek(position)
     return file

@@ -13,6 +13,7 @@ from keelfs.client.trees import Entry, OnError, Tree, enclosing
 from keelfs.client.writing import Writing
 from keelfs.errors import os_error, redact
 from keelfs.filesystems import FileInfo
+from keelfs.filesystems.types import version_id_of
 
 Pair = tuple[FileInfo, str]
 
@@ -25,7 +26,11 @@ def distinct(client: Routing, pairs: list[Pair], onerror: OnError = refuse) -> l
     """Leave out repeats, and report the pairs whose result would depend on which lands first."""
     if len(pairs) < 2:
         return pairs
-    keys = [[client._mount(u).backend.key(u) for u in (info.url, url)] for info, url in pairs]
+
+    def key(url: str, version_id: str | None = None) -> str:
+        return client._mount_at(url, version_id).backend.key(url)
+
+    keys = [(key(info.url, version_id_of(info)), key(url)) for info, url in pairs]
     sources = {source for source, _ in keys}
     taken: dict[str, tuple[str, str]] = {}
     kept = []

@@ -88,24 +88,36 @@ class Reading(Routing):
     """The part of `Client` that reads."""
 
     def read_bytes(
-        self, url: URL, start: int = 0, end: int | None = None, *, if_version: str | None = None
+        self,
+        url: URL,
+        start: int = 0,
+        end: int | None = None,
+        *,
+        if_version: str | None = None,
+        version_id: str | None = None,
     ) -> bytes:
         """Return a file's content, or the part between bounds that work as in a slice."""
         url = to_url(url)
-        mount = self._mount(url)
+        mount = self._mount(url) if version_id is None else self._mount_at(url, version_id)
         if file := open_direct(mount, url, if_version):
             ranges: list[Range] | None = [(start, end)] if start or end is not None else None
             return _read_and_close(mount, file, ranges)[0]
         return _read_newest(mount, url, Read(mount, url, [(start, end)]), if_version, None)[0]
 
     def read_into(
-        self, url: URL, buffer: Buffer, offset: int = 0, *, if_version: str | None = None
+        self,
+        url: URL,
+        buffer: Buffer,
+        offset: int = 0,
+        *,
+        if_version: str | None = None,
+        version_id: str | None = None,
     ) -> int:
         """Read from `offset` straight into `buffer`; return the count, short only at the end."""
         url, view, offset = to_url(url), buffers.writable_view(buffer), operator.index(offset)
         if offset < 0:
             raise ValueError("The offset cannot be negative")
-        mount = self._mount(url)
+        mount = self._mount_at(url, version_id)
         if file := open_direct(mount, url, if_version):
             view = view[: max(file.info.size - offset, 0)]
             _read_and_close(mount, file, [(offset, offset + len(view))], [view])
@@ -121,6 +133,7 @@ class Reading(Routing):
         *,
         into: Iterable[Buffer] | None = None,
         if_version: str | None = None,
+        version_id: str | None = None,
         progress: Progress | None = None,
     ) -> list[bytes]:
         """Read `(start, end)` ranges of one version of a file, merged and in parallel.
@@ -128,7 +141,7 @@ class Reading(Routing):
         Return their bytes, or fill `into`: one buffer for each range, exactly as long.
         """
         url, wanted, views = to_url(url), list(ranges), views_of(into)
-        mount = self._mount(url)
+        mount = self._mount_at(url, version_id)
         if file := open_direct(mount, url, if_version):
             results = _read_and_close(mount, file, wanted, views, progress)
         else:
@@ -204,18 +217,20 @@ class Reading(Routing):
         tasks.run(tasks.each(read, remote, limit))
         return results
 
-    def memory_map(self, url: URL, *, if_version: str | None = None) -> memoryview:
+    def memory_map(
+        self, url: URL, *, if_version: str | None = None, version_id: str | None = None
+    ) -> memoryview:
         """Return a file's content as a read-only view. Local and memory files are not copied."""
         url = to_url(url)
-        if (file := _open_uncached(self._mount(url), url, if_version)) is None:
-            return memoryview(self.read_bytes(url, if_version=if_version))
+        if (file := _open_uncached(self._mount_at(url, version_id), url, if_version)) is None:
+            return memoryview(self.read_bytes(url, if_version=if_version, version_id=version_id))
         with contextlib.closing(file):
             return file.memory_map()
 
     def _open_for_reading(
-        self, url: str, version: str | None, reopen: Reopen
+        self, url: str, version: str | None, version_id: str | None, reopen: Reopen
     ) -> DirectReadFile | ReadFile:
-        mount = self._mount(url)
+        mount = self._mount_at(url, version_id)
         if file := open_direct(mount, url, version):
             return DirectReadFile(file, reopen)
         read = Read(mount, url, [(0, window_size(mount))])

@@ -188,9 +188,9 @@ class Routing:
                 kind = declared.settings_class(claim)
         return routes.configuration.under(prefix, kind)
 
-    def backend(self, url: URL) -> ReadableFileSystem:
+    def backend(self, url: URL, *, version_id: str | None = None) -> ReadableFileSystem:
         """Return the backend that serves a URL, to ask what it can do or about a file, uncached."""
-        return self._mount(to_url(url)).backend
+        return self._mount_at(to_url(url), version_id).backend
 
     def stats(self, *, workers: bool = False) -> dict[str, Any]:
         """Return what this client has counted: requests, bytes, hits, latencies and more.
@@ -252,6 +252,10 @@ class Routing:
     def _manifest_table(self, manifest: Any) -> Table:
         """Open the manifest that a setting names."""
         raise NotImplementedError
+
+    def _mount_at(self, url: str, version_id: str | None) -> Mount:
+        mount = self._mount(url)
+        return mount if version_id is None else mount.at_version(url, version_id)
 
     def _writable(self, url: str) -> Mount:
         mount = self._mount(url)

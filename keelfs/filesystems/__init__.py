@@ -6,6 +6,7 @@ from keelfs.filesystems.types import (
     DirectFile,
     FileInfo,
     Progress,
+    Version,
     WriteOptions,
     Writer,
 )
@@ -19,6 +20,7 @@ __all__ = [
     "FileSystem",
     "Progress",
     "ReadableFileSystem",
+    "Version",
     "WriteOptions",
     "Writer",
 ]

@@ -15,6 +15,7 @@ from keelfs.filesystems.types import (
     Capabilities,
     DirectFile,
     FileInfo,
+    Version,
     WriteOptions,
     Writer,
 )
@@ -25,6 +26,7 @@ INTERFACE_VERSION = (1, 0)
 BuffersFor: TypeAlias = Callable[[FileInfo], Sequence[memoryview]]
 
 _COPY_STEP = 8 << 20
+_NO_VERSIONS = "This filesystem keeps no old versions"
 
 
 def tick_of(time_ns: int) -> float:
@@ -222,6 +224,19 @@ class ReadableFileSystem(abc.ABC):
 
     def _sorted_entries(self, url: str) -> Iterator[FileInfo]:
         return iter(sorted(self.scandir(url), key=tree_order))
+
+    # Old versions.
+
+    def versions(self, url: str) -> Iterable[Version]:
+        """Describe a file's versions, newest first; with a final slash, each file's below it."""
+        raise os_error(errno.ENOTSUP, url, _NO_VERSIONS)
+
+    def at_version(self, url: str, version_id: str) -> "FileSystem":
+        """Return a backend that reads `url` at that version, without I/O.
+
+        It is not writable, its `stat` returns a `Version`, and its `key` includes the id.
+        """
+        raise os_error(errno.ENOTSUP, url, _NO_VERSIONS)
 
     # The rest.
 

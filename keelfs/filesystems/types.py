@@ -32,6 +32,43 @@ class FileInfo(NamedTuple):
         return urls.basename(self.url)
 
 
+class Version(FileInfo):
+    """One of the versions that a store keeps of a file. It unpacks as any `FileInfo`."""
+
+    version_id: str
+    is_current: bool | None
+    """Whether the file's name leads to it. Only `versions` knows that; `stat` gives None."""
+
+    @classmethod
+    def of(cls, info: FileInfo, version_id: str, is_current: bool | None = None) -> "Version":
+        version = cls(*info)
+        version.version_id, version.is_current = version_id, is_current
+        return version
+
+    def _replace(self, /, **changes: Any) -> "Version":
+        return self.of(super()._replace(**changes), self.version_id, self.is_current)
+
+    __replace__ = _replace
+
+    # Versions of equal content, written in the same second, differ in nothing but their ids.
+    def __eq__(self, other: object) -> bool:
+        return super().__eq__(other) is True and version_id_of(other) in (None, self.version_id)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = FileInfo.__hash__
+
+    def __repr__(self) -> str:
+        more = f"version_id={self.version_id!r}, is_current={self.is_current}"
+        return f"{super().__repr__()[:-1]}, {more})"
+
+
+def version_id_of(info: object) -> str | None:
+    """Return None for a description of whichever version is current."""
+    return info.version_id if isinstance(info, Version) else None
+
+
 class Capabilities(NamedTuple):
     """What a backend can do."""
 

@@ -181,10 +181,11 @@ class Contents(Listing):
         path, autocommit = url[len(self._url_start) :], options.pop("autocommit", not self._intrans)
         given = [options.pop(name, None) for name in ("encoding", "errors", "newline")]
         kind, text = parse_mode(mode, *((None, None, None) if "b" in mode else given))
-        size = options.get("size")
-        if kind == "r":  # Dask and others pass options for any filesystem; only this one matters
-            options = {"version_id": options.get("version_id")}
-        extra = self._write_args(options) if options else None
+        size, version_id = options.get("size"), options.pop("version_id", None) or None
+        if kind != "r" and version_id:
+            raise ValueError("A version cannot be changed; version_id is for reading")
+        # Dask and others give readers options that are meant for any filesystem.
+        extra = self._write_args(options) if options and kind != "r" else None
         if compression == "infer":
             compression = inferred(url) or compression
         if compression not in NAMES:  # then it is one that only fsspec has, or none
@@ -201,11 +202,13 @@ class Contents(Listing):
                 self.transaction.files.append(file)
             return file if text is None else TextWriteFile(file, **text)
         if compression in NAMES or (text and not compression and size is None):
-            file = self.client.open(url, mode, compression=compression, **(text or {}))
+            file = self.client.open(
+                url, mode, compression=compression, version_id=version_id, **(text or {})
+            )
             if not compression:
                 vars(file.buffer).update(fs=self, path=path, size=file.info.size)
             return file
-        file = self.client.open(url, "rb")
+        file = self.client.open(url, "rb", version_id=version_id)
         file = FsspecReadFile(file, self, path, None if size == file.info.size else size)
         file.blocksize = block_size if type(block_size) is int and block_size else file.blocksize
         file = compr[compression](file, mode="r")

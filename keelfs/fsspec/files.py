@@ -13,20 +13,27 @@ from keelfs.client.drafts import Draft
 from keelfs.client.shared_reader import SharedReadFile
 from keelfs.client.write_files import SelfClosingWriteFile
 from keelfs.filesystems import FileInfo
+from keelfs.filesystems.types import version_id_of
+from keelfs.urls import VERSION_QUERY
 
 
 def _of_path(name: str) -> Callable[..., Any]:
-    return lambda self, *args, **options: getattr(self.fs, name)(self.path, *args, **options)
+    def method(self: Any, *args: Any, **options: Any) -> Any:
+        names_version = self.version_id and getattr(self.fs, "version_aware", False)
+        path = self.path + VERSION_QUERY + self.version_id if names_version else self.path
+        return getattr(self.fs, name)(path, *args, **options)
+
+    return method
 
 
 class _Attributes:
     """Those of fsspec's files. The ones that s3fs adds raise `AttributeError` elsewhere."""
 
     blocksize = AbstractBufferedFile.DEFAULT_BLOCK_SIZE
-    autocommit, version_id = True, None
+    autocommit = True
     s3 = property(lambda self: self.fs)
     loc = property(lambda self: self.tell())
-    full_name = property(_of_path("unstrip_protocol"))
+    full_name = property(lambda self: self.fs.unstrip_protocol(self.path))
     bucket = property(lambda self: self.fs.split_path(self.path)[0])
     key = property(lambda self: self.fs.split_path(self.path)[1])
     url, metadata, getxattr, setxattr = map(_of_path, ("url", "metadata", "getxattr", "setxattr"))
@@ -50,6 +57,7 @@ class FsspecReadFile(_Attributes, SharedReadFile):
         self._file, self.name, self.read_ranges = file, file.name, file.read_ranges
         self.fs, self.path, self.size, self.info = fs, path, file.info.size, _Info(*file.info)
         self.details = self.info.details = fs._describe(file.info)
+        self.version_id = version_id_of(file.info)
         if size is not None:
             self.size = size = min(size, self.size)
             self._fetch_range = lambda start, end: file.read_ranges([(start, min(end, size))])[0]
@@ -81,6 +89,15 @@ class FsspecWriteFile(_Attributes, WriteFile):
     def __init__(self, draft: Draft, fs: Any, path: str) -> None:
         self.fs, self.path = fs, path
         super().__init__(draft)
+
+    @property
+    def version_id(self) -> str | None:
+        """The id of the version that was written, if the filesystem is `version_aware`."""
+        if (info := self.draft.info) is None or not getattr(self.fs, "version_aware", False):
+            return None
+        alike = [each for each in self.fs.client.versions(info.url) if each.version == info.version]
+        nearest = min(alike, key=lambda each: abs(each.mtime_ns - info.mtime_ns), default=None)
+        return nearest.version_id if nearest and nearest.version_id != "null" else None
 
     def flush(self, force: bool = False) -> None:
         """Only closing publishes, whatever `force` says."""

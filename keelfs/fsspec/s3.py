@@ -13,10 +13,12 @@ from keelfs import urls
 from keelfs.client import empty_directories, selecting
 from keelfs.errors import NoSuchBucketError, SettingError, is_absence, os_error
 from keelfs.filesystems import FileInfo
+from keelfs.filesystems.types import version_id_of
 from keelfs.fsspec.base import restore
-from keelfs.fsspec.filesystem import KeelFileSystem, add_twins
+from keelfs.fsspec.filesystem import add_twins
 from keelfs.fsspec.options import refuse_unknown, take_settings
 from keelfs.fsspec.s3_options import attribute, take_s3fs_options, take_write_args
+from keelfs.fsspec.s3_versions import Versions
 
 # The keys of `info` that only a HEAD request tells: their headers, and what no header means.
 _FROM_HEADERS = {
@@ -79,7 +81,7 @@ def _other_call(name: str, *, changes: bool = False) -> Callable[..., Any]:
     return method
 
 
-class KeelS3FileSystem(KeelFileSystem):
+class KeelS3FileSystem(Versions):
     """Objects on S3, as `bucket/key`. A directory exists only while it holds something."""
 
     protocol: ClassVar[str | tuple[str, ...]] = "keel+s3"
@@ -115,12 +117,14 @@ class KeelS3FileSystem(KeelFileSystem):
         refuse_unknown(options)
         return extra or None
 
-    def _backend(self, url: str) -> Any:
-        return self.client.backend(url)
+    def _backend(self, url: str, version_id: str | None = None) -> Any:
+        return self.client.backend(url, version_id=version_id)
 
-    def split_path(self, path: Any) -> tuple[str, str, None]:
-        """Return the bucket, the key, and no version."""
+    def split_path(self, path: Any) -> tuple[str, str, str | None]:
+        """Return the bucket, the key, and the version if this is `version_aware`."""
         bucket, _, key = self._as_given(path).removeprefix("s3://").partition("/")
+        if self.version_aware and urls.VERSION_QUERY in key:
+            return bucket, *key.partition(urls.VERSION_QUERY)[::2]
         return bucket, key, None
 
     def call_s3(self, method: str, *more: dict[str, Any], **arguments: Any) -> Any:
@@ -143,7 +147,13 @@ class KeelS3FileSystem(KeelFileSystem):
             raise
 
     def ls(self, path: Any, *args: Any, **options: Any) -> list[Any]:
-        """List a directory. A file lists as itself."""
+        """List a directory. A file lists as itself. With `versions`, old ones are listed too."""
+        if options.pop("versions", False):
+            if not self.version_aware:
+                raise ValueError("To list versions, the filesystem must be version_aware")
+            found: list[Any] = _other_call("list_versions")(self, path)
+            detail = args[0] if args else options.get("detail")
+            return found if detail else sorted(entry["name"] for entry in found)
         try:
             return super().ls(path, *args, **options)
         except FileNotFoundError as error:
@@ -169,7 +179,9 @@ class KeelS3FileSystem(KeelFileSystem):
         yield from levels
 
     def _describe(self, info: FileInfo) -> dict[str, Any]:
-        name = self._name_of(info)
+        name, version_id = self._name_of(info), version_id_of(info)
+        if version_id:
+            name = name.removesuffix(urls.VERSION_QUERY + version_id)
         common = {"name": name, "Key": name, "size": info.size, "Size": info.size}
         if info.is_dir:
             return {**common, "type": "directory", "StorageClass": "DIRECTORY"}
@@ -182,16 +194,16 @@ class KeelS3FileSystem(KeelFileSystem):
             mtime=mtime,
             ContentType=None,
             StorageClass=None,
-            VersionId=None,
+            VersionId=version_id,
         )
-        described.headers = lambda: self._backend(info.url).headers(info.url)
+        described.headers = lambda: self._backend(info.url, version_id).headers(info.url)
         return described
 
     def modified(self, path: Any, refresh: bool = False, **options: Any) -> datetime.datetime:
         """Return when an object was written. A directory has no time."""
         if self.info(path, refresh, **options)["type"] == "directory":
             raise os_error(errno.EISDIR, self._to_url(path))
-        return super().modified(path)
+        return super().modified(path, version_id=options.get("version_id"))  # type: ignore[no-any-return]
 
     def checksum(self, path: Any, refresh: bool = False) -> int:
         """Return an object's ETag as a number."""
@@ -291,11 +303,14 @@ class KeelS3FileSystem(KeelFileSystem):
 
 for _name in (
     *("metadata", "getxattr", "setxattr", "get_tags", "put_tags", "chmod", "merge", "abort_mpu"),
-    *("is_bucket_versioned", "make_bucket_versioned"),
+    *("is_bucket_versioned", "make_bucket_versioned", "object_version_info"),
     *("list_multipart_uploads", "clear_multipart_uploads"),
 ):
     setattr(KeelS3FileSystem, _name, _other_call(_name, changes=_name in ("merge", "setxattr")))
-add_twins(KeelS3FileSystem, "call_s3 chmod connect getxattr merge metadata setxattr url")
+add_twins(
+    KeelS3FileSystem,
+    "call_s3 chmod connect getxattr merge metadata object_version_info setxattr url",
+)
 KeelS3FileSystem.set_session = KeelS3FileSystem._connect
 
 

@@ -24,7 +24,7 @@ _CONFIG_NAMES = {
 }
 # The attributes of s3fs that only repeat an option, and their defaults.
 _DEFAULTS = {"default_block_size": 50 << 20, "default_cache_type": "readahead", "use_ssl": True}
-_DEFAULTS |= {"default_fill_cache": True, "max_concurrency": 10, "version_aware": False}
+_DEFAULTS |= {"default_fill_cache": True, "max_concurrency": 10}
 _DEFAULTS |= {"cache_regions": False, "fixed_upload_size": False, "retries": 5}
 _MAPPINGS = ("client_kwargs", "config_kwargs", "kwargs", "s3_additional_kwargs")
 

@@ -60,7 +60,9 @@ class File:
     Unless `check` is false, a Git LFS pointer is refused.
     """
 
-    def __init__(self, client: Client, url: str, *, check: bool = True) -> None:
+    def __init__(
+        self, client: Client, url: str, *, check: bool = True, version_id: str | None = None
+    ) -> None:
         self.url = url
         self.closed = False
         backend = client.backend(url)
@@ -70,7 +72,7 @@ class File:
         self.head = b""
         self.client = client
         self._location = url
-        handle = client.open(url, "rb")
+        handle = client.open(url, "rb", version_id=version_id)
         self._handle: Handle | None = handle
         try:
             self.size: int = handle.info.size

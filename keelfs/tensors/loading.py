@@ -150,11 +150,13 @@ def open(
     *,
     format: str | None = None,
     variant: str | None = None,
+    version_id: str | None = None,
     client: Client | None = None,
 ) -> TensorFile:
     """Open a tensor file, a model's directory or a checkpoint's prefix, reading only headers."""
     chosen = _framework_named(framework, device)
-    return TensorFile(Finder(chosen_client(client), format, variant).open(urls.to_url(url)), chosen)
+    finder = Finder(chosen_client(client), format, variant)
+    return TensorFile(finder.open(urls.to_url(url), version_id), chosen)
 
 
 def load(
@@ -165,6 +167,7 @@ def load(
     device: Any = None,
     format: str | None = None,
     variant: str | None = None,
+    version_id: str | None = None,
     progress: Progress | None = None,
     client: Client | None = None,
 ) -> dict[str, Any]:
@@ -173,11 +176,12 @@ def load(
     `names` is a name, a glob or a list of them; one that matches nothing raises `KeyError`.
     `framework` is "numpy" or "torch". With a torch `device`, tensors move there as they arrive.
     `format` overrides what the name and the content say. `variant`, such as "fp16", chooses among
-    the models of a directory. `progress(done, total)` counts bytes.
+    the models of a directory. `version_id` names an old version of a single file, or a commit on
+    the Hub. `progress(done, total)` counts bytes.
     """
     chosen = _framework_named(framework, device)
-    catalog = Finder(chosen_client(client), format, variant, names is None).open(urls.to_url(url))
-    with TensorFile(catalog, chosen) as file:
+    finder = Finder(chosen_client(client), format, variant, names is None)
+    with TensorFile(finder.open(urls.to_url(url), version_id), chosen) as file:
         return file.load(names, progress=progress)
 
 

@@ -138,3 +138,25 @@ def test_what_is_offered(run, memory_place, monkeypatch, typed, offered):
     monkeypatch.setenv("COMP_WORDS", "\n".join(words))
     monkeypatch.setenv("COMP_CWORD", str(len(words) - 1))
     assert run().lines == [line.format(root) for line in offered]
+
+
+def test_ls_lists_versions(run, moto_place):
+    client, url = moto_place.client, moto_place / "d/a"
+    moto_place.server.boto3().put_bucket_versioning(
+        Bucket=moto_place.url[5:], VersioningConfiguration={"Status": "Enabled"}
+    )
+    for data in (b"1", b"22"):
+        client.write_bytes(url, data)
+    new, old = (each.version_id for each in client.versions(url))
+    for operand in (url, moto_place / "d", moto_place.url, moto_place / "d/*"):
+        rows = [line.split()[2:] for line in run("ls", "--versions", operand).lines]
+        assert rows == [["2", new, "current", url], ["1", old, "old", url]]
+    client.remove(url)
+    rows = map(json.loads, run("ls", "--versions", "--json", moto_place / "d").lines)
+    assert [(row["version_id"], row["is_current"]) for row in rows] == [(new, False), (old, False)]
+    assert run("cp", "--version-id", old, url, url).lines == [] and client.read_bytes(url) == b"1"
+    assert run("cp", "-n", "--version-id", new, url, moto_place / "d").lines == []
+    assert run("cp", "--version-id", new, url, ".").lines == []
+    assert (client.read_bytes("a"), client.read_bytes(url)) == (b"22", b"1")
+    assert "No such file" in run("ls", "--versions", moto_place / "no").failure
+    assert "no old versions" in run("ls", "--versions").failure

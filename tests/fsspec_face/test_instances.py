@@ -79,7 +79,6 @@ def test_options_that_change_nothing_leave_the_default_client():
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"version_aware": True}, "version_aware"),
         ({"annon": True}, "annon"),
         ({"client_kwargs": {"api_version": "1"}}, "client_kwargs.api_version"),
         ({"config_kwargs": {"signature_version": "s3"}}, "config_kwargs.signature_version"),
@@ -110,9 +109,9 @@ def test_options_of_a_call_are_honoured_or_refused(s3, memory, tmp_path):
     assert [fs.info(s3 / name)["ContentType"] for name in "acd"] == ["a/b", "text/html", "a/b"]
     assert fs.ls(s3.root, detail=True)[1].get("StorageClass") == "STANDARD_IA"
     assert (fs.metadata(s3 / "a"), fs.getxattr(s3 / "d", "k")) == ({"k": "v"}, "v")
-    for call in (fs.open, fs.info, fs.cat_file):
-        with pytest.raises(ValueError, match="version_id"):
-            call(s3 / "a", version_id="1")
+    for call in (memory.fs.open, memory.fs.info, memory.fs.cat_file):
+        with pytest.raises((OSError, ValueError), match="version"):
+            call(memory / "a", version_id="1")
     with pytest.raises(ValueError, match="ContentType"):
         memory.fs.pipe(memory / "a", b"", ContentType="a/b")
 

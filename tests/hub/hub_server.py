@@ -12,7 +12,7 @@ LARGE = 1000
 PAGE = 3
 ROUTE = re.compile(
     r"/(?:api/(?:resolve-cache/)?)?(?:models/)?((?:datasets/)?[^/]+/[^/]+)"
-    r"/(resolve|cached|tree|revision|paths-info|preupload|commit)/([^/]+)/?(.*)"
+    r"/(resolve|cached|tree|revision|paths-info|preupload|commits|commit)/([^/]+)/?(.*)"
 )
 
 
@@ -24,13 +24,17 @@ class Hub:
     def __init__(self, site, storage):
         site.RequestHandlerClass, site.hub = HubHandler, self
         self.site, self.storage, self.url = site, storage, site.url
-        self.commits, self.branches, self.tokens = {}, {}, {}
+        self.commits, self.branches, self.tokens, self.history = {}, {}, {}, {}
 
     def push(self, repository, files, branch="main"):
         """Commit changes; None deletes a file."""
         files = self.commits.get(self.branches.get((repository, branch)), {}) | files
         commit = hashlib.sha1(str(len(self.commits)).encode()).hexdigest()
         self.commits[commit] = {name: data for name, data in files.items() if data is not None}
+        self.history[commit] = [
+            commit,
+            *self.history.get(self.branches.get((repository, branch)), ()),
+        ]
         self.branches[repository, branch] = commit
         return commit
 
@@ -109,6 +113,13 @@ class HubHandler(Handler):
         ]
         if path and not entries:
             return self.refuse(404, "EntryNotFound")
+        self.page(entries, deep)
+
+    def on_commits(self, path):
+        commit = {"date": "2025-01-02T03:04:05.000Z", "title": "", "message": "", "authors": []}
+        self.page([commit | {"id": each} for each in self.hub.history[self.commit]])
+
+    def page(self, entries, deep=False):
         start = int(self.query.get("cursor", 0))
         following = f"{self.path.partition('?')[0]}?recursive={deep}&cursor={start + PAGE}"
         link = {"Link": f'<{self.hub.url}{following}>; rel="next"'}

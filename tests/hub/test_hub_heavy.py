@@ -45,6 +45,36 @@ def client(hub):
     return keelfs.Client()
 
 
+def test_versions_are_the_commits_that_changed_a_file(hub, client, tmp_path):
+    url, first = f"{REPO}/a.txt", hub.branches["org/repo", "main"]
+    changes = [{"other": b""}, {"a.txt": b"new"}, {"a.txt": None}, {"a.txt": b"new"}, {"x": b""}]
+    commits = [hub.push("org/repo", files) for files in changes]
+    assert [c.commit_id for c in HfApi(hub.url).list_repo_commits("org/repo")][:5] == commits[::-1]
+    found = [(each.version_id, each.size, each.is_current) for each in client.versions(url)]
+    assert found == [(commits[3], 3, True), (commits[1], 3, False), (first, 5, False)]
+    assert client.read_bytes(url, version_id=first) == b"small"
+    assert client.read_bytes(url) == b"new"
+    assert client.stat(url, version_id=first).version_id == first
+    with pytest.raises(FileNotFoundError):
+        client.read_bytes(url, version_id=commits[2])
+    with pytest.raises(OSError, match="40 digits"):
+        client.read_bytes(url, version_id="../main")
+    client.copy(url, url, version_id=first, overwrite=True)
+    assert client.read_bytes(url) == b"small"
+
+
+def test_a_whole_model_is_loaded_at_a_commit(hub, client):
+    def push(value):
+        index = {"weight_map": {"w": "model-00001-of-00001.safetensors"}}
+        shard = safetensors.numpy.save({"w": np.array([value])})
+        files = {"model.safetensors.index.json": json.dumps(index).encode()}
+        return hub.push("org/repo", files | {index["weight_map"]["w"]: shard})
+
+    old, new = push(1), push(2)
+    for url in (REPO, f"{REPO}/", f"{REPO}@{old}", f"{REPO}@{new}/model.safetensors.index.json"):
+        assert tensors.load(url, version_id=old, client=client)["w"] == [1]
+
+
 def test_the_hubs_own_client_agrees_with_the_test_server(hub, tmp_path):
     assert sorted(HfApi(hub.url).list_repo_files("org/repo")) == sorted(FILES)
     for name in ("big.bin", "a.txt"):

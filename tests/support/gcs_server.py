@@ -22,10 +22,12 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from fastcrc import crc32
 
 REWRITE_STEP = 4 << 20
+VERSIONS_IN_A_PAGE = 2  # Google may end a page early
 EDITABLE = """cacheControl contentDisposition contentEncoding contentLanguage contentType customTime
     metadata storageClass""".split()  # noqa: SIM905
 
 buckets, objects, sessions = {}, {}, {}
+noncurrent = {}  # by bucket, name and generation
 generations = itertools.count(time.time_ns() // 1000)
 lock = threading.RLock()
 
@@ -83,10 +85,15 @@ class Call:
 
     def find(self, bucket, name, generation=None):
         self.bucket(bucket)
-        found = objects[bucket].get(name)
+        found = noncurrent.get((bucket, name, str(generation))) or objects[bucket].get(name)
         if not found or str(generation or found[0]["generation"]) != found[0]["generation"]:
             raise Refused(404, "notFound", f"No such object: {bucket}/{name}")
         return found
+
+    def retire(self, bucket, name):
+        old = objects[bucket].pop(name, None)
+        if old and buckets[bucket].get("versioning", {}).get("enabled"):
+            noncurrent[bucket, name, old[0]["generation"]] = old[0] | {"timeDeleted": now()}, old[1]
 
     def require(self, bucket, name, condition="ifGenerationMatch"):
         if not (wanted := self.query.get(condition, "0")).isdecimal():
@@ -118,6 +125,7 @@ class Call:
             if "/cryptoKeyVersions/" in key:
                 raise Refused(400, "invalid", "A key is named without its version.")
             resource["kmsKeyName"] = f"{key}/cryptoKeyVersions/1"
+        self.retire(bucket, name)
         objects[bucket][name] = resource, data
         return resource
 
@@ -139,6 +147,8 @@ class Call:
     def list_objects(self, bucket):
         self.bucket(bucket)
         prefix, start = self.query.get("prefix", ""), self.query.get("startOffset", "")
+        if self.query.get("versions", "").lower() == "true":
+            return self.list_versions(bucket, prefix)
         after = bytes.fromhex(self.query.get("pageToken", "")).decode()
         entries = {}
         for name in sorted(n for n in objects[bucket] if n.startswith(prefix) and n >= start):
@@ -154,12 +164,20 @@ class Call:
         }
         return {name: value for name, value in result.items() if value}
 
+    def list_versions(self, bucket, prefix):
+        stored = (resource for resource, _ in (*noncurrent.values(), *objects[bucket].values()))
+        items = [r for r in stored if r["bucket"] == bucket and r["name"].startswith(prefix)]
+        items.sort(key=lambda resource: resource["name"])
+        end = (start := int(self.query.get("pageToken", 0))) + VERSIONS_IN_A_PAGE
+        following = {"nextPageToken": str(end)} if items[end:] else {}
+        return {"kind": "storage#objects", "items": items[start:end]} | following
+
     def get(self, bucket, name):
         return self.find(bucket, name, self.query.get("generation"))[0]
 
     def delete(self, bucket, name):
         self.find(bucket, name)
-        del objects[bucket][name]
+        self.retire(bucket, name)
         return 204, {}, b""
 
     def download(self, bucket, name):

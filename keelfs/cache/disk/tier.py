@@ -42,7 +42,7 @@ class DiskTier:
         trusts_record: Callable[[str], bool],
         counters: Counters,
     ) -> None:
-        self._cache = cache
+        self.cache = cache
         self.directory = cache.directory
         self._backend = backend
         self._fetch = fetch
@@ -61,11 +61,11 @@ class DiskTier:
     def _record_name(self, url: str) -> str:
         """It includes the marks of the trees around the file, so a new mark hides old records."""
         trees = ("", *lineage(self._backend.key(url)))
-        marks = (self._cache.read_small(_digest("tree", tree)) for tree in trees)
+        marks = (self.cache.read_small(_digest("tree", tree)) for tree in trees)
         return self._name(url, *(mark.hex() for mark in marks if mark))
 
     def _recorded(self, url: str, name: str) -> FileInfo | None:
-        if (record := self._cache.read_small(name)) is None:
+        if (record := self.cache.read_small(name)) is None:
             return None
         size, mtime_ns, version = json.loads(record)
         return FileInfo(url, size, mtime_ns, False, version)
@@ -73,21 +73,21 @@ class DiskTier:
     def record(self, info: FileInfo, name: str | None = None) -> None:
         if info.version is not None:
             record = json.dumps([info.size, info.mtime_ns, info.version]).encode()
-            self._cache.store(name or self._record_name(info.url), memoryview(record))
+            self.cache.store(name or self._record_name(info.url), memoryview(record))
 
     def trusted(self, url: str) -> FileInfo | None:
         """The recorded description, where the settings allow it to stand for the server's."""
         return self._recorded(url, self._record_name(url)) if self._trusts_record(url) else None
 
     def forget(self, url: str) -> None:
-        self._cache.discard(self._record_name(url))
+        self.cache.discard(self._record_name(url))
 
     def forget_tree(self, url: str | None) -> None:
         """Hide the records at and below a URL, or all, from every process. Blocks stay usable."""
         tree = "" if url is None else self._backend.key(url).removesuffix("/")
         name, mark = _digest("tree", tree), os.urandom(8)
-        self._cache.store(name, memoryview(mark))
-        if self._cache.read_small(name) != mark:  # the disk is full
+        self.cache.store(name, memoryview(mark))
+        if self.cache.read_small(name) != mark:  # the disk is full
             self._trusts_record = lambda url: False
 
     # Reading.
@@ -120,7 +120,7 @@ class DiskTier:
         name = self._record_name(url)  # before asking, so that a change meanwhile hides the answer
         recorded = self._recorded(url, name)
         if recorded is None and start >= 0:
-            with self._cache.lock(name):
+            with self.cache.lock(name):
                 if (recorded := self._recorded(url, name)) is None:
                     # One round trip brings the description and the first block.
                     info = self._download(url, start // BLOCK, None, at_hand)
@@ -153,7 +153,7 @@ class DiskTier:
         info = tasks.run(self._fetch(url, start, start + BLOCK, buffers_for, pinned, None))
         assert info is not None
         if info.version is not None and at_hand[number]:
-            self._cache.store(self._block_name(info, number), at_hand[number])
+            self.cache.store(self._block_name(info, number), at_hand[number])
         return info
 
     def _fill_views(
@@ -185,10 +185,10 @@ class DiskTier:
         tasks.check_cancelled()
         if number not in at_hand:
             name, size = self._block_name(info, number), min(info.size - number * BLOCK, BLOCK)
-            found = self._cache.read_into(name, size, within, view)
+            found = self.cache.read_into(name, size, within, view)
             if not found:
-                with self._cache.lock(name):
-                    if not (found := self._cache.read_into(name, size, within, view)):
+                with self.cache.lock(name):
+                    if not (found := self.cache.read_into(name, size, within, view)):
                         self._download(info.url, number, info, at_hand)
             if found:
                 self._counters.disk_hits += 1

@@ -1,14 +1,14 @@
 """A backend that knows its files from a manifest, and reads only the versions recorded there."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from keelfs import urls
 from keelfs.cache.manifest.table import Table, encode
 from keelfs.counters import Counters
 from keelfs.errors import file_changed, is_absence, os_error
-from keelfs.filesystems import BuffersFor, DirectFile, FileInfo, FileSystem
+from keelfs.filesystems import BuffersFor, DirectFile, FileInfo, FileSystem, Version
 from keelfs.filesystems.rules import same_content
 
 _CHANGED = "The file is no longer as its manifest recorded it"
@@ -144,6 +144,12 @@ class ManifestFileSystem(FileSystem):
 
     def describe(self, url: str) -> Iterator[tuple[str, str]]:
         return self._inner.describe(url)
+
+    def versions(self, url: str) -> Iterable[Version]:
+        return self._inner.versions(url)
+
+    def at_version(self, url: str, version_id: str) -> FileSystem:
+        return self._inner.at_version(url, version_id)
 
     def sign(self, url: str, seconds: int, method: str) -> str:
         return self._inner.sign(url, seconds, method)

@@ -1,5 +1,6 @@
 """Google's requests that look at, read, list and delete objects."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -15,7 +16,7 @@ from keelfs.filesystems.object_store.download import Download
 from keelfs.filesystems.object_store.objects import Objects, Page, Query, Refusal
 from keelfs.filesystems.object_store.replies import Reply, iso_time_ns
 from keelfs.filesystems.object_store.requests import encode_query
-from keelfs.filesystems.types import FileInfo
+from keelfs.filesystems.types import FileInfo, Version
 
 _LISTED = "kind,nextPageToken,prefixes,items(name,size,updated,generation)"
 _IS_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,221}").fullmatch
@@ -24,10 +25,11 @@ _ERROR_FIELD = re.compile(r'"(reason|message)": *"((?:[^"\\]|\\.)*)"')
 
 
 class _Download(Download):
-    version_header = "x-goog-generation"
+    version_header = version_id_header = "x-goog-generation"
 
     def headers_now(self) -> dict[str, str]:
-        if "ifGenerationNotMatch" not in self.query and (info := self._download.info):
+        is_pinned = self.address.version_id or "ifGenerationNotMatch" in self.query
+        if not is_pinned and (info := self._download.info):
             self.query = {"alt": "media", "ifGenerationMatch": str(info.version)}
         return super().headers_now()
 
@@ -89,6 +91,7 @@ class GCSObjects(Objects):
         call = Call("HeadObject", "GET", address, API + object_path(address), needs="generation")
         if not (reply := await self.requester.ask(call, (404,))).ok:
             return None
+        address.check_version(str(reply.json["generation"]))
         return resources.describe(address.url, reply.json), resources.to_headers(reply.json)
 
     def download(self, address: Address, into: VersionedDownload, unless: str | None) -> Download:
@@ -111,17 +114,30 @@ class GCSObjects(Objects):
         entries += [FileInfo(root + key, 0, 0, True, None) for key in found.get("prefixes") or ()]
         return Page(sorted(entries), found.get("nextPageToken"), True, reply.transfer.blame)
 
-    def buckets(self, address: Address) -> Iterator[FileInfo]:
-        query = {"project": self.requester.project(self.requester.token(address.url))}
+    def _items(
+        self, operation: str, address: Address, path: str, query: dict[str, str]
+    ) -> Iterator[dict[str, Any]]:
         while True:
-            call = Call("ListBuckets", "GET", address, f"{API}/b", query, needs="kind")
+            call = Call(operation, "GET", address, API + path, query, needs="kind")
             found = tasks.run(self.requester.ask(call)).json
-            for item in found.get("items") or ():
-                created = iso_time_ns(item.get("timeCreated", "")[:19])
-                yield FileInfo(address.url + item["name"], 0, created, True, None)
+            yield from found.get("items") or ()
             if not found.get("nextPageToken"):
                 return
             query["pageToken"] = found["nextPageToken"]
+
+    def buckets(self, address: Address) -> Iterator[FileInfo]:
+        query = {"project": self.requester.project(self.requester.token(address.url))}
+        for item in self._items("ListBuckets", address, "/b", query):
+            created = iso_time_ns(item.get("timeCreated", "")[:19])
+            yield FileInfo(address.url + item["name"], 0, created, True, None)
+
+    def versions(self, address: Address) -> Iterator[Version]:
+        query, path = {"prefix": address.key, "versions": "true"}, f"/b/{address.bucket}/o"
+        items = self._items("ListObjectVersions", address._replace(key=""), path, query)
+        for name, generations in itertools.groupby(items, lambda item: item["name"]):
+            for item in sorted(generations, key=lambda item: -int(item["generation"])):
+                info = resources.describe(address.root + name, item)
+                yield Version.of(info, str(item["generation"]), "timeDeleted" not in item)
 
     def put_marker(self, address: Address) -> None:
         query = {"uploadType": "media", "name": address.prefix, "ifGenerationMatch": "0"}

@@ -29,6 +29,10 @@ def object_path(address: Address) -> str:
     return f"/b/{address.bucket}/o/{quote(address.key, safe='')}"
 
 
+def _version(address: Address) -> dict[str, str]:
+    return {"generation": address.version_id} if address.version_id and address.key else {}
+
+
 class Call(Request):
     """A request to a path of the JSON API. A `document` is sent as its body.
 
@@ -134,7 +138,7 @@ class GCSRequester(Requester):
             path = request.path
         else:
             path = f"/download{API}{object_path(request.address)}"
-        query = encode_query({**request.query, **self.payer(token)})
+        query = encode_query({**request.query, **self.payer(token), **_version(request.address)})
         target = f"{self._base}{path}?{query}".removesuffix("?")
         method, body = request.method, request.body
         return Transfer(self._route, method, target, lines, body, request.choose_sink)
@@ -142,17 +146,21 @@ class GCSRequester(Requester):
     def presign(self, address: Address, seconds: int, method: str) -> str:
         path = f"{self._base}/{address.bucket}/{quote(address.key)}"
         if self.credentials is None:
-            return self._route.origin + path
+            return f"{self._route.origin}{path}?{encode_query(_version(address))}".removesuffix("?")
         email, sign = self.credentials.signer(address.url)
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         scope = f"{stamp[:8]}/auto/storage/goog4_request"
-        query = self.payer(self.token(address.url)) | {
-            "X-Goog-Algorithm": "GOOG4-RSA-SHA256",
-            "X-Goog-Credential": f"{email}/{scope}",
-            "X-Goog-Date": stamp,
-            "X-Goog-Expires": str(seconds),
-            "X-Goog-SignedHeaders": "host",
-        }
+        query = (
+            self.payer(self.token(address.url))
+            | _version(address)
+            | {
+                "X-Goog-Algorithm": "GOOG4-RSA-SHA256",
+                "X-Goog-Credential": f"{email}/{scope}",
+                "X-Goog-Date": stamp,
+                "X-Goog-Expires": str(seconds),
+                "X-Goog-SignedHeaders": "host",
+            }
+        )
         encoded = encode_query(query)
         request = f"{method}\n{path}\n{encoded}\nhost:{self._host}\n\nhost\nUNSIGNED-PAYLOAD"
         digest = hashlib.sha256(request.encode()).hexdigest()

@@ -53,8 +53,9 @@ class GCSUpload(Upload):
     async def copy(self, source: FileInfo, *, keep_metadata: bool) -> FileInfo:
         if self.options.conditional:
             self.mark()
-        origin = self.objects.parse(source.url)
-        query = self._condition() | {"ifSourceGenerationMatch": str(source.version)}
+        origin = self.objects.address_of(source)
+        pin = "sourceGeneration" if origin.version_id else "ifSourceGenerationMatch"
+        query = self._condition() | {pin: str(source.version)}
         query |= resources.query_for(
             self.headers, "destinationPredefinedAcl", "destinationKmsKeyName"
         )

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from keelfs import http, tasks
 from keelfs.errors import SettingError, os_error
 from keelfs.filesystems.hub.address import Address
+from keelfs.filesystems.object_store.replies import iso_time_ns
 from keelfs.filesystems.types import FileInfo
 from keelfs.filesystems.web.options import Options
 from keelfs.filesystems.web.requests import Get, redirect_of
@@ -109,6 +110,13 @@ class Api:
     def commit(self, address: Address) -> str:
         target = address._replace(path="").api_target("revision")
         return str(tasks.run(self._page(address, self.endpoint + target))[0]["sha"])
+
+    def commits(self, address: Address) -> Iterator[tuple[str, int]]:
+        """The ids and times of the commits that lead up to the revision, newest first."""
+        location: str | None = self.endpoint + address._replace(path="").api_target("commits")
+        while location:
+            commits, location = tasks.run(self._page(address, location))
+            yield from ((commit["id"], iso_time_ns(commit["date"][:19])) for commit in commits)
 
     def _tree(self, address: Address, *, recursive: bool) -> str:
         query = f"?recursive={str(recursive).lower()}&expand=false"

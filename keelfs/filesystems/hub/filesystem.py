@@ -1,7 +1,9 @@
 """Repositories are read through the transfer engine; all else goes to `HfFileSystem`."""
 
+import copy
 import errno
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 import cachetools
@@ -13,12 +15,14 @@ from keelfs.filesystems.downloads import HttpFileSystem, VersionedDownload
 from keelfs.filesystems.hub.address import Address
 from keelfs.filesystems.hub.api import Api, Content
 from keelfs.filesystems.rules import tree_order
-from keelfs.filesystems.types import Capabilities, FileInfo, WriteOptions, Writer
+from keelfs.filesystems.types import Capabilities, FileInfo, Version, WriteOptions, Writer
 from keelfs.filesystems.web.copies import Copies
 from keelfs.filesystems.web.reading import Reader
 from keelfs.settings import HttpSettings
 
 log = tasks.logger("keelfs.hf")
+
+_LOOKUPS_AT_ONCE = 8
 
 
 def _in_bucket(url: str) -> bool:
@@ -30,6 +34,8 @@ class HubFileSystem(HttpFileSystem):
 
     capabilities = Capabilities(remote=True)
     reads_describe = False
+    _commit: str | None = None
+    """Set in a copy that reads old versions."""
 
     def __init__(self, settings: HttpSettings) -> None:
         super().__init__(settings)
@@ -49,9 +55,13 @@ class HubFileSystem(HttpFileSystem):
 
         return FsspecBackend(HfFileSystem, self.settings)
 
+    def _address(self, url: str) -> Address:
+        address = Address.parse(url)
+        return address._replace(revision=self._commit) if self._commit else address
+
     def key(self, url: str) -> str:
         try:
-            return Address.parse(url).spelling + "/" * url.endswith("/")
+            return self._address(url).spelling + "/" * url.endswith("/")
         except OSError:
             return super().key(url)
 
@@ -63,9 +73,38 @@ class HubFileSystem(HttpFileSystem):
         yield "credentials", tasks.run(self._api.describe_token())
 
     def pin(self, url: str) -> str:
-        if _in_bucket(url) or (address := Address.parse(url)).is_fixed:
+        if _in_bucket(url) or (Address.parse(url).is_fixed and not self._commit):
             return url
-        return address._replace(revision=self._api.commit(address)).spelling
+        address = self._address(url)
+        commit = self._commit or self._api.commit(address)
+        return address._replace(revision=commit).spelling + "/" * url.endswith("/")
+
+    def versions(self, url: str) -> Iterator[Version]:
+        """The commits that gave a file new content. This takes a request for each commit."""
+        if _in_bucket(url) or url.endswith("/") or not (address := self._address(url)).path:
+            raise os_error(errno.ENOTSUP, url, "Only a file in a repository has versions here")
+
+        def describe(commit: tuple[str, int]) -> Version | None:
+            try:
+                info = tasks.run(self._api.locate(address._replace(revision=commit[0]))).info
+            except FileNotFoundError:
+                return None
+            return Version.of(info._replace(mtime_ns=commit[1]), commit[0])
+
+        history = tasks.parallel_map(describe, self._api.commits(address), _LOOKUPS_AT_ONCE)
+        runs = itertools.groupby(history, lambda found: found and found.version)
+        for index, (_, run) in enumerate(runs):
+            if oldest := list(run)[-1]:
+                yield Version.of(oldest, oldest.version_id, index == 0)
+
+    def at_version(self, url: str, version_id: str) -> "HubFileSystem":
+        if _in_bucket(url):
+            raise os_error(errno.ENOTSUP, url, "A bucket on the Hub keeps no old versions")
+        if not Address.parse(url)._replace(revision=version_id).is_fixed:
+            raise os_error(errno.EINVAL, url, "A version_id on the Hub is a commit's 40 digits")
+        view = copy.copy(self)
+        view.capabilities, view._commit = self.capabilities._replace(writable=False), version_id
+        return view
 
     # Reading.
 
@@ -78,10 +117,11 @@ class HubFileSystem(HttpFileSystem):
     async def stat_async(self, url: str) -> FileInfo:
         if _in_bucket(url):
             return await self._library.stat_async(url)
-        address = Address.parse(url)
+        address = self._address(url)
         if address.path and not url.endswith("/"):
             try:
-                return (await self._locate(address, self.key(url))).info
+                info = (await self._locate(address, self.key(url))).info
+                return Version.of(info, self._commit) if self._commit else info
             except FileNotFoundError:
                 pass
         await self._api.check_directory(address)
@@ -108,7 +148,7 @@ class HubFileSystem(HttpFileSystem):
             return None
         with tasks.mutex:
             content = self._contents.get((key, info.version))
-        content = content or await self._locate(Address.parse(url), key)
+        content = content or await self._locate(self._address(url), key)
         if content.info.version != info.version:
             raise file_changed(url)
         download = VersionedDownload(start, end, buffers_for, info)
@@ -128,7 +168,7 @@ class HubFileSystem(HttpFileSystem):
 
     def _entries(self, url: str, *, recursive: bool) -> Iterator[FileInfo]:
         try:
-            yield from self._api.entries(Address.parse(url), recursive=recursive)
+            yield from self._api.entries(self._address(url), recursive=recursive)
         except FileNotFoundError:
             if not self.stat(url).is_dir:
                 raise os_error(errno.ENOTDIR, url) from None
@@ -152,6 +192,8 @@ class HubFileSystem(HttpFileSystem):
     def copy(
         self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
     ) -> FileInfo | None:
+        if isinstance(source, Version):
+            return None
         if self.stat(source.url).version != source.version:
             raise file_changed(source.url)
         copied = self._library.copy(self._library.stat(source.url), url, options, progress)

@@ -13,6 +13,7 @@ class Download(Request):
     """Pins the version by checking each reply's: some servers refuse a condition on reads."""
 
     version_header = "etag"
+    version_id_header = "x-amz-version-id"
     _problem = ""
 
     def __init__(
@@ -31,6 +32,7 @@ class Download(Request):
         info = replies.describe(self.address.url, transfer.headers, self.version_header)
         if info is None:
             return self._reject("it does not give the object's size")
+        self.address.check_version(transfer.headers.get(self.version_id_header))
         self._download.expect(info)
         offset = self._download.offset_of(transfer) if info.size else 0
         if offset is None or offset > self._download.position:

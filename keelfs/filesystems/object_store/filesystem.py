@@ -4,7 +4,9 @@ import abc
 import contextlib
 import copy
 import errno
+import itertools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from keelfs import tasks, urls
 from keelfs.errors import NoSuchBucketError, file_changed, os_error
@@ -16,7 +18,7 @@ from keelfs.filesystems.object_store.listing import Listing
 from keelfs.filesystems.object_store.objects import Objects
 from keelfs.filesystems.object_store.upload import Upload
 from keelfs.filesystems.rules import same_content, tree_order
-from keelfs.filesystems.types import Capabilities, FileInfo, WriteOptions, Writer
+from keelfs.filesystems.types import Capabilities, FileInfo, Version, WriteOptions, Writer
 from keelfs.settings import Settings
 
 OWN_MARK = "/.keelfs-"
@@ -65,7 +67,9 @@ class ObjectStore(HttpFileSystem):
     async def stat_async(self, url: str) -> FileInfo:
         address = self.objects.parse(url, in_bucket=False)
         if not address.names_directory and (found := await self.objects.head(address)):
-            return found[0]
+            return Version.of(found[0], address.version_id) if address.version_id else found[0]
+        if address.version_id:
+            raise os_error(errno.ENOENT, url, "A directory has no versions")
         listing = Listing(self.objects, address)
         try:
             if not address.bucket or (await listing.page(limit=1)).entries or not address.key:
@@ -89,7 +93,7 @@ class ObjectStore(HttpFileSystem):
 
     def headers_of(self, info: FileInfo) -> dict[str, str]:
         """Return the headers of this version, or raise `FileChangedError`."""
-        found = tasks.run(self.objects.head(self.objects.parse(info.url)))
+        found = tasks.run(self.objects.head(self.objects.address_of(info)))
         if found is None or not same_content(found[0], info):
             raise file_changed(info.url)
         return found[1]
@@ -122,6 +126,26 @@ class ObjectStore(HttpFileSystem):
 
     def tree(self, url: str, *, follow_links: bool = False) -> Iterator[FileInfo]:
         return self._entries(self.objects.parse(url), "", deep=True)
+
+    # Old versions.
+
+    def versions(self, url: str) -> Iterator[Version]:
+        address = self.objects.parse(url)
+        listed = self.objects.versions(address)
+        if not address.names_directory:  # the keys that only start like it come after it
+            listed = itertools.takewhile(lambda each: each.url == url, listed)
+        for each in listed:
+            if each.version is not None and each.url[-1] != "/" and not self.is_hidden(each):
+                yield each
+
+    def at_version(self, url: str, version_id: str) -> "ObjectStore":
+        view: Any = copy.copy(self)
+        view.capabilities = self.capabilities._replace(writable=False)
+        view.objects = copy.copy(self.objects)
+        view.objects.version_id = version_id
+        view.key = lambda url: f"{self.key(url)}\ud800{version_id}"  # no name has a surrogate
+        view.width = lambda count: self.parallelism  # each file of a batch has a view of its own
+        return view  # type: ignore[no-any-return]
 
     # Reading.
 

@@ -3,7 +3,7 @@
 import abc
 import copy
 import errno
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from keelfs import tasks
@@ -12,7 +12,7 @@ from keelfs.filesystems.downloads import VersionedDownload
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.download import Download
 from keelfs.filesystems.object_store.requests import Requester
-from keelfs.filesystems.types import FileInfo
+from keelfs.filesystems.types import FileInfo, Version
 
 MAX_KEY_BYTES = 1024
 DELETES_AT_ONCE = 16
@@ -60,6 +60,9 @@ class Objects(abc.ABC):
     lists_in_order = True
     """If not, a long listing finds out, and is read whole and sorted where it has to be."""
 
+    version_id: str | None = None
+    """Set in a copy that reads old versions."""
+
     def __init__(self, requester: Requester, write_args: Mapping[str, Any] | None) -> None:
         self.requester = requester
         self.write_headers: dict[str, str] = {}
@@ -88,7 +91,20 @@ class Objects(abc.ABC):
             raise invalid_url(url, "A key must be valid Unicode") from None
         if too_long:
             raise os_error(errno.ENAMETOOLONG, url, f"A key has at most {MAX_KEY_BYTES} bytes")
-        return Address(url, bucket, key)
+        address = Address(url, bucket, key)
+        return address if self.version_id is None else address.at(self.version_id)
+
+    def address_of(self, info: FileInfo) -> Address:
+        """Where the source of a copy is, which may be an old version."""
+        address = self.parse(info.url)
+        return address.at(info.version_id) if isinstance(info, Version) else address
+
+    def versions(self, address: Address) -> Iterator[Version]:
+        """List the versions of the keys that start with `address.key`: by key, newest first.
+
+        A delete marker has no `version`.
+        """
+        raise os_error(errno.ENOTSUP, address.url, "This store's versions cannot be listed")
 
     def delete_each(self, addresses: Iterable[Address]) -> None:
         tasks.for_each(self.delete, addresses, DELETES_AT_ONCE)

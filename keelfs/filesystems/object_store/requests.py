@@ -149,6 +149,10 @@ class Requester(abc.ABC):
             reason = f"{host} has no such bucket, or is not {self.service} (HTTP 404)"
             missing = os_error(errno.ENOENT, request.address.url, reason, NoSuchBucketError)
             raise reply.transfer.blame(missing)
+        version_id = request.address.key and request.address.version_id
+        if version_id and reply.status in (404, 405) and reply.code != reply.missing_bucket_code:
+            reason = f"No such version: {version_id!r}"  # 405 is S3's answer about a delete marker
+            raise reply.transfer.blame(os_error(errno.ENOENT, request.address.url, reason))
         if reply.status in accept and reply.code != reply.missing_bucket_code:
             return reply
         raise reply.error(request.address.url)

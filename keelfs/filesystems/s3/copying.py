@@ -30,7 +30,7 @@ class Source:
 
     def __init__(self, store: ObjectStore, info: FileInfo) -> None:
         self._store = store
-        self.address = store.objects.parse(info.url)
+        self.address = store.objects.address_of(info)
         self.info = info
         self.headers = {name: _as_written(text) for name, text in store.headers_of(info).items()}
 

@@ -21,7 +21,8 @@ from keelfs.filesystems.s3 import write_args
 from keelfs.filesystems.s3.checksums import content_md5
 from keelfs.filesystems.s3.listing import ListRequest
 from keelfs.filesystems.s3.requests import S3Requester, log
-from keelfs.filesystems.types import FileInfo
+from keelfs.filesystems.s3.versions import list_versions
+from keelfs.filesystems.types import FileInfo, Version
 from keelfs.http import Sink, Transfer
 
 _NEEDS_REASON = (400, 403, 409)
@@ -69,6 +70,7 @@ class S3Objects(Objects):
             return None
         if (info := describe(address.url, reply.headers, "etag")) is None:
             raise os_error(errno.EIO, address.url, "The server does not give the object's size")
+        address.check_version(reply.headers.get(Download.version_id_header))
         return info, reply.headers
 
     def download(self, address: Address, into: VersionedDownload, unless: str | None) -> Download:
@@ -78,6 +80,9 @@ class S3Objects(Objects):
     async def list_page(self, bucket: Address, query: Query) -> Page:
         await self.requester.send(request := ListRequest(bucket, query))
         return request.page
+
+    def versions(self, address: Address) -> Iterator[Version]:
+        return list_versions(self.requester, address)
 
     def buckets(self, address: Address) -> Iterator[FileInfo]:
         query: dict[str, str] = {}

@@ -10,7 +10,7 @@ from typing import Any
 import botocore.exceptions
 
 from keelfs.errors import NoSuchBucketError, os_error, redact
-from keelfs.urls import split_scheme
+from keelfs.urls import VERSION_QUERY, split_scheme
 
 _ERRNO = {400: errno.EINVAL, 403: errno.EACCES, 404: errno.ENOENT, 412: errno.ESTALE}
 # A copy that replaces the metadata would lose these.
@@ -25,8 +25,9 @@ class OtherCalls:
 
     def __init__(self, backend: Any, url: str) -> None:
         self._backend, self._url = backend, url
-        bucket, _, key = split_scheme(url)[1].partition("/")
-        self._address = {name: text for name, text in [("Bucket", bucket), ("Key", key)] if text}
+        parts = backend.objects.parse(url, in_bucket=False)[1:]
+        names = ("Bucket", "Key", "VersionId")
+        self._address = {name: text for name, text in zip(names, parts, strict=True) if text}
 
     def call(self, method: str, /, **arguments: Any) -> Any:
         """Call a method of boto3's client. It gets those of the `write_args` that it takes."""
@@ -101,11 +102,13 @@ class OtherCalls:
 
     def merge(self, filelist: list[str], **arguments: Any) -> None:
         """Join objects on the server. Each but the last needs 5 MiB."""
+        if "VersionId" in self._address:
+            raise os_error(errno.EROFS, self._url)
         upload = self.call("create_multipart_upload", **arguments)["UploadId"]
         call, parts = functools.partial(self.call, UploadId=upload), []
         try:
             for number, path in enumerate(filelist, 1):
-                source = OtherCalls(self._backend, path)._address
+                source = OtherCalls(self._backend, "s3://" + split_scheme(path)[1])._address
                 part = call("upload_part_copy", CopySource=source, PartNumber=number)
                 part["CopyPartResult"].pop("LastModified", None)
                 parts.append(part["CopyPartResult"] | {"PartNumber": number})
@@ -120,6 +123,40 @@ class OtherCalls:
     def make_bucket_versioned(self, versioned: bool = True) -> Any:
         status = {"Status": "Enabled" if versioned else "Suspended"}
         return self.call("put_bucket_versioning", VersioningConfiguration=status)
+
+    def _list_versions(self, **arguments: Any) -> tuple[list[Any], list[Any]]:
+        versions, prefixes = [], []
+        while True:
+            page = self.call("list_object_versions", **arguments)
+            versions += page.get("Versions", [])
+            prefixes += page.get("CommonPrefixes", [])
+            if not page.get("IsTruncated"):
+                return versions, prefixes
+            arguments["KeyMarker"] = page["NextKeyMarker"]
+            arguments["VersionIdMarker"] = page.get("NextVersionIdMarker", "")
+
+    def object_version_info(self, **arguments: Any) -> list[Any]:
+        """The versions of every key that starts like this one."""
+        return self._list_versions(Prefix=self._address.get("Key", ""), **arguments)[0]
+
+    def list_versions(self) -> list[dict[str, Any]]:
+        """What s3fs's `ls` gives with `versions=True`."""
+        bucket, key = self._address["Bucket"], self._address.get("Key", "")
+        versions, prefixes = self._list_versions(Prefix=key and key + "/", Delimiter="/")
+        if key and not versions and not prefixes:
+            versions = self._list_versions(Prefix=key, Delimiter="/")[0]
+            if not (versions := [each for each in versions if each["Key"] == key]):
+                raise os_error(errno.ENOENT, self._url)
+        directory = {"Size": 0, "StorageClass": "DIRECTORY", "type": "directory"}
+        found = [directory | {"Key": each["Prefix"][:-1]} for each in prefixes]
+        found += [each | {"type": "file"} for each in versions]
+        for entry in found:
+            name = entry["Key"] = f"{bucket}/{entry['Key']}"
+            version_id = entry.get("VersionId")
+            if version_id and not (version_id == "null" and entry["IsLatest"]):
+                name += f"{VERSION_QUERY}{version_id}"
+            entry.update(name=name, size=entry["Size"])
+        return found
 
     def list_multipart_uploads(self) -> Any:
         return self.call("list_multipart_uploads").get("Uploads", [])

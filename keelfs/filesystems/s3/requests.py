@@ -87,6 +87,8 @@ class S3Requester(Requester):
             request.regions += (endpoint.region,)
         path = f"{endpoint.path}/{quote(address.key)}" if address.key else endpoint.path or "/"
         query = encode_query(request.query) if request.query else ""
+        if address.version_id and address.key:
+            query = encode_query({**request.query, "versionId": address.version_id})
         headers = request.headers_now()
         headers.update(self._payer, host=endpoint.host)
         if keys is not None:
@@ -144,6 +146,8 @@ class S3Requester(Requester):
     def presign(self, address: Address, seconds: int, method: str) -> str:
         endpoint = self.account.endpoint(address.bucket)
         path, query = f"{endpoint.path}/{quote(address.key)}", self._payer
+        if address.version_id:
+            query = query | {"versionId": address.version_id}
         if self.credentials:
             keys, now = self.credentials.get(address.url), time.time() + self._clock_offset
             query = query | {"X-Amz-Expires": str(seconds)}

@@ -169,9 +169,11 @@ class S3Upload(Upload):
 
     async def _send_copy(self, request: Request, source: FileInfo) -> Reply:
         """Send a request that copies `source`. Raise if that has changed."""
-        origin, send = self.objects.parse(source.url), self.requester.send
+        origin, send = self.objects.address_of(source), self.requester.send
         plain = {**request.headers, **self._source_headers}
         plain["x-amz-copy-source"] = quote(f"{origin.bucket}/{origin.key}")
+        if origin.version_id:
+            plain["x-amz-copy-source"] += f"?versionId={quote(origin.version_id, safe='')}"
         unable = self._conditions.no_source_condition
         pinned = source.version is not None and self.address.bucket not in unable
         pin = {"x-amz-copy-source-if-match": f'"{source.version}"'} if pinned else {}

@@ -48,8 +48,14 @@ class Finder:
         check_format(self.format)
         file_names.check_variant(self.variant)
 
-    def open(self, url: str) -> Catalog:
+    def open(self, url: str, version_id: str | None = None) -> Catalog:
         """The tensors that `url` stands for."""
+        if version_id is not None:
+            view = self.client.backend(url, version_id=version_id)
+            # Where the id is a whole tree's, as a commit is, an ordinary URL can name it.
+            if view.key(url) != self.client.backend(url).key(pinned := view.pin(url)):
+                return self._open_version(url, version_id)
+            url = pinned
         url = root_as_directory(self.client, url, named_as_file=_is_named_as_model(url))
         if data_file := re.fullmatch(r"(.*)\.data-\d+-of-\d+", without_query(url), re.DOTALL):
             url = data_file[1] + ".index"
@@ -62,6 +68,12 @@ class Finder:
             with contextlib.suppress(FileNotFoundError):
                 return self._find_and_open(url)
         return self._find_and_open(url)
+
+    def _open_version(self, url: str, version_id: str) -> Catalog:
+        if single_name(url) != url or url.endswith((".index", "/checkpoint", "/")):
+            reason = "A version_id names a version of one file, and this model has several"
+            raise os_error(errno.EINVAL, url, reason)
+        return self._open_file(url, version_id)
 
     def _find_and_open(self, url: str) -> Catalog:
         if _is_named_as_model(url):
@@ -90,10 +102,10 @@ class Finder:
             listing.cancel()
         return self._model_in(url, infos)
 
-    def _open_file(self, url: str) -> Catalog:
+    def _open_file(self, url: str, version_id: str | None = None) -> Catalog:
         if self.variant and split_variant(single_name(without_query(url)))[1] != self.variant:
             raise os_error(errno.ENOENT, url, f"This model has no variant {self.variant!r}")
-        file = File(self.client, url)
+        file = File(self.client, url, version_id=version_id)
         try:
             if self.whole:
                 file.expect_whole_read()
