@@ -151,6 +151,17 @@ def fail_on_one_rank(rank, ranks, url, elsewhere):
     saved.save(2, own_state(rank), wait=False)  # the job ends with this under way
 
 
+def lose_a_rank(rank, ranks, url):
+    client = keelfs.Client()
+    if rank:
+        client.write_bytes = lambda *arguments, **options: os._exit(0)
+    saved = Checkpoints(url, client=client)
+    saved.save(1, own_state(rank), wait=False)
+    with pytest.raises(RuntimeError, match="Connection"):
+        saved.wait()
+    os._exit(0)
+
+
 def be_rank(job, rank, ranks, store, arguments):
     os.dup2(2, 1)
     if ranks > 1:

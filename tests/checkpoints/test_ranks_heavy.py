@@ -79,6 +79,11 @@ def test_a_failure_on_one_rank_is_raised_on_all(run, minio_place, tmp_path):
     assert {name[:13] for name in files_below(minio_place)} == {"step-00000002"}
 
 
+def test_a_rank_that_dies_fails_the_save_at_once(run, minio_place):
+    run("lose_a_rank", 2, minio_place.url)
+    assert files_below(minio_place) == []
+
+
 def test_the_stored_sample_of_two_ranks_opens():
     expected = {
         "sharded": torch.arange(12.0).reshape(4, 3),

@@ -179,6 +179,19 @@ keelfs.tensors.Checkpoints({str(tmp_path / "file")!r}).save(1, [], wait=False)
     assert (saved.steps(), saved.load(1).sum()) == ([1, 2], 1_200_000)
 
 
+def test_a_signal_handler_may_save_in_the_middle_of_a_save(tmp_path, monkeypatch):
+    saved, copy, interruptions = Checkpoints(tmp_path), np.copyto, [2]
+
+    def interrupted(target, source):
+        copy(target, source)
+        while interruptions:
+            saved.save(interruptions.pop(), state(2), wait=False)
+
+    monkeypatch.setattr(np, "copyto", interrupted)
+    saved.save(1, state(1), wait=False)
+    same([saved.load(1), saved.load(2)], [state(1), state(2)])
+
+
 class Killed(BaseException):
     pass
 
@@ -195,7 +208,7 @@ def at_call(patch, client, number, action):
 
         return wrapper
 
-    for name in "listdir", "open", "write_bytes", "rename", "remove_many", "clean", "rmdir":
+    for name in "listdir", "open", "write_bytes", "rename", "remove_many", "clean", "rmtree":
         patch.setattr(client, name, counted(getattr(client, name)))
 
 
@@ -264,7 +277,7 @@ def test_a_load_whose_step_is_deleted_meanwhile_takes_the_next(memory_place):
 def test_a_killed_upload_is_aborted_by_the_next_save(moto_place):
     s3, bucket = moto_place.server.boto3(), moto_place.url.removeprefix("s3://")
     data = "step-00000001.0123456789abcdef"
-    for name in "pending.json", ".keelfs-probe-0123456789abcdef":
+    for name in "pending.json", ".metadata":
         s3.put_object(Bucket=bucket, Key=f"{data}/{name}")
     for key in f"{data}/rank-0.safetensors", "log.txt":
         s3.create_multipart_upload(Bucket=bucket, Key=key)

@@ -56,6 +56,15 @@ def test_states_come_back_equal_in_value_and_type(tmp_path, make, wait):
     same(saved.load(), state)
 
 
+def test_a_save_in_inference_mode_does_not_spoil_the_next(tmp_path):
+    saved, state = Checkpoints(tmp_path), [torch.ones(2), torch.ones(0)]
+    with torch.inference_mode():
+        saved.save(1, state, wait=False)
+    state[0] += 1
+    saved.save(2, state, wait=False)
+    same(saved.load(), state)
+
+
 def test_tied_weights_are_stored_once_and_come_back_tied(tmp_path):
     model = torch.nn.Sequential(torch.nn.Embedding(100, 100), torch.nn.Linear(100, 100, False))
     model[1].weight = model[0].weight

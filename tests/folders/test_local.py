@@ -151,10 +151,17 @@ def test_an_edited_copy_is_not_handed_out(client, url, edit):
 @pytest.mark.parametrize("key", ["../x", "a/../../../../x", "a//b", "./a"])
 def test_no_name_leads_outside_the_copy(client, url, cache, monkeypatch, key):
     info = client.stat(f"{url}/config.json")
-    monkeypatch.setattr(client, "find", lambda *_, **__: [info._replace(url=f"{url}/{key}")])
+    listing = [info._replace(url=f"{url}/{key}")]
+    monkeypatch.setattr(client.backend(url), "tree", lambda *_, **__: listing)
     with pytest.raises(OSError, match="No local file can have this name"):
         client.local(url)
     assert not [path for path in cache.parent.rglob("*") if path.name in "xab"]
+
+
+def test_what_an_upload_keeps_beside_the_files_is_left_out(moto_place, client, url):
+    names = ".keelfs-0123456789abcdef.staged/w", "sub/.keelfs-probe-0123456789abcdef"
+    put(moto_place, "model", dict.fromkeys(names, b""))
+    assert contents(client.local(url)) == MODEL
 
 
 def test_a_file_that_has_a_directorys_name(moto_place, client, url):

@@ -55,6 +55,11 @@ class Copy:
         self.files = f"{directory}/files"
         self.id, self.charge, self.is_whole = match[1], int(match[2]), not match[3]
 
+    def touch(self) -> None:
+        """Mark the copy as used just now. Eviction goes by this."""
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(self.directory)
+
     def note(self, name: str, version: str | None) -> None:
         """Record that a file, as it is now, holds this version of its source."""
         with open(f"{self.directory}/record", "a") as record:
@@ -129,7 +134,7 @@ class Copies:
             if not os.path.isdir(copy.directory):
                 return False
             self._add_to_lease(copy)
-        os.utime(copy.directory)  # eviction goes by this
+        copy.touch()
         return True
 
     def create(self, source: str, charge: int, old: Copy | None = None) -> Copy:
@@ -153,7 +158,7 @@ class Copies:
         whole = Copy(copy.directory.removesuffix(".part"))
         with self._locked(_LEASES_LOCK):
             os.rename(copy.directory, whole.directory)
-        os.utime(whole.directory)
+        whole.touch()
         return whole
 
     def entries(self) -> list[tuple[int, int, str]]:
@@ -188,7 +193,7 @@ class Copies:
         """One locked file names all of a process's copies, so any number take one descriptor."""
         key = os.getpid(), self._directory
         if key not in _leases or not os.fstat(_leases[key][0]).st_nlink:
-            self._leased()
+            self._leased()  # for the dead leases that it deletes
             path = f"{self._lease_directory}/{os.urandom(8).hex()}"
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
             fcntl.flock(descriptor, fcntl.LOCK_EX)

@@ -7,6 +7,7 @@ import hashlib
 import math
 import os
 import pathlib
+import re
 import shutil
 import time
 from typing import TYPE_CHECKING, NamedTuple
@@ -24,7 +25,10 @@ if TYPE_CHECKING:
     from keelfs.client.folders import Folders
 
 _ATTEMPTS = 5
+_ROOM_FOR_TWO = 0.8  # of the limit; eviction leaves a little more than this
 _UNUSABLE_NAMES = {"", ".", ".."}
+# What keelfs keeps beside files while it writes them.
+_is_transient = re.compile(r"(^|/)\.keelfs-(probe-)?[0-9a-f]{16}\b").search
 
 
 class _Listing(NamedTuple):
@@ -64,9 +68,8 @@ def local(
             if not failure and len(same) == len(listing.files) == len(fetched.files):
                 return pathlib.Path(cache.copies.finish(copy).files, fetched.top)
             copy.remove_all_but(same)
-    raise failure or file_changed(
-        url, "It changed each time it was copied; exclude what is written"
-    )
+    reason = "It changed each time it was copied; exclude the files that are being written"
+    raise failure or file_changed(url, reason)
 
 
 def _user_cache() -> str:
@@ -79,7 +82,7 @@ def _list(client: Folders, url: str, include: Patterns, exclude: Patterns) -> _L
     top = urls.basename((url.partition("?")[0] if is_http else url).rstrip("/"))
     top = "root" if top in _UNUSABLE_NAMES else top
     try:
-        entries = list(client.find(url, directories=True))
+        entries = list(client.backend(url).tree(url, follow_links=True))
     except OSError as error:
         # It may be a file, also where listing is not possible or not allowed.
         if not (is_absence(error) or error.errno in (errno.ENOTSUP, errno.EACCES)):
@@ -94,7 +97,7 @@ def _list(client: Folders, url: str, include: Patterns, exclude: Patterns) -> _L
     directories, parents = {top}, set()
     for info in entries:
         path = info.url.removeprefix(root)
-        if not selection.takes(path + "/" * info.is_dir):
+        if _is_transient(path) or not selection.takes(path + "/" * info.is_dir):
             continue
         if path == info.url or "\0" in path or _UNUSABLE_NAMES.intersection(path.split("/")):
             raise os_error(errno.EINVAL, info.url, "No local file can have this name; exclude it")
@@ -135,12 +138,17 @@ def _start_copy(cache: DiskCache, source: str, listing: _Listing, url: str) -> C
             f"A copy of {redact(url)!r} takes {charge:,} bytes, which is more than the setting "
             f"cache_dir_bytes ({cache.limit:,})"
         )
+
+    def reusable_bytes(copy: Copy) -> int:
+        return sum(listing.files[name].size for name in _current_files(copy, listing))
+
+    others = sorted(cache.copies.of(source), key=reusable_bytes, reverse=True)
     # A whole copy is used up only for want of room: `keelfs local` may have printed its path.
-    others = sorted(cache.copies.of(source), key=lambda copy: (copy.is_whole, -copy.charge))
-    spare = (
-        copy for copy in others if not copy.is_whole or copy.charge + charge > cache.limit * 0.8
-    )
+    room = cache.limit * _ROOM_FOR_TWO - charge
+    spare = (copy for copy in others if not copy.is_whole or copy.charge > room)
     old = next(filter(None, map(cache.copies.take_over, spare)), None)
+    if others:
+        others[0].touch()  # so that making room does not evict the files that are needed
     with cache.reserving(max(charge - (old.charge if old else 0), 0), math.inf):
         copy = cache.copies.create(source, charge, old)
     copy.remove_all_but(_current_files(copy, listing))

@@ -102,7 +102,7 @@ def _upload(client: Folders, directory: str, url: str, progress: Progress | None
             moves = [(urls.join(holding, path), urls.join(url, path)) for path in contested]
             client.rename_many(moves, overwrite=True, durable=True)
     finally:
-        if contested:
+        if earlier:
             _remove_holdings(client, url)
     if client.backend(url).capabilities.directories:
         for path in empty:

@@ -20,18 +20,11 @@ FACTORIES = (dict, list, set, int, float)
 
 _MAX_DEPTH = 64
 _MAX_INLINE_BYTES = 1024
-_SHARDED_CLASSES = {
-    "torch.distributed.tensor": "DTensor",
-    "torch.distributed._shard.sharded_tensor": "ShardedTensor",
-}
 
 
 def is_sharded(value: Any) -> bool:
     """Whether this is a tensor that is spread over ranks."""
-    return any(
-        isinstance(value, getattr(sys.modules.get(module), name, ()))
-        for module, name in _SHARDED_CLASSES.items()
-    )
+    return type(value).__name__ in ("DTensor", "ShardedTensor") and values.is_tensor(value)
 
 
 def identity(value: Any) -> Hashable:
@@ -75,7 +68,6 @@ class Encoded:
         self.sharded: dict[str, Any] = {}
         self.references: list[Node] = []  # the nodes that name one of `tensors`
         self._names: dict[Hashable, str] = {}
-        self._taken = {"__metadata__"}
         self.tree = self._node(state, ())
 
     def _node(self, value: Any, path: Path) -> Node:
@@ -129,7 +121,8 @@ class Encoded:
         if not values.is_tensor(value):
             return values.encode(value)
         torch = sys.modules["torch"]
-        node: Node = {"type": "parameter" if isinstance(value, torch.nn.Parameter) else "tensor"}
+        is_parameter = type(value) is not torch.Tensor and isinstance(value, torch.nn.Parameter)
+        node: Node = {"type": "parameter" if is_parameter else "tensor"}
         if value.requires_grad:
             node["requires_grad"] = True
         if is_sharded(value):
@@ -137,12 +130,13 @@ class Encoded:
 
             node["sharded"] = layout_of(value)
             return node | {"name": self._add(self.sharded, value, value, path)}
-        return self._reference(node, value.detach(), path, _tensor_bytes)
+        detached = value.detach() if value.requires_grad else value
+        return self._reference(node, detached, path, _tensor_bytes)
 
     def _reference(
         self, node: Node, value: Any, path: Path, as_bytes: Callable[[Any], Any]
     ) -> Node:
-        stored, dtype = value, outgoing(".".join(map(str, path)), value).dtype
+        stored, dtype = value, outgoing(str(path[-1]) if path else "state", value).dtype
         if not _is_stored_as_it_is(dtype):
             node["dtype"], stored = values.dtype_text(dtype), as_bytes(value)
         node["name"] = self._add(self.tensors, value, stored, path)
@@ -151,15 +145,12 @@ class Encoded:
 
     def _add(self, table: dict[str, Any], value: Any, stored: Any, path: Path) -> str:
         """Name a tensor after its path, unless one that it is tied to has a name already."""
-        key = identity(value)
-        if key not in self._names:
-            usual = ".".join(map(str, path)).encode(errors="backslashreplace").decode() or "state"
-            name = usual
-            while name in self._taken:
-                name += "~"
-            self._taken.add(name)
-            self._names[key], table[name] = name, stored
-        return self._names[key]
+        name = ".".join(map(str, path)).encode(errors="backslashreplace").decode() or "state"
+        while name in table or name == "__metadata__":
+            name += "~"
+        name = self._names.setdefault(identity(value), name)
+        table.setdefault(name, stored)
+        return name
 
 
 def _array_bytes(array: Any) -> Any:

@@ -27,9 +27,8 @@ MAX_DESCRIPTION_BYTES = 2**28
 
 _PENDING = "pending.json"
 _ENTRY = re.compile(r"step-([0-9]{8}|[1-9][0-9]{8,})\.(keelfs\.json|[0-9a-f]{16})")
-# The last kind are the lock files and probes of a write that was killed.
 _is_data = re.compile(
-    r"rank-[0-9]+\.safetensors|__[0-9]+_[0-9a-f]{16}\.distcp|\.metadata|\.keelfs-.+"
+    r"rank-[0-9]+\.safetensors|__[0-9]+_[0-9a-f]{16}\.distcp|\.metadata"
 ).fullmatch
 _PARALLEL_REMOVALS = 8
 # Makes `clean` take every unfinished write, even where the server's clock is ahead.
@@ -184,8 +183,13 @@ class Folder:
         with contextlib.suppress(OSError):
             self.client.clean(directory, older_than=_ANY_AGE)
         self.client.remove_many([self.data_url(save, _PENDING)])
-        if not self._is_published(save):
-            names = filter(_is_data, names_in(self.client, directory))
-            self.client.remove_many(self.data_url(save, name) for name in names)
-            with contextlib.suppress(OSError):  # it is gone already, or holds the user's files
-                self.client.rmdir(directory)
+        if self._is_published(save):
+            return
+        names = names_in(self.client, directory)
+        if _PENDING in names:  # its save has only just begun
+            return
+        if all(map(_is_data, names)):
+            with contextlib.suppress(FileNotFoundError):
+                self.client.rmtree(directory)  # some S3 servers go on listing an empty one
+        else:
+            self.client.remove_many(self.data_url(save, name) for name in filter(_is_data, names))

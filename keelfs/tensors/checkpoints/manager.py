@@ -83,17 +83,22 @@ class Checkpoints:
 
     def _start(self, saving: Saving, turn: _Turn) -> None:
         outcome: Future[None] = Future()
+        returning = threading.Event()
         try:
             turn.background = outcome
             # No daemon: the interpreter waits for it before it exits.
-            threading.Thread(target=self._write, args=(saving, outcome), daemon=False).start()
+            arguments = saving, outcome, returning
+            threading.Thread(target=self._write, args=arguments, daemon=False).start()
         except BaseException:
-            if outcome.cancel():
-                turn.background = None
+            outcome.cancel()
+            turn.background = None
             raise
+        finally:
+            returning.set()
 
-    def _write(self, saving: Saving, outcome: Future[None]) -> None:
-        if not outcome.set_running_or_notify_cancel():
+    def _write(self, saving: Saving, outcome: Future[None], returning: threading.Event) -> None:
+        returning.wait()  # or the caller, which is still in `start`, would wait 5 ms for the GIL
+        if outcome.cancelled():
             return
         step = saving.step
         try:

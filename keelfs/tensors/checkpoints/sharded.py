@@ -13,6 +13,7 @@ from torch.distributed.checkpoint.storage import WriteResult
 from keelfs.client import Client
 from keelfs.errors import FormatError, shown
 from keelfs.tensors.dcp import StorageReader, StorageWriter
+from keelfs.tensors.dcp.metadata import metadata_url
 
 _PLAIN: dict[str, Any] = {"flatten_state_dict": False, "flatten_sharded_tensors": False}
 _MIN_FILE_BYTES = 4 * 2**20
@@ -99,8 +100,9 @@ def _split(items: list[WriteItem], limit: int) -> Iterator[list[WriteItem]]:
 
 
 def finish(client: Client, url: str, metadata: Metadata, results: list[list[WriteResult]]) -> None:
-    """Write the index of all ranks' parts."""
-    StorageWriter(url, client=client).finish(metadata, results)
+    """Write the index of all ranks' parts. The directory is new, so there is none to replace."""
+    data = StorageWriter(url, client=client).encode(metadata, results)
+    client.write_bytes(metadata_url(url, None), data, durable=True)
 
 
 class Stored:

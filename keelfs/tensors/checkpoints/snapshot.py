@@ -34,6 +34,8 @@ class Snapshot:
     def __init__(self) -> None:
         self._memory: Array = np.empty(0, np.uint8)
         self._is_pinned = False
+        self._layout: object = None
+        self._copies: list[Any] = []
 
     @property
     def has_memory(self) -> bool:
@@ -41,28 +43,35 @@ class Snapshot:
 
     def take(self, tensors: dict[str, Any], shards: list[Any]) -> tuple[dict[str, Any], list[Any]]:
         """Copy both, and return the copies."""
-        contents = contents_of(tensors)
-        names = [member.name for member in contents.members]
-        sources = [tensors[name] for name in names] + shards
-        end = contents.size - sum(member.nbytes for member in contents.members)
-        starts = []
-        for number, source in enumerate(sources):
-            starts.append(end if number < len(names) else end + -end % _ALIGNMENT)
-            end = starts[-1] + source.nbytes
-        if end > self._memory.size:
-            self._allocate(int(end * _SPARE))
+        sources = [*tensors.values(), *shards]
+        layout = list(tensors), [(type(each), each.dtype, each.shape) for each in sources]
+        if layout != self._layout:
+            self._layout, self._copies = None, []
+            self._copies, self._layout = self._lay_out(tensors, shards), layout
         if not self._is_pinned and any(getattr(source, "is_cuda", False) for source in sources):
             self._pin()
-        copies = [
-            _copy(source, self._memory[start : start + source.nbytes])
-            for source, start in zip(sources, starts, strict=True)
-        ]
-        return dict(zip(names, copies, strict=False)), copies[len(names) :]
+        for copy, source in zip(self._copies, sources, strict=True):
+            np.copyto(copy, source) if isinstance(copy, np.ndarray) else copy.copy_(source)
+        return dict(zip(tensors, self._copies, strict=False)), self._copies[len(tensors) :]
+
+    def _lay_out(self, tensors: dict[str, Any], shards: list[Any]) -> list[Any]:
+        """An array or a tensor like each of these, in this memory."""
+        contents, starts = contents_of(tensors), {}
+        end = contents.size
+        for member in reversed(contents.members):
+            starts[member.name] = end = end - member.nbytes
+        places, end = [(value, starts[name]) for name, value in tensors.items()], contents.size
+        for shard in shards:
+            places.append((shard, start := end + -end % _ALIGNMENT))
+            end = start + shard.nbytes
+        if end > self._memory.size:
+            self._allocate(int(end * _SPARE))
+        return [_like(value, self._memory[start : start + value.nbytes]) for value, start in places]
 
     def as_file(self, copies: dict[str, Any]) -> memoryview:
         """The safetensors file of some of the copies, made in their place.
 
-        A file with fewer tensors has them in the same order, so each can only move forwards.
+        A file with fewer tensors has them in the same order, so each moves only towards the start.
         """
         contents = contents_of(copies)
         file = self._memory.data[: contents.size]
@@ -97,12 +106,12 @@ class _Overwriter:
         self._rest = self._rest[len(data) :]
 
 
-def _copy(source: Any, room: Array) -> Any:
+def _like(source: Any, room: Array) -> Any:
     if isinstance(source, np.ndarray):
-        copy = room.view(source.dtype).reshape(source.shape)
-        np.copyto(copy, source)
-        return copy
+        return room.view(source.dtype).reshape(source.shape)
     torch = sys.modules["torch"]
-    if not room.size:
-        return torch.empty(source.shape, dtype=source.dtype, device="cpu")
-    return torch.from_numpy(room).view(source.dtype).view(source.shape).copy_(source)
+    # A tensor that is made in inference mode could not be filled outside it.
+    with torch.inference_mode(False):
+        if not room.size:
+            return torch.empty(source.shape, dtype=source.dtype, device="cpu")
+        return torch.from_numpy(room).view(source.dtype).view(source.shape)

@@ -82,14 +82,18 @@ class StorageWriter(Directory, storage.StorageWriter):
         future.set_result(results)
         return future
 
-    def finish(self, metadata: Metadata, results: list[list[storage.WriteResult]]) -> None:
-        """Switch to the new checkpoint, then remove the earlier one's data."""
+    def encode(self, metadata: Metadata, results: list[list[storage.WriteResult]]) -> bytes:
+        """Complete the metadata with where the items lie, and return it as a file."""
         metadata.version = _LAYOUT_VERSION
         metadata.storage_meta = self.storage_meta()
         metadata.storage_data = {item.index: item.storage_data for rank in results for item in rank}
-        url = metadata_url(self._url, self._lone_rank)
+        return pickle.dumps(metadata, protocol=4)
+
+    def finish(self, metadata: Metadata, results: list[list[storage.WriteResult]]) -> None:
+        """Switch to the new checkpoint, then remove the earlier one's data."""
+        data, url = self.encode(metadata, results), metadata_url(self._url, self._lone_rank)
         own = _files_in(url, metadata)
-        earlier = self._switch(url, pickle.dumps(metadata, protocol=4), own)
+        earlier = self._switch(url, data, own)
         shared = metadata_url(self._url, None)
         if self._lone_rank == 0 and (hiding := self._data_files(shared)):
             # Readers prefer the shared file, which would hide this save.
