@@ -21,7 +21,7 @@ demo: $(VENV)/demo.installed
 test: $(VENV)/test.installed $(TOOLS)/zstd
 	$(BIN)/python $(PYTEST)
 
-# Adds four more S3 servers, torch, TensorFlow, pandas, zarr, Dask and the other real peers.
+# Adds four more S3 servers, Azurite, torch, TensorFlow, pandas, zarr, Dask and the other real peers.
 test-all: test $(VENV)/test-all.installed servers
 	$(BIN)/python $(PYTEST) --heavy -m heavy
 
@@ -55,10 +55,10 @@ soak: $(VENV)/test-all.installed $(TOOLS)/minio
 	$(BIN)/python -m pytest -q --heavy --soak -m soak
 
 # `make bench ARGS="read write --rounds 3"`; `ARGS=--help` lists the options.
-bench: $(VENV)/bench.installed $(TOOLS)/minio $(TOOLS)/s5cmd $(TOOLS)/aws
+bench: $(VENV)/bench.installed $(TOOLS)/minio $(TOOLS)/azurite-blob $(TOOLS)/s5cmd $(TOOLS)/aws
 	$(BIN)/python -m benchmarks --json benchmark-results.json $(ARGS)
 
-servers: $(addprefix $(TOOLS)/,minio garage weed rclone)
+servers: $(addprefix $(TOOLS)/,minio garage weed rclone azurite-blob)
 
 install = $(UV) pip install --quiet --python $(1)/bin/python
 
@@ -112,6 +112,14 @@ $(TOOLS)/zstd:
 
 $(TOOLS)/s5cmd:
 	$(call provide,s5cmd)
+
+# Microsoft's emulator of Azure's storage. Later releases need more than Node 20.
+$(TOOLS)/azurite-blob:
+	@command -v npm >/dev/null || { echo "Install Node.js 20 or later, for Azurite."; exit 1; }
+	@mkdir -p $(TOOLS) .tools/azurite
+	npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts \
+		--prefix .tools/azurite azurite@3.35.0
+	ln -sf ../azurite/node_modules/.bin/azurite-blob $@
 
 # It pins botocore, and so needs an environment of its own.
 $(TOOLS)/aws: | $(UV)

@@ -18,6 +18,7 @@ VERSION_QUERY = "?versionId="
 # Other spellings of the built-in schemes: Hadoop's, and those of the fsspec face.
 ALIASES = dict.fromkeys(("s3a", "s3n", "keel+s3", "keel+s3a", "keel+s3n"), "s3")
 ALIASES |= dict.fromkeys(("gcs", "keel+gs", "keel+gcs"), "gs")
+ALIASES |= dict.fromkeys(("abfs", "abfss", "keel+az", "keel+abfs", "keel+abfss"), "az")
 ALIASES |= {"keel+file": "file", "keel+local": "file", "keel+memory": "memory", "keel+ram": "ram"}
 
 _KNOWN = r"(?i:(?:keel\+)?(?:s3[an]?|gc?s|az|abfss?|hf|https?|file|memory))"

@@ -143,6 +143,14 @@ def gcs_server(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="session")
+def azurite_server(tmp_path_factory):
+    from tests.support import azure
+
+    with azure.azurite(tmp_path_factory.mktemp("azurite")) as server:
+        yield server
+
+
 @pytest.fixture
 def posix_place(tmp_path_factory):
     return Place("posix", str(tmp_path_factory.mktemp("place")))

@@ -330,11 +330,11 @@ class FileSystem(ReadableFileSystem):
         """Start writing a file that begins with the content of `old`."""
         return self.prefill(self.create(old.url, options), old)
 
-    def prefill(self, writer: Writer, old: FileInfo) -> Writer:
-        """Write the content of `old` to `writer`."""
+    def prefill(self, writer: Writer, old: FileInfo, start: int = 0) -> Writer:
+        """Write the content of `old`, from `start` on, to `writer`."""
         try:
             step = buffers.scratch(min(old.size, _COPY_STEP))
-            for offset in range(0, old.size, _COPY_STEP):
+            for offset in range(start, old.size, _COPY_STEP):
                 view = step[: old.size - offset]
                 self._fill(old.url, old, offset, len(view), [view])
                 writer.write(view)

@@ -2,10 +2,11 @@
 
 from keelfs.fsspec.filesystem import KeelFileSystem
 from keelfs.fsspec.local import KeelFileFileSystem, KeelMemoryFileSystem
-from keelfs.fsspec.registration import KeelGCSFileSystem, register
+from keelfs.fsspec.registration import KeelAzureFileSystem, KeelGCSFileSystem, register
 from keelfs.fsspec.s3 import KeelS3FileSystem, S3FileSystem
 
 __all__ = [
+    "KeelAzureFileSystem",
     "KeelFileFileSystem",
     "KeelFileSystem",
     "KeelGCSFileSystem",

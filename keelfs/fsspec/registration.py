@@ -25,6 +25,7 @@ _BUILT_IN: dict[str, type[KeelFileSystem]] = {
     "s3a": KeelS3FileSystem,
     "s3n": KeelS3FileSystem,
 }
+_OTHER_SPELLINGS = {"s3": ["s3a"], "gs": ["gcs"], "az": ["abfs", "abfss"]}
 _registered: set[str] = set()
 
 
@@ -80,6 +81,7 @@ def _class_for(protocol: str) -> type[KeelFileSystem]:
 
 
 KeelGCSFileSystem = _class_for("keel+gs")
+KeelAzureFileSystem = _class_for("keel+az")
 
 
 def register(*schemes: str) -> None:
@@ -92,8 +94,8 @@ def register(*schemes: str) -> None:
     for protocol in protocols:
         if (scheme := protocol.removeprefix(_OWN)) not in _BUILT_IN:
             registry.lookup(scheme, f"{scheme}://")
-    # Or the other spelling would go on to s3fs or gcsfs, without keelfs's settings.
-    protocols += [other for name, other in (("s3", "s3a"), ("gs", "gcs")) if name in protocols]
+    # Or the other spellings would go on to s3fs, gcsfs or adlfs, without keelfs's settings.
+    protocols += [other for name in protocols for other in _OTHER_SPELLINGS.get(name, ())]
     _take_over(protocols)
 
 

@@ -16,7 +16,7 @@ def without_cloud_settings(environ: Mapping[str, str]) -> dict[str, str]:
     return {"KEELFS_CONFIG": os.devnull} | {
         name: value
         for name, value in environ.items()
-        if not name.startswith(("AWS_", "KEELFS_", "MINIO_", "FSSPEC_", "GOOGLE_"))
+        if not name.startswith(("AWS_", "KEELFS_", "MINIO_", "FSSPEC_", "GOOGLE_", "AZURE_"))
         and name.upper() not in _PROXIES
     }
 
@@ -32,5 +32,7 @@ def dummy_account(endpoint: str) -> dict[str, str]:
         "AWS_SHARED_CREDENTIALS_FILE": _NO_FILE,
         "AWS_EC2_METADATA_DISABLED": "true",
         "STORAGE_EMULATOR_HOST": endpoint,
+        "AZURE_STORAGE_CONNECTION_STRING": f"BlobEndpoint={endpoint}/dummy;AccountKey=ZHVtbXk=",
+        "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",  # and never the metadata service
         "GOOGLE_APPLICATION_CREDENTIALS": _NO_FILE,
     }

@@ -15,7 +15,7 @@ from fsspec.spec import AbstractFileSystem
 from keelfs import urls
 from keelfs.errors import file_changed, is_absence, os_error
 from keelfs.filesystems.base import FileSystem
-from keelfs.filesystems.fsspec_backend import azure, entries
+from keelfs.filesystems.fsspec_backend import entries
 from keelfs.filesystems.fsspec_backend.failures import translated
 from keelfs.filesystems.fsspec_backend.instances import CONNECTIONS, Instances
 from keelfs.filesystems.fsspec_backend.writer import SpooledWriter, upload
@@ -26,7 +26,7 @@ from keelfs.settings import Settings
 from keelfs.tasks import mutex
 
 # These show an upload whole or not at all, and have directories only as parts of names.
-_OBJECT_STORES = {"abfs", "az", "gcs", "gs", "hf", "lakefs", "oci", "oss", "s3", "tos"}
+_OBJECT_STORES = {"gcs", "gs", "hf", "lakefs", "oci", "oss", "s3", "tos"}
 _READ_ONLY = {"data", "gist", "git", "libarchive", "tar", "zip"}
 # Long enough for a walk to ask about the entries that it has just listed.
 _LINKS_TTL = 1.0
@@ -238,8 +238,6 @@ class FsspecBackend(FileSystem):
                 fs.cp_file(old, path)
             except NotImplementedError:
                 return None
-            if hasattr(fs, "service_client") and "abfs" in self._protocols:
-                azure.wait_for_copy(fs, path)
         info = self.find_entry(url)
         if info is None or info.size != source.size or info == before:
             return None  # the store may only have begun the copy

@@ -54,6 +54,10 @@ class ObjectStore(HttpFileSystem):
         """Whether listings pass over an object that has `OWN_MARK` in its URL."""
         return False
 
+    def in_tree_order(self, address: Address, entries: Iterator[FileInfo]) -> Iterator[FileInfo]:
+        """Sort a deep listing, if the provider knows that its server does not."""
+        return entries
+
     def key(self, url: str) -> str:
         return f"{self.scheme}://{url.partition('://')[2]}"
 
@@ -73,6 +77,8 @@ class ObjectStore(HttpFileSystem):
         listing = Listing(self.objects, address)
         try:
             if not address.bucket or (await listing.page(limit=1)).entries or not address.key:
+                return FileInfo(url, 0, 0, True, None)
+            if address.names_directory and await self.objects.is_directory(address):
                 return FileInfo(url, 0, 0, True, None)
         except PermissionError:
             if address.names_directory:
@@ -103,7 +109,7 @@ class ObjectStore(HttpFileSystem):
         own_marker = address.root + address.prefix
         exists = bool(name_prefix) or not address.key
         listing = Listing(self.objects, address, address.prefix + name_prefix, deep=deep)
-        for info in listing:
+        for info in self.in_tree_order(address, iter(listing)) if deep else listing:
             exists = True
             if not info.is_dir:
                 if OWN_MARK not in info.url or not self.is_hidden(info):
@@ -111,7 +117,7 @@ class ObjectStore(HttpFileSystem):
             elif info.url != own_marker:
                 # In `a//` the last slash is all that tells the empty name from its parent.
                 yield info if info.url.endswith("//") else info._replace(url=info.url[:-1])
-        if not exists:
+        if not exists and not tasks.run(self.objects.is_directory(address)):
             is_file = not address.names_directory and tasks.run(self.objects.head(address))
             raise listing.blame(os_error(errno.ENOTDIR if is_file else errno.ENOENT, address.url))
 
@@ -173,7 +179,8 @@ class ObjectStore(HttpFileSystem):
         # No byte lies in the range, so a GET says nothing about the object.
         if (found := await self.objects.head(address)) is None:
             raise os_error(errno.ENOENT, url)
-        info = found[0]
+        if (info := found[0]).is_dir:
+            raise os_error(errno.EISDIR, url)
         first, last, _ = slice(start, end).indices(info.size)
         if last > first or not same_content(info, download.info or info):
             raise file_changed(url)
@@ -293,7 +300,7 @@ class ObjectStore(HttpFileSystem):
             above = self.objects.parse(urls.parent(url))
             has_parent = above.key and self.objects.keeps_markers(address.bucket)
             if has_parent and not Listing(self.objects, above).first(1):
-                raise os_error(errno.ENOTDIR if self.find_entry(above.url) else errno.ENOENT, url)
+                self._require_directory(above, url)
         if address.key:
             self.objects.put_marker(address)
 
@@ -319,8 +326,12 @@ class ObjectStore(HttpFileSystem):
         if not address.key:
             raise os_error(errno.EPERM, url, "Removing a directory never deletes a bucket")
         if not entries:
-            raise os_error(errno.ENOTDIR if self.find_entry(url) else errno.ENOENT, url)
+            self._require_directory(address, url)
         self._delete_marker(address)
+
+    def _require_directory(self, address: Address, url: str) -> None:
+        if not ((info := self.find_entry(address.url)) and info.is_dir):
+            raise os_error(errno.ENOTDIR if info else errno.ENOENT, url)
 
 
 def _bucket_missing(url: str) -> OSError:

@@ -113,6 +113,10 @@ class Objects(abc.ABC):
         """False once the server has shown that it cannot hold an empty directory."""
         return True
 
+    async def is_directory(self, address: Address) -> bool:
+        """Whether a directory below which nothing is listed exists, as `head` says of its name."""
+        return False
+
     @staticmethod
     @abc.abstractmethod
     def objection_to(bucket: str) -> str | None:

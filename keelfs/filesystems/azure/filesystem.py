@@ -1,0 +1,148 @@
+"""The Azure Blob Storage backend."""
+
+import base64
+import errno
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+from keelfs import tasks
+from keelfs.errors import InvalidURLError, os_error
+from keelfs.filesystems.azure.objects import AzureObjects
+from keelfs.filesystems.azure.requests import AzureRequester
+from keelfs.filesystems.azure.settings import AzureSettings
+from keelfs.filesystems.azure.upload import CONTENT, SMALLEST_KEPT_BLOCK, AzureUpload, carried
+from keelfs.filesystems.base import BuffersFor
+from keelfs.filesystems.object_store import writing
+from keelfs.filesystems.object_store.address import Address
+from keelfs.filesystems.object_store.filesystem import ObjectStore
+from keelfs.filesystems.object_store.requests import Request
+from keelfs.filesystems.object_store.sorting import sorted_once
+from keelfs.filesystems.rules import tree_order
+from keelfs.filesystems.types import FileInfo, WriteOptions, Writer
+
+
+class AzureFileSystem(ObjectStore):
+    scheme = "az"
+    objects: AzureObjects
+
+    def __init__(self, settings: AzureSettings) -> None:
+        self._requester = AzureRequester(settings)
+        self._account = self._requester.account
+        # Top-level write_args may be meant for S3, and must stop no read.
+        self._write_args = settings.write_args
+        super().__init__(settings, AzureObjects(self._requester))
+
+    def store_id(self, url: str) -> str:
+        return str(self._account.default or "Azure")
+
+    def key(self, url: str) -> str:
+        bucket, slash, name = url.partition("://")[2].partition("/")
+        container, _, host = bucket.partition("@")
+        try:
+            if host and (endpoint := self._account.endpoint(url, host)) != self._account.default:
+                container += "@" + endpoint.origin.partition("://")[2]
+        except InvalidURLError:
+            container = bucket
+        return f"az://{container}{slash}{name}"
+
+    def describe(self, url: str) -> Iterator[tuple[str, str]]:
+        endpoint, _ = self._requester.locate(self.objects.parse(url, in_bucket=False))
+        yield "endpoint", str(endpoint)
+        yield "account", endpoint.account
+        yield from super().describe(url)
+
+    def content_hash(self, info: FileInfo) -> str | None:
+        digest = self.headers_of(info).get("content-md5")  # a blob made of blocks has none
+        return digest and base64.b64decode(digest).hex()
+
+    def in_tree_order(self, address: Address, entries: Iterator[FileInfo]) -> Iterator[FileInfo]:
+        entries = itertools.chain(list(itertools.islice(entries, 1)), entries)
+        # The first page has shown whether the account has real directories, and so puts `a/b`
+        # before `a-b`.
+        return sorted_once(entries) if address.bucket in self.objects.hierarchical else entries
+
+    async def fetch(
+        self,
+        url: str,
+        start: int,
+        end: int | None,
+        buffers_for: BuffersFor,
+        *,
+        pinned: FileInfo | None = None,
+        unless_version: str | None = None,
+    ) -> FileInfo | None:
+        if start < 0:  # Azure takes no range that counts from the end
+            pinned = pinned or await self.stat_async(url)
+            if pinned.is_dir:
+                raise os_error(errno.EISDIR, url)
+            if unless_version is not None and pinned.version == unless_version:
+                return None
+            start, end, unless_version = max(pinned.size + start, 0), pinned.size, None
+        return await super().fetch(
+            url, start, end, buffers_for, pinned=pinned, unless_version=unless_version
+        )
+
+    def upload(self, url: str, options: WriteOptions) -> AzureUpload:
+        objects = self.objects.writing_with(self._write_args)
+        return AzureUpload(objects, objects.parse(url), options)
+
+    def attributes(self, info: FileInfo, *, moving: bool) -> dict[str, str]:
+        """Return the headers that a copy under other settings should be written with."""
+        return carried(self.headers_of(info), tier=moving)
+
+    def file_to_extend(self, url: str, options: WriteOptions) -> FileInfo | None:
+        found = tasks.run(self.objects.head(self.objects.parse(url)))
+        if found and found[0].is_dir:
+            raise os_error(errno.EISDIR, url)
+        return found and found[0]
+
+    def extend(self, old: FileInfo, options: WriteOptions) -> Writer:
+        upload = self.upload(old.url, options._replace(inherited=self.attributes(old, moving=True)))
+        if old.size >= SMALLEST_KEPT_BLOCK:
+            upload.keep_blocks(old)
+        writer = writing.StreamWriter(upload, old.size - upload.size + (options.size_hint or 0))
+        return self.prefill(writer, old, upload.size)
+
+    def copy(
+        self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
+    ) -> FileInfo | None:
+        one, other = (self._requester.locate(self.objects.parse(u))[0] for u in (source.url, url))
+        if one != other:
+            return None
+        kept = self.attributes(source, moving=options.moving)
+        upload = self.upload(url, options._replace(inherited=kept, content_type=None))
+        if any(upload.headers.get(name) != kept.get(name) for name in CONTENT):
+            return None  # Azure's copy can change the metadata, but not these
+        info = tasks.run(upload.copy(source))
+        progress(source.size)
+        return info
+
+    def remove_many(self, targets: Iterable[FileInfo]) -> None:
+        by_depth: dict[int, list[Address]] = defaultdict(list)
+
+        def files() -> Iterator[FileInfo]:
+            for info in targets:
+                if not (url := tree_order(info)).endswith("/"):
+                    yield info
+                elif (address := self.objects.parse(url, in_bucket=False)).key:
+                    by_depth[address.key.count("/")].append(address)
+
+        super().remove_many(files())
+        for depth in sorted(by_depth, reverse=True):  # a real directory must be empty first
+            self.objects.delete_each(by_depth[depth])
+
+    def create_bucket(self, url: str, region: str | None = None) -> None:
+        if region:
+            raise os_error(errno.EINVAL, url, "A container is in the region of its account")
+        self._change_container("CreateContainer", "PUT", url)
+
+    def remove_bucket(self, url: str) -> None:
+        # Azure would delete it with all that it holds.
+        for _ in self.scandir(self.objects.parse(url).root):
+            raise os_error(errno.ENOTEMPTY, url)
+        self._change_container("DeleteContainer", "DELETE", url)
+
+    def _change_container(self, operation: str, method: str, url: str) -> None:
+        address = self.objects.parse(url)._replace(key="")
+        self._requester.call(Request(operation, method, address, {"restype": "container"}))

@@ -1,0 +1,185 @@
+"""Creating a blob: in one request, from blocks, or as a copy."""
+
+import base64
+import contextlib
+import errno
+import hashlib
+import math
+import os
+import re
+from collections.abc import Mapping
+
+from keelfs import tasks
+from keelfs.errors import file_changed, os_error, redact
+from keelfs.filesystems.azure.objects import COPY_STATUS, METADATA, TIER, AzureObjects
+from keelfs.filesystems.azure.requests import AzureRequester
+from keelfs.filesystems.object_store import write_args
+from keelfs.filesystems.object_store.address import Address
+from keelfs.filesystems.object_store.replies import Reply
+from keelfs.filesystems.object_store.requests import DocumentRequest, Request
+from keelfs.filesystems.object_store.upload import (
+    CONDITION_FAILED,
+    DATA_FACTOR,
+    MAX_PARTS,
+    Upload,
+)
+from keelfs.filesystems.rules import same_content
+from keelfs.filesystems.types import FileInfo, WriteOptions
+
+CONTENT = frozenset(write_args.CONTENT.values())
+SMALLEST_KEPT_BLOCK = 1 << 20
+
+_MAX_BLOCKS = 50_000
+_HASHED_ON_A_THREAD = 256 << 10
+
+
+def carried(headers: Mapping[str, str], *, tier: bool) -> dict[str, str]:
+    """Those of a blob's headers that go with its bytes."""
+    kept = CONTENT | {TIER} if tier and "x-ms-access-tier-inferred" not in headers else CONTENT
+    return {name: headers[name] for name in headers if name in kept or name.startswith(METADATA)}
+
+
+def _md5(data: memoryview) -> str:
+    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+
+
+class AzureUpload(Upload):
+    objects: AzureObjects
+    requester: AzureRequester
+    max_size = MAX_PARTS * (4000 << 20)
+
+    def __init__(self, objects: AzureObjects, address: Address, options: WriteOptions) -> None:
+        super().__init__(objects, address, options)
+        self._blocks: dict[int, str] = {}
+        """The IDs, by the parts' numbers. Those that an append keeps come before 1."""
+        self._id_bytes = 48
+
+    def _publishing_headers(self) -> dict[str, str]:
+        headers = {
+            f"x-ms-blob-{name}" if name in CONTENT else name: text
+            for name, text in self.headers.items()
+            if text
+        }
+        if (version := self.options.if_version) is None:
+            return headers if self.options.overwrite else headers | {"if-none-match": "*"}
+        if not re.fullmatch(r"\w+", version, re.ASCII):
+            raise file_changed(self.address.url)
+        return headers | {"if-match": f'"{version}"'}
+
+    async def _with_data(
+        self, operation: str, query: dict[str, str], headers: dict[str, str], data: memoryview
+    ) -> Request:
+        """Build a request whose bytes the server refuses if they fail their checksum."""
+        large = len(data) > _HASHED_ON_A_THREAD
+        headers["content-md5"] = await tasks.in_thread(_md5, data) if large else _md5(data)
+        request = Request(operation, "PUT", self.address, query, headers, data)
+        request.timeout_factor = DATA_FACTOR if large else 1
+        return request
+
+    async def put_async(self, data: memoryview) -> FileInfo:
+        if self.options.if_version is not None and not self.options.once:
+            # Were a reply lost, a stale version could not be told from a write that was overtaken.
+            with contextlib.suppress(PermissionError):
+                await self.check_condition()
+        if self.options.conditional:
+            self.mark()
+        self.size = len(data)
+        headers = self._publishing_headers() | {"x-ms-blob-type": "BlockBlob"}
+        info = await self.publish(await self._with_data("PutBlob", {}, headers, data))
+        self.requester.session.counters.bytes_written += len(data)
+        return info
+
+    # From blocks.
+
+    async def _stored_blocks(self, kind: str) -> list[tuple[str, int]]:
+        """List the IDs and sizes of this name's blocks, whose IDs must all be of one length."""
+        query = {"comp": "blocklist", "blocklisttype": kind}
+        request = DocumentRequest("GetBlockList", "GET", self.address, query)
+        found = (await self.requester.send(request, (404,))).xml.iterfind("*/Block")
+        blocks = [(each.findtext("Name", ""), int(each.findtext("Size", "0"))) for each in found]
+        if blocks:
+            self._id_bytes = len(base64.b64decode(blocks[-1][0]))
+        return blocks
+
+    def keep_blocks(self, old: FileInfo) -> None:
+        """Begin with the blocks of `old`, but for small ones at its end, which would pile up."""
+        blocks = tasks.run(self._stored_blocks("committed"))
+        whole = sum(size for _, size in blocks) == old.size
+        while blocks and blocks[-1][1] < SMALLEST_KEPT_BLOCK:
+            blocks.pop()
+        # Short IDs leave too little room for chance to keep two writers' blocks apart.
+        if whole and 0 < len(blocks) <= _MAX_BLOCKS - MAX_PARTS and self._id_bytes >= 8:
+            self.begin()
+            self._blocks = {at: name for at, (name, _) in enumerate(blocks, -len(blocks))}
+            self.size = sum(size for _, size in blocks)
+
+    async def send_part(self, number: int, data: memoryview) -> None:
+        request = await self._with_data("PutBlock", {}, {}, data)
+
+        async def send(*accept: int) -> Reply:
+            # Blocks belong to the name, so two writers must never choose the same ID.
+            self._blocks[number] = base64.b64encode(os.urandom(self._id_bytes)).decode()
+            request.query = {"comp": "block", "blockid": self._blocks[number]}
+            return await self.requester.send(request, accept)
+
+        if not (reply := await send(400)).ok:
+            if reply.code != "InvalidBlobOrBlock":
+                raise reply.error(self.address.url)
+            await self._stored_blocks("all")  # another program has left IDs of another length
+            await send()
+        self.requester.session.counters.bytes_written += len(data)
+
+    async def join_parts(self) -> FileInfo:
+        # `Latest` also finds the blocks that an attempt whose reply was lost has committed.
+        names = "".join(
+            f"<Latest>{name}</Latest>" if number > 0 else f"<Committed>{name}</Committed>"
+            for number, name in sorted(self._blocks.items())
+        )
+        body = f'<?xml version="1.0" encoding="utf-8"?><BlockList>{names}</BlockList>'.encode()
+        headers = self._publishing_headers() | {"content-type": "application/xml"}
+        request = await self._with_data(
+            "PutBlockList", {"comp": "blocklist"}, headers, memoryview(body)
+        )
+        request.timeout_factor = DATA_FACTOR
+        return await self.publish(request)
+
+    async def discard_parts(self) -> None:
+        """Azure has no call for it. It drops them at the name's next write, or after a week."""
+
+    # As a copy.
+
+    async def copy(self, source: FileInfo) -> FileInfo:
+        """Copy within the account, and wait until Azure has finished."""
+        self.mark()
+        self.size, origin = source.size, self.objects.parse(source.url)
+        endpoint, path = self.requester.locate(origin)
+        headers = {k: v for k, v in self._publishing_headers().items() if "x-ms-blob-" not in k}
+        headers["x-ms-copy-source"] = endpoint.origin + path
+        headers["x-ms-source-if-match"] = f'"{source.version}"'
+        request, status = Request("CopyBlob", "PUT", self.address, None, headers), None
+
+        async def start() -> Reply:
+            nonlocal status
+            reply = await self.requester.send(request, CONDITION_FAILED)
+            status = reply.headers.get(COPY_STATUS)
+            if not reply.ok:
+                found = await self.objects.head(origin)
+                if found is None or not same_content(found[0], source):
+                    raise file_changed(source.url, "The file changed while it was being copied")
+            return reply
+
+        info = await self.publish(request, start())
+        return info if status == "success" else await self._end_of_copy()
+
+    async def _end_of_copy(self) -> FileInfo:
+        url, mark = self.address.url, self.objects.write_id_header
+        found = await self.objects.head(self.address, math.inf)
+        if found is None or found[1].get(mark) != self.headers[mark]:
+            raise os_error(errno.EIO, url, "The copy was replaced before its end could be seen")
+        info, headers = found
+        if (status := headers.get(COPY_STATUS)) in ("failed", "aborted"):
+            with contextlib.suppress(OSError):  # what is left would pass for an empty file
+                await tasks.in_thread(self.objects.delete_blob, self.address, headers["etag"])
+            reason = redact(headers.get("x-ms-copy-status-description", "no reason given"))
+            raise os_error(errno.EIO, url, f"The server's copy ended as {status}: {reason}")
+        return info
