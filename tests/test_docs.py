@@ -17,7 +17,7 @@ from tests.support.ranks import GLOO_ON_LOOPBACK
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 HEAVY = re.compile(
-    r"^(import|from) (torch|tensorflow|pandas|pyarrow|zarr|xarray|dask|s3fs)|\"torch\"", re.M
+    r"^(import|from) (torch|tensorflow|pandas|pyarrow|zarr|xarray|dask|s3fs)|\"torch\"|az://", re.M
 )
 
 
@@ -46,6 +46,8 @@ def test_examples_run(page, moto_server, tmp_path, request):
     server = moto_server
     if page.name == "gcs.md":
         (server := request.getfixturevalue("gcs_server")).google.create_bucket("my-bucket")
+    if page.name == "azure.md":
+        (server := request.getfixturevalue("azurite_server")).microsoft.create_container("my-box")
     moto_server.boto3().create_bucket(Bucket="my-bucket")
     keelfs.Client(**moto_server.settings).rmtree("s3://my-bucket")
     script = tmp_path / "script" / "page.py"

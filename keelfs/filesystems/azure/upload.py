@@ -35,7 +35,7 @@ _HASHED_ON_A_THREAD = 256 << 10
 
 def carried(headers: Mapping[str, str], *, tier: bool) -> dict[str, str]:
     """Those of a blob's headers that go with its bytes."""
-    kept = CONTENT | {TIER} if tier and "x-ms-access-tier-inferred" not in headers else CONTENT
+    kept = CONTENT | {TIER} if tier and headers.get(f"{TIER}-inferred") != "true" else CONTENT
     return {name: headers[name] for name in headers if name in kept or name.startswith(METADATA)}
 
 
