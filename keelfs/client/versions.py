@@ -5,11 +5,19 @@ from typing import Any
 from keelfs.cache import Mount
 from keelfs.client.client import Client
 from keelfs.client.configuration import Configuration
+from keelfs.filesystems import FileInfo, Version
 from keelfs.urls import VERSION_QUERY
 
 
+def plain_url(info: FileInfo) -> str:
+    """A file's URL without the version that it may name."""
+    if isinstance(info, Version):
+        return info.url.removesuffix(VERSION_QUERY + info.version_id)
+    return info.url
+
+
 class VersionAwareClient(Client):
-    """Takes `url?versionId=id` for a file that cannot be changed. All state is another client's."""
+    """Takes `s3://...?versionId=id` for a read-only file. All its state is another client's."""
 
     _routes: Any = property(lambda self: self._client._routes)
     _caches: Any = property(lambda self: self._client._caches)
@@ -28,5 +36,7 @@ class VersionAwareClient(Client):
 
     def _mount(self, url: str, build: Any = True) -> Any:
         plain, named, version_id = url.partition(VERSION_QUERY)
+        if not (named and url.startswith("s3://")):
+            return self._client._mount(url, build)
         mount: Mount | None = self._client._mount(plain, build)
-        return mount.at_version(plain, version_id) if named and mount else mount
+        return mount and mount.at_version(plain, version_id)

@@ -148,7 +148,7 @@ class KeelS3FileSystem(Versions):
 
     def ls(self, path: Any, *args: Any, **options: Any) -> list[Any]:
         """List a directory. A file lists as itself. With `versions`, old ones are listed too."""
-        if options.pop("versions", False):
+        if options.pop("versions", False) and self._strip_protocol(path):
             if not self.version_aware:
                 raise ValueError("To list versions, the filesystem must be version_aware")
             found: list[Any] = _other_call("list_versions")(self, path)

@@ -12,6 +12,7 @@ from fsspec.utils import isfilelike, other_paths
 
 from keelfs import tasks, urls
 from keelfs.client import Failures, bulk, patterns_among, placing, selecting
+from keelfs.client.versions import plain_url
 from keelfs.errors import is_absence, os_error
 from keelfs.fsspec.base import is_several, local_text
 from keelfs.fsspec.contents import overwrites
@@ -186,7 +187,7 @@ class Transfers(Deleting):
         if targets.several or not found:
             return list(zip(found, targets.urls, strict=bool(found)))
         keeps_name = len(found) == 1 if patterns else is_directory and names[0][-1] != "/"
-        tails = other_paths([info.url for info in found], "", keeps_name, flatten=sources.several)
+        tails = other_paths(list(map(plain_url, found)), "", keeps_name, flatten=sources.several)
         return placing.place_tails(client, targets.urls[0], found, tails, failures.add, recursive)
 
     def _transfer(

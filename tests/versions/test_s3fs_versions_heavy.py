@@ -111,7 +111,9 @@ def test_bulk_calls_take_versions(both, names, tmp_path):
     fs, path, old = pickle.loads(pickle.dumps(both[1])), names["P"], names["Q"]
     assert fs.cat(old) == b"old" and fs.cat([old, path]) == {old: b"old", path: b"newer"}
     assert sorted(fs.cat(fs.ls(path, versions=True)).values()) == [b"newer", b"old"]
-    fs.get(old, tmp_path / "a")
+    fs.get(old, f"{tmp_path}/")
+    fs.get(old, named := tmp_path / "a?versionId=1")
+    assert named.read_bytes() == b"old" and names["B"] in fs.ls("", versions=True)
     fs.copy(old, copy := names["O"] + "/copy")
     assert (tmp_path / "a").read_bytes() == fs.cat(copy) == b"old"
     first = fs.info(copy)["VersionId"]
@@ -125,6 +127,7 @@ def test_bulk_calls_take_versions(both, names, tmp_path):
     [
         *("rm(Q)", "rm(Q, recursive=True)", "rm_file(Q)", "mv(Q, O + '/moved')", "touch(Q)"),
         *("pipe(Q, b'')", "open(Q, 'wb')", "cp_file(P + 'b', Q)", "merge(Q, [P])"),
+        "setxattr(Q, age='1')",
     ],
 )
 def test_a_path_with_an_id_changes_nothing(both, names, call):

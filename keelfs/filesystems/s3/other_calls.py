@@ -50,6 +50,10 @@ class OtherCalls:
         except botocore.exceptions.BotoCoreError as error:
             raise os_error(errno.EIO, self._url, redact(str(error))) from None
 
+    def _check_writable(self) -> None:
+        if "VersionId" in self._address:
+            raise os_error(errno.EROFS, self._url, "A version cannot be changed")
+
     def presign(self, method: str, seconds: int, arguments: dict[str, Any]) -> Any:
         given = self._address | arguments
         if self._backend.settings.requester_pays:
@@ -71,6 +75,7 @@ class OtherCalls:
 
     def setxattr(self, copy_kwargs: Any = None, **changes: str | None) -> None:
         """Change the user metadata; None deletes an item."""
+        self._check_writable()
         head = self.call("head_object")
         items = self.metadata() | {name.replace("_", "-"): changes[name] for name in changes}
         copy = {name: head[name] for name in _KEPT if name in head} | {
@@ -102,8 +107,7 @@ class OtherCalls:
 
     def merge(self, filelist: list[str], **arguments: Any) -> None:
         """Join objects on the server. Each but the last needs 5 MiB."""
-        if "VersionId" in self._address:
-            raise os_error(errno.EROFS, self._url)
+        self._check_writable()
         upload = self.call("create_multipart_upload", **arguments)["UploadId"]
         call, parts = functools.partial(self.call, UploadId=upload), []
         try:
