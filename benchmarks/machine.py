@@ -13,7 +13,7 @@ from tests.support.servers import find_tool
 PACKAGES = (
     *("keelfs", "pycurl", "s3fs", "fsspec", "boto3", "obstore", "s3torchconnectorclient"),
     *("runai-model-streamer", "safetensors", "torch", "tensorflow-cpu", "numpy", "pyarrow", "zarr"),
-    *("s3torchconnector", "webdataset"),
+    *("s3torchconnector", "webdataset", "adlfs"),
 )
 PROGRAMS = {"minio": "--version", "aws": "--version", "s5cmd": "version"}
 

@@ -1,9 +1,11 @@
 """What a row of the results is made of."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
+from benchmarks.relay import Link
 from benchmarks.targets import Target
 
 
@@ -53,6 +55,8 @@ class Row:
     metric: str = "wall"
     max_scale: float = 10  # Lower where memory or the slowest peer's time allows no more.
     busy: bool = False  # Whether the main thread runs Python all the while.
+    # Given the link and the scale, runs the row's own server, and yields the runs' variables.
+    server: Callable[[Link | None, float], AbstractContextManager] | None = None
 
 
 @dataclass(frozen=True)

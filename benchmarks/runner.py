@@ -5,12 +5,14 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from benchmarks.account import Account
 from benchmarks.data import digest
+from benchmarks.relay import LINKS
 from benchmarks.row import Fixture, Job, Row
 from benchmarks.stage import Stage
 from benchmarks.targets import CEILING, FACES, KEELFS, TENTH, FlatMemory, targets_on
@@ -37,6 +39,7 @@ class Plan:
     profile: str | None = None
     keep_fixtures: bool = False
     warm_memory: bool = True
+    environ: Mapping[str, str] = field(default_factory=dict)
 
 
 def contenders_of(row: Row) -> list[str]:
@@ -62,14 +65,16 @@ def run_rows(stage: Stage, rows: Sequence[Row], plan: Plan) -> Iterator[dict[str
             for name in contenders_of(row)
             if not plan.only or name in plan.only or group_of(name) in plan.only
         }
-        if not scales:
+        if not scales or (row.server and plan.link == "bucket"):
             continue
         for size in set(scales.values()):
             if row.fixture and not stage.has(row.fixture, size):
                 _say(f"making {row.fixture.name} at scale {size:g}")
                 stage.build(row.fixture, size)
                 built.add((row.fixture, size))
-        yield _run_row(stage, row, scale, scales, plan)
+        with row.server(LINKS.get(plan.link), scale) if row.server else nullcontext({}) as own:
+            results = _run_row(stage, row, scale, scales, replace(plan, environ=own))
+        yield results
         if not plan.keep_fixtures:  # They may be taking up memory.
             needed = {later.fixture for later in rows[index + 1 :]}
             for spent in [entry for entry in built if entry[0] not in needed]:
@@ -125,6 +130,7 @@ def _run_once(
     }
     environ = os.environ | WORKER_SETTINGS | {"XDG_CACHE_HOME": f"{job.local_scratch}/home"}
     environ |= {f"KEELFS_{name.upper()}": value for name, value in plan.settings.items()}
+    environ |= plan.environ
     if account.endpoint:
         environ["AWS_ENDPOINT_URL"] = environ["S3_ENDPOINT_URL"] = account.endpoint
     try:

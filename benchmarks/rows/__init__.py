@@ -11,6 +11,7 @@ from benchmarks.rows import (
     local,
     manifests,
     models,
+    other_stores,
     records,
     small_objects,
     stalls,
@@ -20,6 +21,6 @@ from benchmarks.rows import (
 
 _MODULES = (
     *(busy, models, large_objects, small_objects, listings, datasets, loaders),
-    *(checkpoints, stalls, folders, trees, records, local, manifests, start_up),
+    *(checkpoints, stalls, folders, trees, records, local, manifests, other_stores, start_up),
 )
 ROWS = {row.name: row for module in _MODULES for row in module.ROWS}
