@@ -18,6 +18,7 @@ from keelfs.cli.terminal import human_size, say, shown
 from keelfs.errors import os_error, redact
 
 if TYPE_CHECKING:
+    from keelfs.client.patterns import Selection
     from keelfs.client.placing import Pair
     from keelfs.filesystems import FileInfo
 
@@ -98,6 +99,26 @@ def _past_links(session: Session, pairs: list[Pair], target: str, replace: bool)
     return whole + place(session.client, target, inside, session.fail, links=links)
 
 
+def _chosen(
+    session: Session, pairs: list[Pair], operands: tuple[str, ...], *patterns: Any
+) -> tuple[list[Pair], dict[str, Selection]]:
+    """Apply patterns to the sources' names, and return what they select in each directory.
+
+    A directory that is the only operand, or is given as `dir/.`, is itself their root.
+    """
+    from keelfs.client.copying import selection
+
+    only = () if operands[1:] else (operands[0], operands[0][:-1])
+    named = {i for i, url in pairs if not i.is_dir or not (i.url in only or url.endswith("/"))}
+    if not named or not any(patterns):
+        return pairs, {}
+    roots = {urls.parent(info.url) for info in named}
+    chosen = selection(session.client, patterns[0], patterns[1], roots)
+    left_out = {i for i in named if not (chosen.enters if i.is_dir else chosen.takes)(i.name)}
+    below = {info.url: chosen.below(info.name) for info in named if info.is_dir}
+    return [pair for pair in pairs if pair[0] not in left_out], below
+
+
 def _is_stream(info: FileInfo) -> bool:
     """Whether this is a local pipe or device, or a broken link: those have no version."""
     return info.version is None and not info.is_dir and urls.scheme_of(info.url) == "file"
@@ -156,7 +177,6 @@ def cp(
     holds, and - for standard input or output.
     """
     from keelfs.client import Failures
-    from keelfs.client.copying import selection
 
     extra = {"StorageClass": storage_class.upper()} if storage_class else None
     if "-" in sources and (len(sources) > 1 or target == "-"):
@@ -177,39 +197,21 @@ def cp(
             pairs = _pairs(session, sources, target, links=False, no_clobber=no_clobber)
         else:
             pairs = _version_pair(session, sources[0], version_id, target, no_clobber)
-    # Patterns see the names of files, and of directories unless one alone was named.
-    named = {
-        info.url
-        for info, url in pairs
-        if not url.endswith("/") and (sources[1:] or info.url not in (sources[0], sources[0][:-1]))
-    }
-    roots = {urls.parent(info.url) for info, _ in pairs if info.url in named or not info.is_dir}
-    chosen = selection(client, include, exclude, roots) if roots else None
-    pairs = [
-        (info, url)
-        for info, url in pairs
-        if not chosen
-        or (
-            info.url not in named or chosen.enters(info.name)
-            if info.is_dir
-            else chosen.takes(info.name)
-        )
-    ]
+    pairs, below = _chosen(session, pairs, sources, include, exclude)
     if recursive and not dry_run:
         pairs = _past_links(session, pairs, target, replace=not no_clobber)
-    for info, url in (pair for pair in pairs if _is_stream(pair[0]) and not dry_run):
-        with session.going_on(), client.open(info.url, "rb") as stream:
-            _copy_stream(session, stream, url, not no_clobber, extra)
+    files = []
+    for info, url in (pair for pair in pairs if not pair[0].is_dir):
+        if dry_run:
+            say(f"copy {shown(redact(url))}")
+        elif _is_stream(info) and not (recursive and pairs[1:]):  # a tree waits for no pipe
+            with session.going_on(), client.open(info.url, "rb") as stream:
+                _copy_stream(session, stream, url, not no_clobber, extra)
+        else:
+            files.append((info, url))
     with Failures() as failures, session.bar("copying") as bar:
-        files = [pair for pair in pairs if not pair[0].is_dir]
-        for _, url in files if dry_run else ():
-            _report(bar, "copy", url)
-        if files := [pair for pair in files if not dry_run and not _is_stream(pair[0])]:
-            with failures.attempt():
-                progress = bar.part()
-                client.copy_many(
-                    files, overwrite=not no_clobber, progress=progress, write_args=extra
-                )
+        with failures.attempt():
+            client.copy_many(files, overwrite=not no_clobber, progress=bar.part(), write_args=extra)
         for info, url in (pair for pair in pairs if pair[0].is_dir):
             with failures.attempt():
                 if not recursive:
@@ -219,7 +221,7 @@ def cp(
                     url,
                     overwrite=True,
                     skip_existing=no_clobber,
-                    include=chosen.below(info.name) if chosen and info.url in named else include,
+                    include=below.get(info.url, include),
                     exclude=exclude,
                     dry_run=dry_run,
                     progress=bar.part(),

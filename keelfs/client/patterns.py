@@ -186,7 +186,7 @@ class Selection:
 
     def enters(self, directory: str) -> bool:
         """Whether anything below a directory is not excluded."""
-        names = [*self._above, *directory.split("/"), _ANYTHING]
+        names = [*self._above, *directory.split("/"), ""]  # only a bare `*` matches the empty name
         return not any(pattern.meet(names) for pattern in self._exclude)
 
     def takes(self, path: str) -> bool:

@@ -9,7 +9,7 @@ from keelfs.client import selecting
 from keelfs.client.failures import Failures
 from keelfs.client.listing import Listing
 from keelfs.client.routing import Routing
-from keelfs.client.trees import Entry, OnError, Tree, enclosing
+from keelfs.client.trees import Entry, OnError, Tree, enclosing, key_of
 from keelfs.client.writing import Writing
 from keelfs.errors import os_error, redact
 from keelfs.filesystems import FileInfo
@@ -28,7 +28,7 @@ def distinct(client: Routing, pairs: list[Pair], onerror: OnError = refuse) -> l
         return pairs
 
     def key(url: str, version_id: str | None = None) -> str:
-        return client._mount_at(url, version_id).backend.key(url)
+        return key_of(client._mount_at(url, version_id), url)
 
     keys = [(key(info.url, version_id_of(info)), key(url)) for info, url in pairs]
     sources = {source for source, _ in keys}
@@ -62,7 +62,7 @@ def place(
     listed = sorted((urls.as_directory(p) if info.is_dir else p, info) for p, info in paths)
     entries: Iterable[Entry] = list(tree.storable(listed, onerror))
     if links != "follow":
-        sources = (client._mount(info.url).backend.key(info.url) for _, info in listed)
+        sources = (key_of(client._mount(info.url), info.url) for _, info in listed)
         replace = links == "replace"
         entries = tree.past_links(entries, sources, onerror, replace=replace, files_too=True)
     return [(info, urls.without_slash(tree / path)) for path, info in entries]

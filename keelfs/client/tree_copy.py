@@ -10,7 +10,7 @@ from keelfs.client.failures import Failures
 from keelfs.client.patterns import Selection
 from keelfs.client.spool import Spool
 from keelfs.client.transfers import Copy
-from keelfs.client.trees import Entry, OnError, Tree
+from keelfs.client.trees import Entry, OnError, Tree, key_of
 from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo, Progress
 
@@ -108,7 +108,7 @@ class TreeCopy:
             return plan
         clear = target.past_links(
             plan,
-            [source.mount.backend.key(source.url)],
+            [key_of(*source)],
             on_link or self.failures.add,
             replace=not on_link,
             # A local writer replaces a link of its own name in one step.

@@ -21,6 +21,14 @@ def _any_path(path: str) -> bool:
     return True
 
 
+def key_of(mount: Mount, url: str) -> str:
+    """One spelling of a name. After `..`, a backend's own key may follow a link of that name."""
+    backend = mount.backend
+    if ".." in url and backend.is_link(url):
+        return urls.join(backend.key(urls.parent(url)), urls.basename(url))
+    return backend.key(url)
+
+
 def enclosing(path: str, names: Container[str]) -> str | None:
     """Return `path` or the nearest directory above it that is among the names."""
     while path and path not in names:
@@ -115,9 +123,7 @@ class Tree(NamedTuple):
 
         A link by which one of the `sources` is reached always stays.
         """
-        links = {
-            path: self.mount.backend.key(self / path) for path in self._links(entries, files_too)
-        }
+        links = {path: key_of(self.mount, self / path) for path in self._links(entries, files_too)}
         keys = set(links.values())
         needed = {enclosing(source, keys) for source in sources} if links else ()
         kept = {path for path, key in links.items() if not replace or key in needed}

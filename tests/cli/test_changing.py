@@ -61,6 +61,13 @@ def test_a_dry_run_says_what_it_would_do_and_changes_nothing(run, place):
     assert place.client.listdir(place / "out") == ["f"]
 
 
+def test_a_link_is_not_its_target_however_it_is_spelt(run):
+    fill(".", {"src/latest/f": b"2", "src/step1/f": b"1", "out/step1/f": b"0"})
+    os.symlink("step1", "out/latest")
+    assert run("cp", "-r", "src/*", "src/../out").lines == []
+    assert contents("out") == contents("src")
+
+
 def test_a_dry_run_replaces_no_link(run):
     fill(".", {"src/latest/f": b"2", "out/step1/f": b"1"})
     os.symlink("step1", "out/latest")
@@ -115,8 +122,8 @@ def test_cp_sets_the_type_and_the_storage_class(run, moto_place, monkeypatch):
 )
 def test_each_failure_is_a_line_and_the_rest_is_copied(run, memory_place, words):
     fill("src", TREE)
-    os.symlink("nowhere", "src/broken"), os.mkfifo("src/logs/pipe")
+    os.mkfifo("src/a-pipe"), os.symlink("nowhere", "src/logs/broken")
     status, _, errors = run(*words.split(), memory_place / "")
     assert status == 1 and len(errors) == 2
-    assert "/broken: " in min(errors) and "/logs/pipe: " in max(errors)
+    assert "/a-pipe: " in min(errors) and "/logs/broken: " in max(errors)
     assert contents(memory_place.url) == TREE and len(list(keelfs.find("src"))) == len(TREE) + 2

@@ -132,6 +132,12 @@ def test_a_wildcard_for_one_character_is_no_slash(tmp_path, memory_place, patter
     assert keelfs.exists(memory_place / "run/a")
 
 
+def test_a_directory_is_entered_unless_all_in_it_is_excluded(tmp_path, memory_place):
+    fill(tmp_path, {".d/.kept": b"", ".d/other": b""})
+    keelfs.sync(tmp_path, memory_place.url, exclude="[!.]*")
+    assert list(contents(memory_place.url)) == [".d/.kept"]
+
+
 @pytest.mark.parametrize("dry_run", [False, True])
 def test_what_is_in_the_way_stays_after_a_failure(tmp_path, memory_place, dry_run):
     fill(tmp_path, GOOD)
