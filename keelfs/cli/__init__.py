@@ -1,5 +1,7 @@
 """The `keelfs` command. The client is imported only once a subcommand needs it."""
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -76,6 +78,9 @@ def _run(arguments: list[str]) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run the command and exit. Every failure is one line on standard error, and status 1."""
+    if arguments is None:  # the process is ours, and too short-lived to gain from collecting
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, _terminate)
     try:
         status = _run(list(sys.argv[1:] if arguments is None else arguments))

@@ -154,6 +154,14 @@ def _start_of_last_lines(read: _Read, size: int, count: int) -> int:
     return end
 
 
+def _read(session: Session, url: str, start: int, end: int) -> bytes:
+    if session.client.backend(url).capabilities.remote:
+        return session.client.read_bytes(url, start, end)
+    with session.client.open(url, "rb") as file:  # `read_bytes` refuses a file that is growing
+        file.seek(start)
+        return file.read(end - start)
+
+
 def _print_span(read: _Read, start: int, end: int) -> int:
     """Print a file's bytes, and return where they ended."""
     while start < end and (data := read(start, min(start + 8 * STEP, end))):
@@ -164,7 +172,7 @@ def _print_span(read: _Read, start: int, end: int) -> int:
 
 
 def _print_tail(session: Session, url: str, size: int, count: int, lines: bool, skip: bool) -> int:
-    read: _Read = functools.partial(session.client.read_bytes, url)
+    read: _Read = functools.partial(_read, session, url)
     if skip or not size:  # a pipe has no size, and cannot be read from its end
         with session.client.open(url, "rb") as file:
             if skip:
@@ -188,9 +196,7 @@ def _follow(session: Session, ends: dict[str, int], headings: _Headings, seconds
                     end = 0
                 if size > end:
                     headings.switch_to(url)
-                ends[url] = _print_span(
-                    functools.partial(session.client.read_bytes, url), end, size
-                )
+                ends[url] = _print_span(functools.partial(_read, session, url), end, size)
 
 
 @subcommand(cls=_WithBareCount)

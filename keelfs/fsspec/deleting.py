@@ -6,6 +6,7 @@ from typing import Any
 
 from keelfs import urls
 from keelfs.client import bulk, patterns_among, selecting
+from keelfs.client.trees import enclosing
 from keelfs.errors import is_absence, os_error
 from keelfs.filesystems import FileInfo
 from keelfs.fsspec.base import Base
@@ -46,7 +47,7 @@ class Deleting(Base):
     ) -> list[str] | None:
         """Delete files in bulk, and directories if `recursive`. Links are not followed.
 
-        As s3fs does, a store returns the paths of the keys.
+        As s3fs does, a store returns the paths.
         """
         refuse_unknown(options)
         client, is_store = self.client, not self._keeps_empty_directories
@@ -72,7 +73,13 @@ class Deleting(Base):
         for url in sorted(directories if to_depth or not recursive else [], reverse=True):
             is_prefix = is_store and urls.parent(url) != self._url_start
             bulk.remove_if_empty(client, [url]) if recursive or is_prefix else self.rmdir(url)
-        return sorted(url.removeprefix(self._url_start) for url in files) if is_store else None
+        if not is_store:
+            return None
+        roots = set(map(urls.without_slash, directories)) if recursive else ()
+        for url in list(files):  # s3fs also names the directories that went with them
+            while enclosing(url := urls.parent(url), roots) and urls.parent(url) != self._url_start:
+                files.add(url)
+        return sorted(url.removeprefix(self._url_start) for url in files)
 
     def _to_remove(self, names: list[str], recursive: bool) -> list[FileInfo]:
         if not self._keeps_empty_directories and not recursive:

@@ -69,6 +69,21 @@ def test_tail_follows_growth_truncation_and_rotation(run, place, monkeypatch):
     assert "shorter" in errors[0]
 
 
+def test_tail_reads_a_local_log_that_grows_while_it_is_read(run, monkeypatch):
+    keelfs.write_bytes("log", b"1\n2\n")
+    backend = type(keelfs.Client().backend("log"))
+    open_direct = backend.open_direct
+
+    def then_grow(self, url):
+        file = open_direct(self, url)
+        with open(url, "ab") as log:
+            log.write(b"more\n")
+        return file
+
+    monkeypatch.setattr(backend, "open_direct", then_grow)
+    assert run("tail", "-n1", "log").lines == ["2"]
+
+
 def test_head_and_tail_go_on_after_a_bad_operand(run):
     keelfs.write_many({"d/f": b"", "f": b"1\n"})
     for name in ("head", "tail"):

@@ -136,12 +136,12 @@ def test_a_reader_with_a_size_ends_there_also_when_pickled(face):
         assert (file.size, file.read()) == (6, b"abcdef")
 
 
-def test_rm_returns_the_keys(s3):
+def test_rm_returns_the_paths(s3):
     s3.fill("a", "b.txt", "c.txt", "d/e/f", "d/g", "k", "k/below")
     assert s3.fs.rm(s3 / "a") == [s3 / "a"]
     assert s3.fs.rm(s3 / "*.txt") == [s3 / "b.txt", s3 / "c.txt"]
     removed = s3.fs.rm([s3 / "d", s3 / "k"], recursive=True)
-    assert removed == [s3 / name for name in ("d/e/f", "d/g", "k", "k/below")]
+    assert removed == [s3 / name for name in ("d", "d/e", "d/e/f", "d/g", "k", "k/below")]
     assert s3.fs.rm([]) == s3.files() == []
 
 
