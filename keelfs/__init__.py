@@ -10,18 +10,24 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from keelfs.client import Client, Manifest
-    from keelfs.errors import (
-        FileChangedError,
-        InvalidURLError,
-        NoSuchBucketError,
-        PluginError,
-        SettingError,
-    )
-    from keelfs.filesystems import Capabilities, FileInfo, FileSystem, Version, WriteOptions, Writer
-    from keelfs.path import Path
-    from keelfs.registry import load_plugin, register, schemes
-    from keelfs.settings import Settings
+    from keelfs.client import Client as Client
+    from keelfs.client import Manifest as Manifest
+    from keelfs.errors import FileChangedError as FileChangedError
+    from keelfs.errors import InvalidURLError as InvalidURLError
+    from keelfs.errors import NoSuchBucketError as NoSuchBucketError
+    from keelfs.errors import PluginError as PluginError
+    from keelfs.errors import SettingError as SettingError
+    from keelfs.filesystems import Capabilities as Capabilities
+    from keelfs.filesystems import FileInfo as FileInfo
+    from keelfs.filesystems import FileSystem as FileSystem
+    from keelfs.filesystems import Version as Version
+    from keelfs.filesystems import WriteOptions as WriteOptions
+    from keelfs.filesystems import Writer as Writer
+    from keelfs.path import Path as Path
+    from keelfs.registry import load_plugin as load_plugin
+    from keelfs.registry import register as register
+    from keelfs.registry import schemes as schemes
+    from keelfs.settings import Settings as Settings
 
     _client = Client()
     clean = _client.clean
@@ -69,69 +75,16 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Capabilities",
-    "Client",
-    "FileChangedError",
-    "FileInfo",
-    "FileSystem",
-    "InvalidURLError",
-    "Manifest",
-    "NoSuchBucketError",
-    "Path",
-    "PluginError",
-    "SettingError",
-    "Settings",
-    "Version",
-    "WriteOptions",
-    "Writer",
-    "clean",
-    "configure",
-    "copy",
-    "copy_many",
-    "copytree",
-    "create_bucket",
-    "exists",
-    "find",
-    "glob",
-    "glob_entries",
-    "invalidate",
-    "isdir",
-    "isfile",
-    "listdir",
-    "load_plugin",
-    "local",
-    "makedirs",
-    "memory_map",
-    "mkdir",
-    "open",
-    "read_bytes",
-    "read_into",
-    "read_many",
-    "read_ranges",
-    "register",
-    "remove",
-    "remove_bucket",
-    "remove_many",
-    "rename",
-    "rename_many",
-    "rmdir",
-    "rmtree",
-    "scandir",
-    "schemes",
-    "sign",
-    "staged",
-    "stat",
-    "stat_many",
-    "stats",
-    "sync",
-    "versions",
-    "walk",
-    "warm",
-    "write_bytes",
-    "write_many",
-]
-
+# The methods of `Client` that are functions here, and in `keelfs.aio`.
+FUNCTIONS = (
+    *("open", "read_bytes", "read_into", "read_ranges", "read_many", "memory_map"),
+    *("write_bytes", "write_many", "mkdir", "makedirs", "create_bucket", "remove_bucket"),
+    *("remove", "remove_many", "rmdir", "rmtree", "clean"),
+    *("stat", "stat_many", "exists", "isdir", "isfile", "versions", "sign"),
+    *("listdir", "scandir", "find", "walk", "glob", "glob_entries"),
+    *("copy", "copy_many", "copytree", "rename", "rename_many", "sync", "local", "staged"),
+    *("configure", "invalidate", "stats", "warm"),
+)
 _SUBMODULES = ("aio", "data", "fsspec", "gfile", "tensors", "testing")
 _HOMES = {
     "client": ("Client", "Manifest"),
@@ -147,6 +100,9 @@ _HOMES = {
     "registry": ("load_plugin", "register", "schemes"),
     "settings": ("Settings",),
 }
+_HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
+
+__all__ = sorted([*FUNCTIONS, *_HOME_OF])
 
 
 def __getattr__(name: str) -> "Any":
@@ -154,7 +110,7 @@ def __getattr__(name: str) -> "Any":
         return importlib.import_module(f"keelfs.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'keelfs' has no attribute {name!r}")
-    home = next((module for module, names in _HOMES.items() if name in names), None)
+    home = _HOME_OF.get(name)
     module = importlib.import_module(f"keelfs.{home or 'client'}")
     value = globals()[name] = getattr(module if home else module.default_client(), name)
     return value

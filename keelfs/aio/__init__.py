@@ -6,54 +6,12 @@ Each function is the method of the same name of a `keelfs.aio.Client` on the def
 import importlib
 from typing import TYPE_CHECKING
 
+import keelfs
+
 if TYPE_CHECKING:
     from keelfs.aio.client import *  # noqa: F403
 
-__all__ = [  # noqa: F405
-    "Client",
-    "clean",
-    "configure",
-    "copy",
-    "copy_many",
-    "copytree",
-    "create_bucket",
-    "exists",
-    "find",
-    "glob",
-    "glob_entries",
-    "invalidate",
-    "isdir",
-    "isfile",
-    "listdir",
-    "local",
-    "makedirs",
-    "memory_map",
-    "mkdir",
-    "open",
-    "read_bytes",
-    "read_into",
-    "read_many",
-    "read_ranges",
-    "remove",
-    "remove_bucket",
-    "remove_many",
-    "rename",
-    "rename_many",
-    "rmdir",
-    "rmtree",
-    "scandir",
-    "sign",
-    "staged",
-    "stat",
-    "stat_many",
-    "stats",
-    "sync",
-    "versions",
-    "walk",
-    "warm",
-    "write_bytes",
-    "write_many",
-]
+__all__ = sorted(["Client", *keelfs.FUNCTIONS])
 
 
 def __getattr__(name: str) -> object:

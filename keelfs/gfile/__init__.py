@@ -4,45 +4,11 @@ It uses the default client; `keelfs.configure` changes its settings.
 """
 
 from keelfs.gfile import errors as errors
-from keelfs.gfile.calls import (
-    FileStatistics,
-    copy,
-    exists,
-    get_registered_schemes,
-    glob,
-    isdir,
-    join,
-    listdir,
-    makedirs,
-    mkdir,
-    remove,
-    rename,
-    rmtree,
-    stat,
-    walk,
-)
-from keelfs.gfile.errors import (
-    AbortedError,
-    AlreadyExistsError,
-    CancelledError,
-    DataLossError,
-    DeadlineExceededError,
-    FailedPreconditionError,
-    InternalError,
-    InvalidArgumentError,
-    NotFoundError,
-    OpError,
-    OutOfRangeError,
-    PermissionDeniedError,
-    ResourceExhaustedError,
-    UnauthenticatedError,
-    UnavailableError,
-    UnimplementedError,
-    UnknownError,
-)
+from keelfs.gfile.calls import *  # noqa: F403
+from keelfs.gfile.errors import *  # noqa: F403
 from keelfs.gfile.file import GFile
 
-__all__ = [
+__all__ = [  # noqa: F405
     "AbortedError",
     "AlreadyExistsError",
     "CancelledError",

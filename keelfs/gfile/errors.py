@@ -22,6 +22,9 @@ class OpError(OSError):
     error_code = 2
     node_def = op = None
 
+    def __init_subclass__(cls, code: int | None = None) -> None:
+        cls.error_code = code or cls.error_code
+
     def __init__(self, node_def: object, op: object, message: str) -> None:
         OSError.__init__(self, message)
 
@@ -41,100 +44,68 @@ class OpError(OSError):
         return type(self), (None, None, self.message)
 
 
-class CancelledError(OpError):
+class CancelledError(OpError, code=1):
     """The operation was cancelled."""
 
-    error_code = 1
 
-
-class UnknownError(OpError):
+class UnknownError(OpError, code=2):
     """A failure that has no other name."""
 
-    error_code = 2
 
-
-class InvalidArgumentError(OpError):
+class InvalidArgumentError(OpError, code=3):
     """An argument makes no sense."""
 
-    error_code = 3
 
-
-class DeadlineExceededError(OpError):
+class DeadlineExceededError(OpError, code=4):
     """The server took too long."""
 
-    error_code = 4
 
-
-class NotFoundError(OpError, FileNotFoundError):
+class NotFoundError(OpError, FileNotFoundError, code=5):
     """The file or directory is not there."""
 
-    error_code = 5
 
-
-class AlreadyExistsError(OpError, FileExistsError):
+class AlreadyExistsError(OpError, FileExistsError, code=6):
     """The name is taken."""
 
-    error_code = 6
 
-
-class PermissionDeniedError(OpError, PermissionError):
+class PermissionDeniedError(OpError, PermissionError, code=7):
     """Access was refused, or the file was not opened for that."""
 
-    error_code = 7
 
-
-class ResourceExhaustedError(OpError):
+class ResourceExhaustedError(OpError, code=8):
     """Space, memory or descriptors have run out."""
 
-    error_code = 8
 
-
-class FailedPreconditionError(OpError):
+class FailedPreconditionError(OpError, code=9):
     """A file stands where a directory is needed, or the like."""
 
-    error_code = 9
 
-
-class AbortedError(OpError):
+class AbortedError(OpError, code=10):
     """The file changed meanwhile."""
 
-    error_code = 10
 
-
-class OutOfRangeError(OpError):
+class OutOfRangeError(OpError, code=11):
     """A position lies past the end of the file."""
 
-    error_code = 11
 
-
-class UnimplementedError(OpError):
+class UnimplementedError(OpError, code=12):
     """No filesystem serves the scheme, or it cannot do that."""
 
-    error_code = 12
 
-
-class InternalError(OpError):
+class InternalError(OpError, code=13):
     """Something broke inside a filesystem."""
 
-    error_code = 13
 
-
-class UnavailableError(OpError):
+class UnavailableError(OpError, code=14):
     """The server cannot be reached for now."""
 
-    error_code = 14
 
-
-class DataLossError(OpError):
+class DataLossError(OpError, code=15):
     """Data is corrupt."""
 
-    error_code = 15
 
-
-class UnauthenticatedError(OpError):
+class UnauthenticatedError(OpError, code=16):
     """The credentials are not valid."""
-
-    error_code = 16
 
 
 _ERRNOS: dict[type[OpError], str] = {
