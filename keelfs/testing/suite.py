@@ -6,20 +6,20 @@ from typing import ClassVar
 import pytest
 
 from keelfs.filesystems import Capabilities
-from keelfs.testing import checks
+from keelfs.testing.checks.conditions import Conditions
+from keelfs.testing.checks.directories import Directories
+from keelfs.testing.checks.file_objects import FileObjects
+from keelfs.testing.checks.freshness import Freshness
+from keelfs.testing.checks.listing import Listing
+from keelfs.testing.checks.names import Names
+from keelfs.testing.checks.reading import Reading
+from keelfs.testing.checks.transfers import Transfers
+from keelfs.testing.checks.writing import Writing
 from keelfs.testing.trial import Sandbox, Trial
 
 
 class _AllChecks(
-    checks.Reading,
-    checks.Listing,
-    checks.Freshness,
-    checks.Writing,
-    checks.Conditions,
-    checks.FileObjects,
-    checks.Directories,
-    checks.Transfers,
-    checks.Names,
+    Reading, Listing, Freshness, Writing, Conditions, FileObjects, Directories, Transfers, Names
 ):
     pass
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import errno
+import inspect
 import random
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ from keelfs import urls
 from keelfs.client import Client, shared_client
 from keelfs.errors import redact
 
-Check = TypeVar("Check", bound=Callable[..., None])
+Checks = TypeVar("Checks")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,12 +84,17 @@ class Trial:
         return {url.removeprefix(root): data for url, data in zip(found, contents, strict=True)}
 
 
-def needs(**capabilities: bool) -> Callable[[Check], Check]:
-    """Run a check only on backends that declare these capabilities, or their lack."""
+def needs(**capabilities: bool) -> Callable[[Checks], Checks]:
+    """Run a check only on backends that declare these capabilities, or their lack.
 
-    def mark(check: Check) -> Check:
-        vars(check)["needs"] = capabilities
-        return check
+    On a class, this holds for each check that does not state its own needs.
+    """
+
+    def mark(target: Checks) -> Checks:
+        for check in vars(target).values() if isinstance(target, type) else [target]:
+            if inspect.isfunction(check):
+                vars(check).setdefault("needs", capabilities)
+        return target
 
     return mark
 
@@ -115,3 +121,11 @@ def fails(kind: type[OSError] | int, url: str | None = None) -> Iterator[None]:
         assert errno.errorcode.get(caught.value.errno or 0) == errno.errorcode[kind]
     if url is not None:
         assert caught.value.filename == redact(url)
+
+
+def refuses(
+    kind: type[OSError] | int, call: Callable[..., object], url: str, *args: Any, **options: Any
+) -> None:
+    """Expect `call(url, ...)` to fail with an error that names `url`."""
+    with fails(kind, url):
+        call(url, *args, **options)

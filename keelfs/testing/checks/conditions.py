@@ -4,23 +4,18 @@ import errno
 from concurrent.futures import ThreadPoolExecutor
 
 from keelfs.errors import FileChangedError
-from keelfs.testing.trial import Trial, fails, needs
-
-_DECIDES = needs(writable=True, conditional_writes=True)
+from keelfs.testing.trial import Trial, fails, needs, refuses
 
 
+@needs(writable=True, conditional_writes=True)
 class Conditions:
-    @_DECIDES
     def test_an_exclusive_write_spares_a_file_that_is_there(self, trial: Trial) -> None:
         url = trial / "file"
         trial.fs.write_bytes(url, b"first", overwrite=False)
-        with fails(FileExistsError, url):
-            trial.fs.write_bytes(url, b"second", overwrite=False)
-        with fails(FileExistsError, url):
-            trial.fs.open(url, "x")
+        refuses(FileExistsError, trial.fs.write_bytes, url, b"second", overwrite=False)
+        refuses(FileExistsError, trial.fs.open, url, "x")
         assert trial.content("file") == b"first"
 
-    @_DECIDES
     def test_an_exclusive_write_is_decided_when_it_closes(self, trial: Trial) -> None:
         file = trial.fs.open(trial / "file", "xb")
         file.write(b"slower")
@@ -29,20 +24,16 @@ class Conditions:
             file.close()
         assert trial.fs.read_bytes(url) == b"quicker"
 
-    @_DECIDES
     def test_if_version_replaces_only_that_version(self, trial: Trial) -> None:
         fs, url = trial.fs, trial / "file"
         first = fs.write_bytes(url, b"one")
         second = fs.write_bytes(url, b"two", if_version=first.version)
-        with fails(FileChangedError, url):
-            fs.write_bytes(url, b"bad", if_version=first.version)
+        refuses(FileChangedError, fs.write_bytes, url, b"bad", if_version=first.version)
         assert trial.content("file") == b"two"
         fs.remove(url)
-        with fails(FileChangedError, url):
-            fs.write_bytes(url, b"bad", if_version=second.version)
+        refuses(FileChangedError, fs.write_bytes, url, b"bad", if_version=second.version)
         assert trial.content("file") is None
 
-    @_DECIDES
     def test_if_version_is_decided_when_the_writer_closes(self, trial: Trial) -> None:
         url = trial / "file"
         for mode in ("wb", "ab"):
@@ -53,7 +44,6 @@ class Conditions:
                 file.close()
             assert trial.fs.read_bytes(url) == b"two"
 
-    @_DECIDES
     def test_append_adds_to_the_end(self, trial: Trial) -> None:
         url = trial / "logs/file"
         with trial.fs.open(url, "a") as text:
@@ -66,7 +56,6 @@ class Conditions:
         assert trial.fs.stat(url).size == 8
         assert trial.content("logs/file") == b"one\ntwo\n"
 
-    @_DECIDES
     def test_overlapping_appends_each_land_once(self, trial: Trial) -> None:
         url = trial.put("log", b"start ")
         with trial.fs.open(url, "a") as outer, trial.other.open(url, "a") as inner:
@@ -74,7 +63,6 @@ class Conditions:
             inner.write("inner ")
         assert sorted(trial.fs.read_bytes(url).split()) == [b"inner", b"outer", b"start"]
 
-    @_DECIDES
     def test_one_of_several_racing_writers_wins(self, trial: Trial) -> None:
         url = trial / "lock"
 
@@ -97,10 +85,7 @@ class Conditions:
     @needs(writable=True, conditional_writes=False)
     def test_conditional_writes_are_refused(self, trial: Trial) -> None:
         url = trial / "file"
-        with fails(errno.ENOTSUP, url):
-            trial.fs.open(url, "x")
-        with fails(errno.ENOTSUP, url):
-            trial.fs.write_bytes(url, b"", overwrite=False)
-        with fails(errno.ENOTSUP, url):
-            trial.fs.write_bytes(url, b"", if_version="any")
+        refuses(errno.ENOTSUP, trial.fs.open, url, "x")
+        refuses(errno.ENOTSUP, trial.fs.write_bytes, url, b"", overwrite=False)
+        refuses(errno.ENOTSUP, trial.fs.write_bytes, url, b"", if_version="any")
         assert trial.content("file") is None

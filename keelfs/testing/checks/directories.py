@@ -2,19 +2,19 @@
 
 import errno
 
-from keelfs.testing.trial import Trial, fails, needs
+from keelfs.testing.trial import Trial, needs, refuses
 
 _HAS_DIRECTORIES = needs(writable=True, listable=True, directories=True)
 
 
+@needs(writable=True, listable=True)
 class Directories:
     @needs(writable=True)
     def test_remove_deletes_one_file(self, trial: Trial) -> None:
         url, _ = trial.fill({"file": b"1", "file2": b"2"})
         trial.fs.remove(url)
         assert (trial.content("file"), trial.content("file2")) == (None, b"2")
-        with fails(FileNotFoundError, url):
-            trial.fs.remove(url)
+        refuses(FileNotFoundError, trial.fs.remove, url)
 
     @needs(writable=True)
     def test_remove_many_passes_over_what_is_gone(self, trial: Trial) -> None:
@@ -23,7 +23,6 @@ class Directories:
         trial.fs.remove_many([a, trial / "missing", b])
         assert [trial.fs.exists(trial / name) for name in "abc"] == [False, False, True]
 
-    @needs(writable=True, listable=True)
     def test_rmtree_deletes_a_directory_and_not_its_neighbours(self, trial: Trial) -> None:
         neighbours = {"d.txt": b"1", "d2/file": b"2"}
         inner, *_ = trial.fill({"d/e/f": b"", "d/g": b""} | neighbours)
@@ -32,38 +31,28 @@ class Directories:
         assert not trial.fs.exists(trial / "d") and not trial.fs.exists(inner)
         assert trial.tree() == neighbours
 
-    @needs(writable=True, listable=True)
     def test_the_wrong_call_deletes_nothing(self, trial: Trial) -> None:
         fs, file, directory = trial.fs, trial.put("d/file", b"1"), trial / "d"
-        with fails(IsADirectoryError, directory):
-            fs.remove(directory)
-        with fails(errno.ENOTEMPTY, directory):
-            fs.rmdir(directory)
+        refuses(IsADirectoryError, fs.remove, directory)
+        refuses(errno.ENOTEMPTY, fs.rmdir, directory)
         for call in (fs.rmdir, fs.rmtree):
-            with fails(NotADirectoryError, file):
-                call(file)
-            with fails(FileNotFoundError, trial / "missing"):
-                call(trial / "missing")
+            refuses(NotADirectoryError, call, file)
+            refuses(FileNotFoundError, call, trial / "missing")
         assert trial.tree() == {"d/file": b"1"}
 
-    @needs(writable=True, listable=True)
     def test_a_directory_is_not_made_over_something(self, trial: Trial) -> None:
         file = trial.put("d/file", b"1")
         for url in (file, trial / "d"):
-            with fails(FileExistsError, url):
-                trial.fs.mkdir(url)
-        with fails(FileExistsError, file):
-            trial.fs.makedirs(file)
-        with fails(FileExistsError, trial / "d"):
-            trial.fs.makedirs(trial / "d", exist_ok=False)
+            refuses(FileExistsError, trial.fs.mkdir, url)
+        refuses(FileExistsError, trial.fs.makedirs, file)
+        refuses(FileExistsError, trial.fs.makedirs, trial / "d", exist_ok=False)
         trial.fs.makedirs(trial / "d")
         assert trial.tree() == {"d/file": b"1"}
 
     @_HAS_DIRECTORIES
     def test_an_empty_directory_is_one_to_every_call(self, trial: Trial) -> None:
         fs, url = trial.fs, trial / "a/b"
-        with fails(FileNotFoundError, url):
-            fs.mkdir(url)
+        refuses(FileNotFoundError, fs.mkdir, url)
         fs.makedirs(url)
         fs.mkdir(url + "/c")
         assert fs.isdir(trial / "a") and fs.isdir(url + "/c") and not fs.isfile(url + "/c")

@@ -4,7 +4,7 @@ import contextlib
 import pickle
 
 from keelfs.errors import FileChangedError
-from keelfs.testing.trial import Trial, assert_same, fails, needs, noise
+from keelfs.testing.trial import Trial, assert_same, fails, needs, noise, refuses
 
 
 class Freshness:
@@ -23,14 +23,10 @@ class Freshness:
         old = fs.stat(url).version
         assert fs.read_bytes(url, if_version=old) == b"old"
         trial.put("file", b"new")
-        with fails(FileChangedError, url):
-            fs.read_bytes(url, if_version=old)
-        with fails(FileChangedError, url):
-            fs.read_into(url, bytearray(3), if_version=old)
-        with fails(FileChangedError, url):
-            fs.read_ranges(url, [(0, 1)], if_version=old)
-        with fails(FileChangedError, url):
-            fs.open(url, "rb", if_version=old)
+        refuses(FileChangedError, fs.read_bytes, url, if_version=old)
+        refuses(FileChangedError, fs.read_into, url, bytearray(3), if_version=old)
+        refuses(FileChangedError, fs.read_ranges, url, [(0, 1)], if_version=old)
+        refuses(FileChangedError, fs.open, url, "rb", if_version=old)
         assert fs.read_bytes(url, if_version=fs.stat(url, fresh=True).version) == b"new"
 
     @needs(versions=True)

@@ -2,14 +2,14 @@
 
 import errno
 
-from keelfs.testing.trial import Trial, fails, needs
+from keelfs.testing.trial import Trial, fails, needs, refuses
 
 # `-` and `.` sort before `/`, and `0` after it.
 _TREE = {"a.txt": b"1", "a/x.txt": b"22", "a/y/z.bin": b"333", "a-b/.hidden": b"", "a0": b"4444"}
 
 
+@needs(listable=True)
 class Listing:
-    @needs(listable=True)
     def test_every_listing_agrees_with_stat(self, trial: Trial) -> None:
         fs, files = trial.fs, sorted(trial.fill(_TREE))
         assert fs.listdir(trial.url) == ["a", "a-b", "a.txt", "a0"]
@@ -20,7 +20,6 @@ class Listing:
         assert list(fs.find(trial.url)) == trial.other.stat_many(files)
         assert [info.url for info in fs.find(trial / "a/")] == files[2:4]
 
-    @needs(listable=True)
     def test_a_directory_is_there_once_it_holds_a_file(self, trial: Trial) -> None:
         trial.put("a/b/c", b"1")
         for url in (trial.url, trial / "a", trial / "a/b/"):
@@ -30,17 +29,14 @@ class Listing:
         assert not trial.fs.exists(trial / "a/b/c/")
         assert not trial.fs.exists(trial / "a/b/c/d")
 
-    @needs(listable=True)
     def test_only_a_directory_can_be_listed(self, trial: Trial) -> None:
         file, missing = trial.put("file", b"1"), trial / "fil"
         for url, kind in [(missing, FileNotFoundError), (file, NotADirectoryError)]:
-            with fails(kind, url):
-                trial.fs.listdir(url)
+            refuses(kind, trial.fs.listdir, url)
             with fails(kind, url):
                 list(trial.fs.find(url))
         assert list(trial.fs.walk(missing)) == []
 
-    @needs(listable=True)
     def test_walk_is_as_in_os(self, trial: Trial) -> None:
         trial.fill(_TREE)
         assert list(trial.fs.walk(trial.url)) == [
@@ -50,7 +46,6 @@ class Listing:
             (trial / "a-b", [], [".hidden"]),
         ]
 
-    @needs(listable=True)
     def test_glob_finds_sorted_matches(self, trial: Trial) -> None:
         trial.fill(_TREE)
         for pattern, names in {

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from keelfs.testing.trial import Trial, assert_same, fails, needs, noise
+from keelfs.testing.trial import Trial, assert_same, fails, needs, noise, refuses
 
 _DIGITS = b"0123456789"
 _SLICES: list[tuple[int, int | None]] = [
@@ -48,8 +48,7 @@ class Reading:
             lambda url: fs.read_ranges(url, [(0, 1)]),
         ]
         for call in calls:
-            with fails(FileNotFoundError, url):
-                call(url)
+            refuses(FileNotFoundError, call, url)
         assert not fs.exists(url) and not fs.isfile(url) and not fs.isdir(url)
 
     def test_bounds_work_as_in_a_slice(self, trial: Trial) -> None:
@@ -117,10 +116,8 @@ class Reading:
     @needs(listable=True)
     def test_a_directory_cannot_be_read(self, trial: Trial) -> None:
         trial.put("d/file", b"1")
-        with fails(IsADirectoryError, trial / "d"):
-            trial.fs.read_bytes(trial / "d")
-        with fails(IsADirectoryError, trial / "d"):
-            trial.fs.open(trial / "d")
+        refuses(IsADirectoryError, trial.fs.read_bytes, trial / "d")
+        refuses(IsADirectoryError, trial.fs.open, trial / "d")
 
     def test_threads_share_a_client_and_a_handle(self, trial: Trial) -> None:
         data = noise(400_000)

@@ -3,7 +3,7 @@
 import errno
 from pathlib import Path
 
-from keelfs.testing.trial import Trial, assert_same, fails, needs, noise
+from keelfs.testing.trial import Trial, assert_same, fails, needs, noise, refuses
 
 _TREE = {"a": b"1", "d/b": b"22", "d/e/empty": b""}
 _HAS_TREES = needs(writable=True, listable=True)
@@ -39,8 +39,7 @@ class Transfers:
         trial.fs.copy(source, trial / "new/copy")
         with fails(FileExistsError, target):
             trial.fs.copy(source, target)
-        with fails(FileNotFoundError, trial / "missing"):
-            trial.fs.copy(trial / "missing", target, overwrite=True)
+        refuses(FileNotFoundError, trial.fs.copy, trial / "missing", target, overwrite=True)
         assert trial.fs.read_bytes(target) == b"old"
         trial.fs.copy(source, target, overwrite=True)
         assert trial.fs.read_many([source, target, trial / "new/copy"]) == [b"new"] * 3
@@ -52,8 +51,7 @@ class Transfers:
             trial.fs.rename(source, target)
         assert trial.fs.read_many([source, target]) == [b"new", b"old"]
         trial.fs.rename(source, target, overwrite=True)
-        with fails(FileNotFoundError, source):
-            trial.fs.rename(source, target, overwrite=True)
+        refuses(FileNotFoundError, trial.fs.rename, source, target, overwrite=True)
         trial.fs.rename(target, trial / "new/name")
         assert [trial.content(name) for name in ("target", "new/name")] == [None, b"new"]
 
@@ -73,8 +71,7 @@ class Transfers:
         for call in (trial.fs.rename, trial.fs.copytree, trial.fs.sync):
             with fails(errno.EINVAL):
                 call(trial / "d", trial / "d/inner")
-        with fails(IsADirectoryError, trial / "d"):
-            trial.fs.copy(trial / "d", trial / "copy")
+        refuses(IsADirectoryError, trial.fs.copy, trial / "d", trial / "copy")
         assert trial.tree() == {"d/file": b"1"}
 
     @_HAS_TREES

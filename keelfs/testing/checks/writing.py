@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from keelfs.testing.trial import Trial, assert_same, fails, needs, noise
+from keelfs.testing.trial import Trial, assert_same, fails, needs, noise, refuses
 
 # More than a file object buffers, so that the backend has seen some of it.
 _UNBUFFERED = 300_000
 
 
+@needs(writable=True)
 class Writing:
-    @needs(writable=True)
     def test_a_write_creates_parents_and_describes_the_file(self, trial: Trial) -> None:
         url = trial / "new/parents/file"
         for content in (b"the first content", b"shorter", b""):
@@ -25,7 +25,6 @@ class Writing:
             assert info.version == found.version
             assert trial.content("new/parents/file") == content
 
-    @needs(writable=True)
     def test_a_buffer_may_be_reused_once_it_is_written(self, trial: Trial) -> None:
         buffer = bytearray(b"a" * _UNBUFFERED)
         trial.fs.write_bytes(trial / "whole", buffer)
@@ -37,7 +36,6 @@ class Writing:
         assert_same(trial.content("whole"), b"a" * _UNBUFFERED)
         assert_same(trial.content("streamed"), b"a" * _UNBUFFERED + b"cc")
 
-    @needs(writable=True)
     def test_write_many_answers_in_the_order_asked(self, trial: Trial) -> None:
         files = {trial / f"d/{size}": b"x" * size for size in (3, 0, 2, 1)}
         infos = trial.fs.write_many(files)
@@ -46,7 +44,6 @@ class Writing:
         ]
         assert trial.other.read_many(files) == list(files.values())
 
-    @needs(writable=True)
     def test_a_large_file_arrives_whole(self, trial: Trial) -> None:
         data = noise((9 << 20) + 1)
         with trial.fs.open(trial / "large", "wb") as file:
@@ -55,7 +52,6 @@ class Writing:
         assert file.info is not None and file.info.size == len(data)
         assert_same(trial.fs.read_bytes(trial / "large"), data)
 
-    @needs(writable=True)
     def test_nobody_sees_a_file_before_it_is_closed(self, trial: Trial) -> None:
         url, data = trial.put("old", b"old"), noise(_UNBUFFERED)
         with trial.fs.open(url, "wb") as replacing, trial.fs.open(trial / "new", "wb") as creating:
@@ -68,7 +64,6 @@ class Writing:
         assert_same(trial.content("old"), data)
         assert_same(trial.content("new"), data)
 
-    @needs(writable=True)
     def test_an_exception_inside_with_leaves_the_old_file(self, trial: Trial) -> None:
         url = trial.put("file", b"old")
         for mode, data in [("wb", b"x" * _UNBUFFERED), ("w", "x" * _UNBUFFERED)]:
@@ -78,7 +73,6 @@ class Writing:
             assert file.closed
             assert_same(trial.content("file"), b"old")
 
-    @needs(writable=True)
     def test_abort_leaves_nothing(self, trial: Trial) -> None:
         trial.put("old", b"old")
         for name in ("old", "new"):
@@ -88,7 +82,6 @@ class Writing:
         assert_same(trial.content("old"), b"old")
         assert not trial.other.exists(trial / "new")
 
-    @needs(writable=True)
     def test_a_failed_write_is_never_published(self, trial: Trial) -> None:
         file = trial.fs.open(url := trial.put("file", b"old"), "w", encoding="ascii")
         file.write("fine")
@@ -98,13 +91,11 @@ class Writing:
             file.close()
         assert trial.content("file") == b"old"
 
-    @needs(writable=True)
     def test_a_dropped_writer_is_discarded(self, trial: Trial) -> None:
         json.dump({"step": 1}, trial.fs.open(trial.put("state.json", b"old"), "w"))
         gc.collect(0)
         assert trial.content("state.json") == b"old"
 
-    @needs(writable=True)
     def test_of_two_writers_the_last_to_close_wins(self, trial: Trial) -> None:
         url = trial / "file"
         with trial.fs.open(url, "wb") as last:
@@ -116,16 +107,12 @@ class Writing:
     @needs(writable=True, listable=True, flat=False)
     def test_a_file_and_a_directory_cannot_share_a_name(self, trial: Trial) -> None:
         trial.fill(files := {"d/file": b"1"})
-        with fails(IsADirectoryError, trial / "d"):
-            trial.fs.write_bytes(trial / "d", b"")
-        with fails(NotADirectoryError, trial / "d/file/below"):
-            trial.fs.write_bytes(trial / "d/file/below", b"")
+        refuses(IsADirectoryError, trial.fs.write_bytes, trial / "d", b"")
+        refuses(NotADirectoryError, trial.fs.write_bytes, trial / "d/file/below", b"")
         assert trial.tree() == files
 
-    @needs(writable=True)
     def test_a_name_that_ends_in_a_slash_is_no_file(self, trial: Trial) -> None:
-        with fails(IsADirectoryError, trial / "name/"):
-            trial.fs.write_bytes(trial / "name/", b"1")
+        refuses(IsADirectoryError, trial.fs.write_bytes, trial / "name/", b"1")
         assert not trial.fs.exists(trial / "name")
 
     @needs(writable=False)
@@ -147,7 +134,6 @@ class Writing:
             lambda url: fs.sync(tmp_path, url),
         ]
         for call in calls:
-            with fails(errno.EROFS, url):
-                call(url)
+            refuses(errno.EROFS, call, url)
         assert trial.content("file") == b"old"
         assert list(tmp_path.glob("moved")) == []
