@@ -1,13 +1,14 @@
 """One page of List Blobs."""
 
+from collections.abc import Iterator
 from urllib.parse import unquote
 from xml.etree.ElementTree import Element
 
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.objects import Page, Query
 from keelfs.filesystems.object_store.replies import Reply, version_of
-from keelfs.filesystems.object_store.requests import DocumentRequest
-from keelfs.filesystems.types import FileInfo
+from keelfs.filesystems.object_store.requests import DocumentRequest, Requester
+from keelfs.filesystems.types import FileInfo, Version
 from keelfs.http import http_time
 
 DIRECTORY_MARKS = ("hdi_isfolder", "is_directory")
@@ -47,6 +48,20 @@ def _entry(item: Element, root: str) -> FileInfo:
         ):
             return FileInfo(url + "/", 0, mtime_ns, True, None)
     return FileInfo(url, size, mtime_ns, False, version_of(text("Etag")))
+
+
+def versions(requester: Requester, address: Address) -> Iterator[Version]:
+    """List the versions of the blobs that start with `address.key`, by name."""
+    marker = None
+    while marker != "":
+        request = request_for(address._replace(key=""), Query(address.key, True, marker))
+        request.query = {**request.query, "include": "metadata,versions"}
+        xml = requester.call(request).xml
+        for item in xml.iterfind("Blobs/Blob"):
+            version_id = item.findtext("VersionId")
+            is_current = not version_id or item.findtext("IsCurrentVersion") == "true"
+            yield Version.of(_entry(item, address.root), version_id or "null", is_current)
+        marker = xml.findtext("NextMarker", "")
 
 
 def read_page(reply: Reply, root: str, query: Query) -> Page:

@@ -1,6 +1,7 @@
 """Azure's requests that look at, read, list and delete blobs."""
 
 import errno
+import itertools
 import os
 import re
 import time
@@ -18,7 +19,7 @@ from keelfs.filesystems.object_store.download import Download
 from keelfs.filesystems.object_store.objects import Objects, Page, Query, Refusal
 from keelfs.filesystems.object_store.replies import Reply
 from keelfs.filesystems.object_store.requests import Request
-from keelfs.filesystems.types import FileInfo
+from keelfs.filesystems.types import FileInfo, Version
 
 METADATA = "x-ms-meta-"
 TIER = "x-ms-access-tier"
@@ -35,6 +36,7 @@ _LONGEST_PAUSE = 2.0
 class _Download(Download):
     """An empty blob may be a directory or an unfinished copy. A 416 leaves it to `head` to say."""
 
+    version_id_header = "x-ms-version-id"
     _hollow = False
 
     def choose_sink(self, transfer: http.Transfer) -> http.Sink | None:
@@ -112,6 +114,7 @@ class AzureObjects(Objects):
         deadline = time.monotonic() + (patience or self.requester.session.retry_timeout)
         request, seconds = Request("HeadBlob", "HEAD", address), 0.02
         while (reply := await self.requester.send(request, (404,))).ok:
+            address.check_version(reply.headers.get(_Download.version_id_header))
             if reply.headers.get(COPY_STATUS) != "pending":
                 return self._described(address.url, reply)
             if time.monotonic() > deadline:
@@ -146,6 +149,13 @@ class AzureObjects(Objects):
         if reply.xml.find("Blobs/*[1]/Properties/ResourceType") is not None:
             self.hierarchical.add(bucket.bucket)
         return listing.read_page(reply, bucket.root, query)
+
+    def versions(self, address: Address) -> Iterator[Version]:
+        listed = listing.versions(self.requester, address)
+        for _, alike in itertools.groupby(listed, lambda version: version.url):
+            yield from sorted(
+                alike, key=lambda each: each.version_id, reverse=True
+            )  # ids are times
 
     def buckets(self, address: Address) -> Iterator[FileInfo]:
         query = {"comp": "list"}

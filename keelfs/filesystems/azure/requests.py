@@ -73,6 +73,12 @@ def _date(second: int) -> str:
     return email.utils.formatdate(second, usegmt=True)
 
 
+def version_query(address: Address) -> dict[str, str]:
+    """A blob that was written while versioning was off has no id. As on S3, that is `null`."""
+    version_id = address.key and address.version_id
+    return {"versionid": version_id} if version_id and version_id != "null" else {}
+
+
 class AzureRequester(Requester):
     service = "Azure Blob Storage"
     reply_type = AzureReply
@@ -94,16 +100,17 @@ class AzureRequester(Requester):
     ) -> tuple[str, str]:
         """Complete the headers, and return the origin and the target to send them to."""
         endpoint, path = self.locate(request.address)
-        query = encode_query(request.query)
+        asked = {**request.query, **version_query(request.address)}
+        query = encode_query(asked)
         headers["x-ms-date"] = _date(int(time.time()))
         if secret and secret.sas:
             query = f"{query}&{secret.sas}".removeprefix("&")
-            if "x-ms-copy-source" in headers:
-                headers["x-ms-copy-source"] += f"?{secret.sas}"
+            if source := headers.get("x-ms-copy-source"):
+                headers["x-ms-copy-source"] += ("&" if "?" in source else "?") + secret.sas
         elif secret and secret.key:
             signed = headers | {"content-length": str(len(request.body or b"") or "")}
             headers["authorization"] = signing.shared_key(
-                secret.key, endpoint.account, request.method, path, request.query, signed
+                secret.key, endpoint.account, request.method, path, asked, signed
             )
         elif secret:
             headers["authorization"] = f"Bearer {secret.token}"
@@ -120,6 +127,8 @@ class AzureRequester(Requester):
         return Transfer(self._route(origin), method, target, lines, body, request.choose_sink)
 
     def presign(self, address: Address, seconds: int, method: str) -> str:
+        if address.version_id:
+            raise os_error(errno.ENOTSUP, address.url, "A version's URL cannot be signed here")
         endpoint, path = self.locate(address)
         if self.credentials is None:
             return endpoint.origin + path

@@ -12,11 +12,11 @@ from collections.abc import Mapping
 from keelfs import tasks
 from keelfs.errors import file_changed, os_error, redact
 from keelfs.filesystems.azure.objects import COPY_STATUS, METADATA, TIER, AzureObjects
-from keelfs.filesystems.azure.requests import AzureRequester
+from keelfs.filesystems.azure.requests import AzureRequester, version_query
 from keelfs.filesystems.object_store import write_args
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.replies import Reply
-from keelfs.filesystems.object_store.requests import DocumentRequest, Request
+from keelfs.filesystems.object_store.requests import DocumentRequest, Request, encode_query
 from keelfs.filesystems.object_store.upload import (
     CONDITION_FAILED,
     DATA_FACTOR,
@@ -151,10 +151,11 @@ class AzureUpload(Upload):
     async def copy(self, source: FileInfo) -> FileInfo:
         """Copy within the account, and wait until Azure has finished."""
         self.mark()
-        self.size, origin = source.size, self.objects.parse(source.url)
+        self.size, origin = source.size, self.objects.address_of(source)
         endpoint, path = self.requester.locate(origin)
         headers = {k: v for k, v in self._publishing_headers().items() if "x-ms-blob-" not in k}
-        headers["x-ms-copy-source"] = endpoint.origin + path
+        query = encode_query(version_query(origin))
+        headers["x-ms-copy-source"] = f"{endpoint.origin}{path}?{query}".removesuffix("?")
         headers["x-ms-source-if-match"] = f'"{source.version}"'
         request, status = Request("CopyBlob", "PUT", self.address, None, headers), None
 

@@ -21,8 +21,11 @@ class Address(NamedTuple):
 
     def check_version(self, served: str | None) -> None:
         """A server that keeps no versions may ignore the id, and serve the current one."""
-        if self.version_id not in (None, served or "null"):
-            raise os_error(errno.ENOTSUP, self.url, "This server keeps no versions")
+        if self.version_id in (None, served or "null"):
+            return
+        if self.version_id == "null":
+            raise os_error(errno.ENOENT, self.url, "No such version: 'null'")
+        raise os_error(errno.ENOTSUP, self.url, "This server keeps no versions")
 
     @property
     def prefix(self) -> str:
