@@ -185,6 +185,8 @@ class Copying(Routing):
         copy = self._tree_copy(
             src, dst, options, include, exclude, dry_run=dry_run, progress=progress, report=report
         )
+        if delete:
+            self._refuse_manifest_below(copy.target.url)
         return syncing.sync(copy, delete=delete, checksum=checksum)
 
     def _tree_copy(

@@ -1,9 +1,13 @@
-"""`glob`: list only what can match."""
+"""`glob`: list only what can match.
+
+Entries are passed around as keys: URLs that end in a slash for a directory, as by `tree_order`.
+"""
 
 import fnmatch
 import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from keelfs import tasks, urls
 from keelfs.cache import Mount
@@ -14,8 +18,11 @@ from keelfs.filesystems.rules import tree_order
 _MAGIC = re.compile(r"[*?]|\[.+?\]", re.DOTALL)
 _ESCAPED = re.compile(r"\[([*?\[])\]")
 _DEEP = "**"
+_IMPLIED_DIRECTORY = FileInfo("", 0, 0, True, None)
 
 Route = Callable[[str], Mount]
+# Collects the description of each match, by its key. None if only URLs are wanted.
+_Described = dict[str, FileInfo] | None
 
 
 def is_pattern(text: str) -> bool:
@@ -50,8 +57,9 @@ def bare_names(mount: Mount, url: str) -> tuple[list[str], list[str]] | None:
     return names
 
 
-def _undescribed(base: str, names: Iterable[str], is_dir: bool) -> list[FileInfo]:
-    return [FileInfo(base + name, 0, 0, is_dir, None) for name in names]
+def _keys(base: str, names: tuple[list[str], list[str]], matches: Any) -> list[str]:
+    directories, files = (filter(matches, each) for each in names)
+    return [f"{base}{name}/" for name in directories] + [base + name for name in files]
 
 
 def with_directories(url: str, entries: Iterable[FileInfo]) -> Iterator[FileInfo]:
@@ -78,8 +86,7 @@ class _DeepPattern:
             for segment in segments
         ]
         self._end = len(segments)
-        self._directory = ""
-        self._states = self._start = self._close({0})
+        self._start = self._close({0})
 
     def _close(self, states: set[int]) -> set[int]:
         for state in range(self._end - 1):  # a `**` that is not last may match nothing
@@ -96,18 +103,24 @@ class _DeepPattern:
                 following.add(state + 1)
         return self._close(following)
 
-    def matches(self, path: str) -> bool:
-        directory, slash, name = path.rpartition("/")
-        if directory + slash != self._directory:  # entries come sorted, so this is rare
-            self._directory, self._states = directory + slash, self._start
-            for above in directory.split("/") if slash else ():
-                self._states = self._step(self._states, above)
-        last = self._matchers[-1]
-        return self._end - 1 in self._states and (last is None or last(name) is not None)
+    def select(self, root: str, keys: Iterable[str]) -> Iterator[str]:
+        """Yield the matches among a tree's sorted keys and the directories that they imply."""
+        directory, states, last = root, self._start, self._matchers[-1]
+        above: list[tuple[str, set[int]]] = []
+        for key in keys:
+            while not key.startswith(directory) and above:
+                directory, states = above.pop()
+            while (slash := key.find("/", start := len(directory))) >= 0:
+                above.append((directory, states))
+                directory, states = key[: slash + 1], self._step(states, key[start:slash])
+                if self._end in states:
+                    yield directory
+            if start < len(key) and self._end - 1 in states and (not last or last(key, start)):
+                yield key
 
-    def search(self, mount: Mount, root: str) -> list[FileInfo] | None:
+    def search(self, mount: Mount, root: str) -> list[str] | None:
         """Find the matches by `bare_names`; None if the backend has none."""
-        found, pending, last = [], [(root, self._start)], self._matchers[-1]
+        found, pending = [], [(root, self._start)]
         while pending:
             base, states = pending.pop()
             try:
@@ -117,8 +130,7 @@ class _DeepPattern:
             if names is None:
                 return None
             if self._end - 1 in states:
-                found += _undescribed(base, filter(last, names[0]), True)
-                found += _undescribed(base, filter(last, names[1]), False)
+                found += _keys(base, names, self._matchers[-1])
             for name in names[0]:
                 if not mount.backend.is_link(base + name):
                     pending.append((f"{base}{name}/", self._step(states, name)))
@@ -144,17 +156,31 @@ def full_match(path: str, pattern: str) -> bool:
     return len(names) in reached
 
 
-def glob(route: Route, pattern: str, *, describe: bool) -> list[FileInfo]:
-    """Return the sorted matches. Unless `describe`, only `url` and `is_dir` need be right."""
+def glob_entries(route: Route, pattern: str) -> list[FileInfo]:
+    """Describe the sorted matches."""
+    described: dict[str, FileInfo] = {}
+    start = "./" if _is_relative(pattern) else ""
+    found = []
+    for url in glob(route, pattern, described):
+        info = described.get(start + url) or described[f"{start}{url}/"]
+        found.append(info if info.url == url else info._replace(url=url))
+    return found
+
+
+def _is_relative(pattern: str) -> bool:
+    """Such a pattern is listed under "./", which the results then drop."""
+    return not urls.split_scheme(pattern)[0] and not pattern.startswith("/")
+
+
+def glob(route: Route, pattern: str, described: _Described = None) -> list[str]:
+    """Return the URLs of the matches, sorted."""
     scheme, path = urls.split_scheme(pattern)
     directories_only = path.endswith("/") and path != "/"
     segments = (path[:-1] if directories_only else path).split("/")
-    # A relative pattern is listed under "./", which the results then drop.
-    relative = not scheme and not path.startswith("/")
-    backend = (mount := route(pattern)).backend
+    relative, mount = _is_relative(pattern), route(pattern)
 
-    def attempt(work: Callable[[str], Iterable[FileInfo]], bases: list[str]) -> list[FileInfo]:
-        def tolerant(base: str) -> list[FileInfo]:
+    def attempt(work: Callable[[str], Iterable[str]], bases: list[str]) -> list[str]:
+        def tolerant(base: str) -> list[str]:
             try:
                 return list(work(base))
             except OSError as error:
@@ -162,61 +188,71 @@ def glob(route: Route, pattern: str, *, describe: bool) -> list[FileInfo]:
                     return []
                 raise
 
-        limit = 1 if mount.manifest else min(backend.parallelism, len(bases) or 1)
-        return [info for found in tasks.parallel_map(tolerant, bases, limit) for info in found]
+        limit = 1 if mount.manifest else min(mount.backend.parallelism, len(bases) or 1)
+        return [key for found in tasks.parallel_map(tolerant, bases, limit) for key in found]
 
     bases = ["./" if relative else scheme]  # each is empty or ends in a slash
-    found: list[FileInfo] = []
+    found: list[str] = []
     for index, segment in enumerate(segments):
         last = index == len(segments) - 1
         start, literal = _literal_start(segment)
         if segment == _DEEP:
-            found = attempt(functools.partial(_deep, route, segments[index:], describe), bases)
+            found = attempt(functools.partial(_deep, route, segments[index:], described), bases)
             break
         if literal and not last:
             bases = [f"{base}{start}/" for base in bases]
         elif literal:
             names = [base + start + "/" * directories_only for base in bases]
-            found = attempt(lambda url: [route(url).stat(url, fresh=True)], names)
-        else:
             found = attempt(
-                functools.partial(_level, route, start, segment, describe and last), bases
+                lambda url: _noted([route(url).stat(url, fresh=True)], described), names
             )
-            bases = [tree_order(info) for info in found if info.is_dir]
+        else:
+            level = functools.partial(_level, route, start, segment, described if last else None)
+            found = attempt(level, bases)
+            bases = [] if last else [key for key in found if key[-1] == "/"]
+    directories = [key for key in found if key[-1] == "/"]
     if directories_only:
-        found = [info._replace(url=tree_order(info)) for info in found if info.is_dir]
-    if relative:
-        found = [info._replace(url=info.url[2:]) for info in found]
-    if backend.capabilities.flat or not backend.capabilities.directories:
+        found = directories
+    elif directories:
+        found = [key for key in found if key[-1] != "/"]
         # A name that a file and a directory share stands for the file.
-        files = {info.url for info in found if not info.is_dir}
-        found = [info for info in found if not info.is_dir or info.url not in files]
-    return sorted(found)
+        found += set(map(urls.without_slash, directories)).difference(found)
+    found.sort()
+    return [url[2:] for url in found] if relative else found
 
 
-def _level(route: Route, start: str, segment: str, describe: bool, base: str) -> list[FileInfo]:
+def _noted(entries: Iterable[FileInfo], described: _Described) -> list[str]:
+    by_key = {tree_order(info): info for info in entries}
+    if described is not None:
+        described.update(by_key)
+    return list(by_key)
+
+
+def _level(route: Route, start: str, segment: str, described: _Described, base: str) -> list[str]:
     mount, matches = route(base), re.compile(fnmatch.translate(segment)).match
-    if not describe and (names := bare_names(mount, base)) is not None:
-        directories, files = (filter(matches, each) for each in names)
-        return _undescribed(base, directories, True) + _undescribed(base, files, False)
-    skip = len(base)
-    entries: Iterable[FileInfo] = (
-        mount.manifest.search(base, start, _literal_part(segment), details=describe)
-        if mount.manifest
-        else mount.scandir(base, start)
-    )
-    return [info for info in entries if matches(info.url[skip:].rstrip("/"))]
+    manifest, part, skip = mount.manifest, _literal_part(segment), len(base)
+    if described is None:
+        if manifest:
+            keys = manifest.keys(base, start, part)
+            return [key for key in keys if matches(key[skip:].rstrip("/"))]
+        if (names := bare_names(mount, base)) is not None:
+            return _keys(base, names, matches)
+    entries = manifest.search(base, start, part) if manifest else mount.scandir(base, start)
+    return _noted((info for info in entries if matches(info.url[skip:].rstrip("/"))), described)
 
 
-def _deep(route: Route, segments: Sequence[str], describe: bool, base: str) -> list[FileInfo]:
-    mount, pattern, skip = route(base), _DeepPattern(segments), len(base)
-    if not describe and (found := pattern.search(mount, base)) is not None:
-        return found
-    part = max(map(_literal_part, segments), key=len)
-    entries = with_directories(
-        base,
-        mount.manifest.search(base, part=part, deep=True, details=describe)
-        if mount.manifest
-        else mount.tree(base),
-    )
-    return [info for info in entries if pattern.matches(info.url[skip:].removesuffix("/"))]
+def _deep(route: Route, segments: Sequence[str], described: _Described, base: str) -> list[str]:
+    mount, pattern = route(base), _DeepPattern(segments)
+    manifest, part = mount.manifest, max(map(_literal_part, segments), key=len)
+    if described is None:
+        if manifest:
+            return list(pattern.select(base, manifest.keys(base, part=part, deep=True)))
+        if (found := pattern.search(mount, base)) is not None:
+            return found
+    entries = manifest.search(base, part=part, deep=True) if manifest else mount.tree(base)
+    found, latest = [], _IMPLIED_DIRECTORY
+    for key in pattern.select(base, (tree_order(latest := info) for info in entries)):
+        found.append(key)
+        if described is not None:
+            described[key] = latest if tree_order(latest) == key else _IMPLIED_DIRECTORY
+    return found

@@ -190,11 +190,11 @@ class Listing(Routing):
         Names that start with a dot match like any other. A final `/` keeps directories only.
         No link is followed from the first `**` on, and `d/**` leaves out `d` itself.
         """
-        return [info.url for info in globbing.glob(self._mount, to_url(pattern), describe=False)]
+        return globbing.glob(self._mount, to_url(pattern))
 
     def glob_entries(self, pattern: URL) -> list[FileInfo]:
         """As `glob`, with a description of each match."""
-        return globbing.glob(self._mount, to_url(pattern), describe=True)
+        return globbing.glob_entries(self._mount, to_url(pattern))
 
     def sign(self, url: URL, *, expires: int = 3600, method: str = "GET") -> str:
         """Return an HTTP URL that works without credentials for `expires` seconds."""

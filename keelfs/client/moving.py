@@ -60,6 +60,9 @@ class Moving(Copying):
         moves = distinct(self, list(zip(sources, (url for _, url in given), strict=True)))
         targets: dict[str, str] = {}
         for source, url in moves:
+            if source.is_dir:
+                self._refuse_manifest_below(source.url)
+                self._refuse_manifest_below(url)
             if targets.setdefault(source.url, url) != url:
                 raise os_error(errno.EINVAL, source.url, "This cannot be moved to two places")
         widths = (self._mount(source.url).backend.parallelism for source in sources)

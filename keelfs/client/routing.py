@@ -266,6 +266,13 @@ class Routing:
             raise os_error(errno.EROFS, url)
         return mount
 
+    def _refuse_manifest_below(self, url: str) -> None:
+        """Call before a whole tree is deleted, moved or replaced."""
+        for prefix in self._routes.prefixes:
+            if prefix.startswith(comparable(url)) and self.settings(prefix).manifest is not None:
+                reason = f"This would change {redact(prefix)!r}, which is under a manifest"
+                raise os_error(errno.EROFS, url, reason)
+
     def _prepare_write(
         self, url: str, options: WriteOptions, durable: bool | None = None
     ) -> tuple[Mount, WriteOptions]:

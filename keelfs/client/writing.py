@@ -136,7 +136,8 @@ class Writing(Routing):
                     report("delete", info.url)
                 yield info
 
-        self._writable(url := to_url(url)).rmtree(url, watch if progress or report else None)
+        self._refuse_manifest_below(url := to_url(url))
+        self._writable(url).rmtree(url, watch if progress or report else None)
 
     def create_bucket(self, url: URL, *, region: str | None = None) -> None:
         """Create a bucket, which must not exist. By default it is in the configured region."""

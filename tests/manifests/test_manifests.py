@@ -106,6 +106,43 @@ def test_changes_are_refused(place):
     client.write_bytes(place / "data/out/a", b"1")
 
 
+def test_a_directory_above_the_prefix_is_not_deleted_or_moved(place):
+    place.client.write_many({place / name: b"1" for name in ("top/data/a", "to/b", "new/data/b")})
+    client, top = Client(**place.settings), place / "top"
+    client.configure(f"{top}/data", manifest=Manifest.build(f"{top}/data", client=client))
+    before = list(client.find(place.url))
+    for change in (
+        lambda: client.rmtree(top),
+        lambda: client.rmtree(place.url + "/"),
+        lambda: client.rename(top, place / "moved"),
+        lambda: client.rename(place / "new", top, overwrite=True),
+        lambda: client.sync(place / "to", top, delete=True),
+        lambda: client.sync(place / "new", top),
+        lambda: client.copytree(place / "new", top),
+    ):
+        with pytest.raises(OSError, match="manifest") as caught:
+            change()
+        assert caught.value.errno == errno.EROFS
+    assert list(client.find(place.url)) == before
+    assert client.sync(place / "to", top).copied == 1
+    client.rmtree(place / "to")
+
+
+def test_long_runs_of_names_are_globbed_as_by_the_store(memory_place):
+    names = [f"{n // 40}/{n:03}" + ("/x.é" if n % 23 == 0 else ".b") for n in range(400)]
+    keelfs.write_many({memory_place / name: name.encode() for name in names})
+    client = Client()
+    client.configure(memory_place.url, manifest=Manifest.build(memory_place.url))
+    for pattern in "**", "**/*7*", "**/*23", "**/*.é", "*/*", "*/*.b", "3/1*", "**/", "*/*6*/":
+        url = memory_place / pattern
+        assert client.glob(url) == keelfs.glob(url) != []
+        found, listed = (
+            [info.url if info.is_dir else info for info in each.glob_entries(url)]
+            for each in (client, keelfs)
+        )
+        assert found == listed
+
+
 def test_no_face_sends_a_request_to_look(moto_place):
     client, root = held(moto_place), moto_place / "data"
     fs = fsspec.filesystem("keel+s3", skip_instance_cache=True, **moto_place.settings)

@@ -1,6 +1,7 @@
 """A backend that knows its files from a manifest, and reads only the versions recorded there."""
 
 import errno
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,6 +13,8 @@ from keelfs.filesystems import BuffersFor, DirectFile, FileInfo, FileSystem, Ver
 from keelfs.filesystems.rules import same_content
 
 _CHANGED = "The file is no longer as its manifest recorded it"
+_LONGEST_RUN = 4096
+_WORTH_SKIPPING = 8
 
 
 class ManifestFileSystem(FileSystem):
@@ -55,24 +58,39 @@ class ManifestFileSystem(FileSystem):
         return self.search(url, deep=True)
 
     def search(
-        self, url: str, start: str = "", part: str = "", *, deep: bool = False, details: bool = True
+        self, url: str, start: str = "", part: str = "", *, deep: bool = False
     ) -> Iterator[FileInfo]:
         """List the entries whose names begin with `start`. Those without `part` may be left out."""
+        for first, keys in self._runs(url, start, part, deep):
+            for index, key in enumerate(keys, first):
+                if key[-1] == "/":
+                    yield FileInfo(urls.without_slash(key), 0, 0, True, None)
+                else:
+                    yield self._table.describe(index, key)
+
+    def keys(
+        self, url: str, start: str = "", part: str = "", *, deep: bool = False
+    ) -> Iterator[str]:
+        """As `search`, but only the URLs, with a final slash for a directory."""
+        return itertools.chain.from_iterable(keys for _, keys in self._runs(url, start, part, deep))
+
+    def _runs(self, url: str, start: str, part: str, deep: bool) -> Iterator[tuple[int, list[str]]]:
+        """Neighbouring keys, and the index of the first. Runs grow while little is skipped."""
         table, base, wanted = self._table, urls.as_directory(url), encode(part)
         skip = len(directory := self._name(base))
         if not (span := table.starting_with(directory + start)) and not self.find_entry(base):
             self.stat(urls.without_slash(url))
             raise os_error(errno.ENOTDIR, url)
-        index, end = span.start, span.stop
-        while (index := table.next_holding(wanted, index, end) if part else index) < end:
-            name = table.name(index)
-            if not deep and (slash := name.find("/", skip) + 1):
-                yield FileInfo(urls.without_slash(base + name[skip:slash]), 0, 0, True, None)
-                index = min(table.after(name[:slash], index), end)
-                continue
-            found = base + name[skip:]
-            yield table.describe(index, found) if details else FileInfo(found, 0, 0, False, None)
-            index += 1
+        index, end, count = span.start, span.stop, 1
+        while (first := table.next_holding(wanted, index, end) if part else index) < end:
+            count = min(2 * count, _LONGEST_RUN) if first - index < _WORTH_SKIPPING else 1
+            names = table.names(first, index := min(first + count, end))
+            for place, name in enumerate(() if deep else names):
+                if slash := name.find("/", skip) + 1:
+                    names[place:] = [name[:slash]]
+                    index, count = table.after(name[:slash], first + place), 1
+                    break
+            yield first, [base + name[skip:] for name in names]
 
     # Reading.
 
@@ -89,7 +107,9 @@ class ManifestFileSystem(FileSystem):
         try:
             file = self._inner.open_direct(url)
         except OSError as error:
-            raise file_changed(url, _CHANGED) if is_absence(error) else error from None
+            if is_absence(error) and info.version:  # a link that leads nowhere has no version
+                raise file_changed(url, _CHANGED) from None
+            raise
         if file and not same_content(file.info, info):
             file.close()
             raise file_changed(url, _CHANGED)

@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import itertools
 import json
 import mmap
 import os
@@ -148,11 +149,19 @@ class Table:
         except ValueError:
             raise FormatError(self._source, f"{shown(raw)} is not UTF-8") from None
 
+    def names(self, first: int, end: int) -> list[str]:
+        data, start, text = self._map, self._names, self._text
+        spans = itertools.pairwise(self._name_offsets[first : end + 1])
+        names = [text(data[start + low : start + high]) for low, high in spans]
+        if ".." in (joined := "".join(names)) or "%" in joined:
+            for name in names:
+                if _leaves(self.url, name):
+                    reason = f"the name {shown(name)} leads outside the prefix"
+                    raise FormatError(self._source, reason)
+        return names
+
     def name(self, index: int) -> str:
-        name = self._text(self._raw_name(index))
-        if (".." in name or "%" in name) and _leaves(self.url, name):
-            raise FormatError(self._source, f"the name {shown(name)} leads outside the prefix")
-        return name
+        return self.names(index, index + 1)[0]
 
     def describe(self, index: int, url: str) -> FileInfo:
         offsets, start = self._version_offsets, self._versions
