@@ -136,7 +136,7 @@ def test_a_deleted_file_is_brought_back(store):
     assert client.read_bytes(url) == b"old"
 
 
-@pytest.mark.parametrize("size", [3, 11 << 20])
+@pytest.mark.parametrize("size", [3, pytest.param(11 << 20, marks=pytest.mark.heavy)])
 def test_an_old_version_is_copied_on_the_server(store, monkeypatch, size):
     monkeypatch.setattr(writing, "COPY_PART", 5 << 20)
     client, data, url = store.client, os.urandom(size), store / "a"
