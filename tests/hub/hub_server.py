@@ -4,6 +4,8 @@ import base64
 import hashlib
 import json
 import re
+import threading
+import time
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from tests.web.web_server import Handler
@@ -14,6 +16,7 @@ ROUTE = re.compile(
     r"/(?:api/(?:resolve-cache/)?)?(?:models/)?((?:datasets/)?[^/]+/[^/]+)"
     r"/(resolve|cached|tree|revision|paths-info|preupload|commits|commit)/([^/]+)/?(.*)"
 )
+BUCKET_ROUTE = re.compile(r"(?:/api)?/buckets/org/bucket/?([^/]*)/?(.*)")
 
 
 def blob_id(data):
@@ -25,6 +28,8 @@ class Hub:
         site.RequestHandlerClass, site.hub = HubHandler, self
         self.site, self.storage, self.url = site, storage, site.url
         self.commits, self.branches, self.tokens, self.history = {}, {}, {}, {}
+        self.bucket, self.committing = {}, threading.Lock()
+        self.link = lambda target: self.url + target
 
     def push(self, repository, files, branch="main"):
         """Commit changes; None deletes a file."""
@@ -63,15 +68,20 @@ class HubHandler(Handler):
         self.server.seen.append((self.path, self.headers))
         self.body = self.rfile.read(int(self.headers["Content-Length"] or 0))
         if self.server.faults:
-            return self.reply(self.server.faults.pop(0))
+            fault = self.server.faults.pop(0)
+            return self.reply(*fault if isinstance(fault, tuple) else [fault])
         self.hub, url = self.server.hub, urlsplit(self.path)
         self.query = {name: values[0].lower() for name, values in parse_qs(url.query).items()}
+        if found := BUCKET_ROUTE.fullmatch(url.path):
+            return self.on_bucket(found[1], unquote(found[2]))
         found = ROUTE.fullmatch(url.path) or ROUTE.fullmatch(url.path + "/revision/main")
         self.repository, call, self.revision, path = map(unquote, found.groups())
         token = self.hub.tokens.get(self.repository)
         known = (self.repository, "main") in self.hub.branches
         if not known or (token and self.headers["Authorization"] != f"Bearer {token}"):
-            return self.refuse(401, "RepoNotFound")
+            if self.headers["Authorization"]:
+                return self.refuse(404, "RepoNotFound")
+            return self.reply(401, headers={"X-Error-Message": "Invalid username or password."})
         self.commit = self.hub.branches.get((self.repository, self.revision), self.revision)
         if self.commit not in self.hub.commits:
             return self.refuse(404, "RevisionNotFound")
@@ -122,7 +132,7 @@ class HubHandler(Handler):
     def page(self, entries, deep=False):
         start = int(self.query.get("cursor", 0))
         following = f"{self.path.partition('?')[0]}?recursive={deep}&cursor={start + PAGE}"
-        link = {"Link": f'<{self.hub.url}{following}>; rel="next"'}
+        link = {"Link": f'<{self.hub.link(following)}>; rel="next"'}
         self.json(entries[start : start + PAGE], link if entries[start + PAGE :] else {})
 
     def on_revision(self, path):
@@ -142,6 +152,31 @@ class HubHandler(Handler):
             change["path"]: base64.b64decode(change["content"]) if "content" in change else None
             for change in changes
         }
+        if not self.hub.committing.acquire(blocking=False):
+            return self.reply(412, headers={"X-Error-Message": "A commit has happened since."})
+        time.sleep(0.02)
         commit = self.hub.push(self.repository, files, self.revision)
+        self.hub.committing.release()
         url = f"{self.hub.url}/{self.repository}/commit/{commit}"
         self.json({"commitUrl": url, "commitOid": commit})
+
+    def on_bucket(self, call, path):
+        self.files, when = self.hub.bucket, "2025-01-02T03:04:05.000Z"
+        described = {
+            name: entry(name, data) | {"xetHash": blob_id(data or b""), "mtime": when}
+            for name, data in self.everything().items()
+        }
+        if call == "resolve":
+            return self.reply(302, headers={"Location": self.hub.sign(self.files[path])})
+        if call == "tree":
+            parent = path.rstrip("/")
+            return self.json([e for n, e in described.items() if n.rpartition("/")[0] == parent])
+        if call == "paths-info":
+            return self.json(
+                [described[n] for n in json.loads(self.body)["paths"] if n in self.files]
+            )
+        for line in self.body.splitlines():  # a batch, of which only deletes are known here
+            del self.files[json.loads(line)["path"]]
+        self.json(
+            {"id": "org/bucket", "private": False, "createdAt": when, "size": 0, "totalFiles": 0}
+        )

@@ -10,7 +10,7 @@ import safetensors.numpy
 from huggingface_hub import HfApi, constants, hf_hub_download
 
 import keelfs
-from keelfs import tensors
+from keelfs import tasks, tensors
 from tests.hub.hub_server import Hub
 from tests.web.web_server import web_server
 
@@ -188,6 +188,80 @@ def test_files_are_written_copied_and_removed(client):
     assert client.read_many(client.glob(f"{REPO}/new/*")) == [b"one"]
     client.rmtree(f"{REPO}/d")
     assert client.listdir(REPO) == ["a.txt", "big.bin", "empty", "new"]
+
+
+def test_a_tree_asks_once_for_each_file(client, hub, tmp_path):
+    client.copytree(REPO, tmp_path / "copy")
+    assert sum("big.bin" in path for path, _ in hub.site.seen) == 1
+
+
+@pytest.mark.parametrize("call", ["copytree", "sync", "local", "to the hub"])
+def test_a_tree_is_of_one_commit_though_the_branch_moves(hub, tmp_path, call):
+    old, new = ({f"m/{name}": data for name in "abcd"} for data in (b"old", b"new"))
+    hub.push("org/repo", old)
+    client, moves = keelfs.Client(concurrency=1, cache_dir=tmp_path), [new | {"m/d": None}]
+
+    def move(done, total):
+        if moves and done:
+            hub.push("org/repo", moves.pop())
+
+    target = f"{REPO}/copy" if call == "to the hub" else tmp_path / "copy"
+    if call == "local":
+        target = client.local(f"{REPO}/m", progress=move)
+    else:
+        (client.sync if call == "sync" else client.copytree)(f"{REPO}/m", target, progress=move)
+    found = {info.name: client.read_bytes(info.url) for info in client.find(target)}
+    assert not moves
+    assert found in (dict.fromkeys("abcd", b"old"), dict.fromkeys("abc", b"new"))
+
+
+def test_a_listing_stays_on_the_hub_that_was_asked(client, hub):
+    hub.link = lambda target: hub.storage.url + target
+    assert client.listdir(REPO) == ["a.txt", "big.bin", "d", "empty"]
+    assert not hub.storage.seen
+
+
+@pytest.mark.parametrize("new_link", [False, True])
+def test_a_listing_that_goes_round_fails(client, hub, new_link):
+    hub.link = lambda target: f"{hub.url}/?cursor=0&n={new_link and len(hub.site.seen)}"
+    with pytest.raises(OSError, match="does not advance"):
+        client.listdir(REPO)
+
+
+def test_a_missing_repository_is_no_bad_token(client, hub):
+    assert not client.exists("hf://org/none")
+    hub.site.faults = [
+        (401, b"", {"X-Error-Message": "Invalid credentials in Authorization header"})
+    ]
+    with pytest.raises(PermissionError, match="Invalid credentials"):
+        client.exists(f"{REPO}/a.txt")
+
+
+def test_the_time_that_a_rate_limit_names_is_waited(client, hub, monkeypatch):
+    waits = []
+    monkeypatch.setattr(tasks, "sleep", lambda s, sleep=tasks.sleep: waits.append(s) or sleep(0))
+    hub.site.faults = [(429, b"", {"RateLimit": '"api";r=0;t=17'})]
+    assert client.isdir(REPO)
+    assert 17 <= max(waits) < 18
+
+
+def test_a_tree_is_written_and_removed_one_commit_at_a_time(client, tmp_path):
+    client.write_many({tmp_path / "tree" / name: b"1" for name in "abcdef"})
+    client.copytree(tmp_path / "tree", f"{REPO}/tree")
+    assert client.listdir(f"{REPO}/tree") == list("abcdef")
+    client.rmtree(f"{REPO}/tree")
+    assert not client.exists(f"{REPO}/tree")
+
+
+def test_a_bucket_is_listed_read_and_emptied(client, hub):
+    url = "hf://buckets/org/bucket"
+    hub.bucket |= {"a": b"one", "d/b c": b"two"}
+    assert [info.url for info in client.find(url)] == [f"{url}/a", f"{url}/d/b c"]
+    assert client.read_bytes(f"{url}/d/b c") == b"two"
+    hub.bucket["d/b c"] = b"TWO"  # an upload keeps the time of the local file
+    assert client.read_bytes(f"{url}/d/b c") == b"TWO"
+    client.rmtree(f"{url}/d")
+    assert list(hub.bucket) == ["a"]
 
 
 def test_without_the_library_the_error_names_the_extra():

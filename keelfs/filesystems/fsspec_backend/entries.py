@@ -8,7 +8,9 @@ from typing import Any
 from keelfs.filesystems.types import FileInfo
 
 # Those that change with the content, best first.
-_VERSION_KEYS = ("generation", "ETag", "etag", "blob_id", "sha", "hex", "md5Hash", "md5", "CRC")
+_VERSION_KEYS = (
+    *("generation", "ETag", "etag", "blob_id", "xet_hash", "sha", "hex", "md5Hash", "md5", "CRC"),
+)
 _TIME_KEYS = (
     *("mtime", "LastModified", "last_modified", "updated", "modified", "modificationTime"),
     *("modify", "created"),

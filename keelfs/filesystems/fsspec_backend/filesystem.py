@@ -307,7 +307,8 @@ class FsspecBackend(FileSystem):
 def _forget(fs: Any, path: str) -> None:
     """fsspec's listings never expire, and `info` is answered from the parent's."""
     fs.invalidate_cache(path)
-    fs.invalidate_cache(fs._parent(path))
+    with contextlib.suppress(ValueError):  # on the Hub, a bucket's parent is no path
+        fs.invalidate_cache(fs._parent(path))
 
 
 def _read(fs: Any, path: str, offset: int, size: int) -> bytes:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from keelfs import http, tasks
-from keelfs.errors import SettingError, os_error
+from keelfs.errors import SettingError, os_error, redact
 from keelfs.filesystems.hub.address import Address
 from keelfs.filesystems.object_store.replies import iso_time_ns
 from keelfs.filesystems.types import FileInfo
@@ -23,7 +23,9 @@ except ImportError as error:
     raise ImportError("hf:// needs huggingface_hub: pip install 'keelfs[hf]'") from error
 
 _TOKEN_SECONDS = 60  # then it is looked up again, since some kinds expire
-_NEXT_PAGE = re.compile(r'<([^>]+)>; *rel="next"').search
+_NEXT_QUERY = re.compile(r'<[^>?]*([^>]*)>; *rel="next"').search
+_LIMIT_LASTS = re.compile(r"; *r *= *0 *; *t *= *(\d+)").search
+_BAD_TOKEN = "Invalid credentials in Authorization header"
 _REFUSALS = {
     "RepoNotFound": (errno.ENOENT, "No such repository, or it is private and the token lacks it"),
     "RevisionNotFound": (errno.ENOENT, "The repository has no such revision"),
@@ -39,6 +41,26 @@ class Content(NamedTuple):
     """At the commit that held this version."""
     storage_url: str
     """A signed URL that expires. Small files have none: the Hub serves them itself."""
+
+
+class _Get(Get):
+    """The Hub says in its own headers why it refuses, and for how long."""
+
+    async def again(self, transfer: http.Transfer, problem: str = "") -> None:
+        headers = transfer.headers
+        code, message = headers.get("x-error-code", ""), headers.get("x-error-message", "")
+        if transfer.status == 401 and not code and message not in ("", _BAD_TOKEN):
+            code = "RepoNotFound"  # this is all that it tells someone who gives no token
+        if refusal := _REFUSALS.get(code):
+            raise transfer.blame(os_error(refusal[0], self.url, refusal[1]))
+        if transfer.status == 429 and (lasts := _LIMIT_LASTS(headers.get("ratelimit", ""))):
+            headers.setdefault("retry-after", lasts[1])
+        try:
+            await super().again(transfer, problem)
+        except OSError as error:
+            if message and message.isprintable():
+                error.strerror = f"{error.strerror}: {redact(message)}"
+            raise
 
 
 class Api:
@@ -74,7 +96,7 @@ class Api:
             if not (token := self._token.strip()).isprintable():
                 raise SettingError("The Hugging Face token must be one line of text")
             headers["authorization"] = f"Bearer {token}"
-        return Get(self._session, self._options, url, location, headers, method)
+        return _Get(self._session, self._options, url, location, headers, method)
 
     async def _call(self, url: str, location: str, method: str = "GET") -> http.Transfer:
         request = await self.request(url, location, method)
@@ -82,8 +104,6 @@ class Api:
             transfer = await request.attempt({}, lambda transfer: None, 0)
             if not transfer.failure and (transfer.status == 200 or redirect_of(transfer)):
                 return transfer
-            if refusal := _REFUSALS.get(transfer.headers.get("x-error-code", "")):
-                raise transfer.blame(os_error(refusal[0], url, refusal[1]))
             await request.again(transfer, "The Hub's reply cannot be used")
 
     async def locate(self, address: Address) -> Content:
@@ -98,24 +118,35 @@ class Api:
         info = FileInfo(address.url, int(size), 0, False, version.strip('"'))
         return Content(info, at_commit, storage_url)
 
-    async def _page(self, address: Address, location: str) -> tuple[Any, str | None]:
-        """Return a document, and the location of the next page."""
-        reply = await self._call(address.url, location)
-        following = _NEXT_PAGE(reply.headers.get("link", ""))
-        try:
-            return json.loads(reply.content), following[1] if following else None
-        except ValueError:
-            raise os_error(errno.EIO, address.url, "The Hub's reply is not JSON") from None
+    def _pages(self, address: Address, location: str) -> Iterator[Any]:
+        """Only the query is taken from a link: a mirror's lead to the Hub that it mirrors."""
+        seen, previous = {location}, None
+        while True:
+            reply = tasks.run(self._call(address.url, location))
+            try:
+                page = json.loads(reply.content)
+            except ValueError:
+                raise os_error(errno.EIO, address.url, "The Hub's reply is not JSON") from None
+            following = _NEXT_QUERY(reply.headers.get("link", ""))
+            location = location.partition("?")[0] + following[1] if following else ""
+            if location in seen or (location and page == previous):
+                raise os_error(errno.EIO, address.url, "The Hub's listing does not advance")
+            yield (previous := page)
+            if not location:
+                return
+            seen.add(location)
 
     def commit(self, address: Address) -> str:
-        target = address._replace(path="").api_target("revision")
-        return str(tasks.run(self._page(address, self.endpoint + target))[0]["sha"])
+        if address.is_fixed:
+            return address.revision
+        # Without `expand`, the reply would name every file of the repository.
+        target = address._replace(path="").api_target("revision") + "?expand=sha"
+        return str(next(self._pages(address, self.endpoint + target))["sha"])
 
     def commits(self, address: Address) -> Iterator[tuple[str, int]]:
         """The ids and times of the commits that lead up to the revision, newest first."""
-        location: str | None = self.endpoint + address._replace(path="").api_target("commits")
-        while location:
-            commits, location = tasks.run(self._page(address, location))
+        location = self.endpoint + address._replace(path="").api_target("commits")
+        for commits in self._pages(address, location):
             yield from ((commit["id"], iso_time_ns(commit["date"][:19])) for commit in commits)
 
     def _tree(self, address: Address, *, recursive: bool) -> str:
@@ -126,10 +157,8 @@ class Api:
         await self._call(address.url, self._tree(address, recursive=False))
 
     def entries(self, address: Address, *, recursive: bool) -> Iterator[FileInfo]:
-        location: str | None = self._tree(address, recursive=recursive)
         base, inside = address.url.rstrip("/") + "/", f"{address.path}/".lstrip("/")
-        while location:
-            entries, location = tasks.run(self._page(address, location))
+        for entries in self._pages(address, self._tree(address, recursive=recursive)):
             for entry in entries:
                 if not entry["path"].startswith(inside):
                     continue

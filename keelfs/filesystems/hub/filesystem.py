@@ -5,15 +5,15 @@ import errno
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-
-import cachetools
+from contextlib import AbstractContextManager, nullcontext
 
 from keelfs import http, tasks, urls
-from keelfs.errors import file_changed, os_error
+from keelfs.errors import os_error
 from keelfs.filesystems.base import BuffersFor, FileSystem
 from keelfs.filesystems.downloads import HttpFileSystem, VersionedDownload
 from keelfs.filesystems.hub.address import Address
 from keelfs.filesystems.hub.api import Api, Content
+from keelfs.filesystems.hub.contents import Contents
 from keelfs.filesystems.rules import tree_order
 from keelfs.filesystems.types import Capabilities, FileInfo, Version, WriteOptions, Writer
 from keelfs.filesystems.web.copies import Copies
@@ -42,9 +42,8 @@ class HubFileSystem(HttpFileSystem):
         self.session = http.Session(settings, self.counters, log)
         self._api = Api(settings, self.session)
         self._copies = Copies()
-        # By file and version. The Hub allows few calls, so a file's pieces share one.
-        self._contents: cachetools.LRUCache[tuple[str, str | None], Content]
-        self._contents = cachetools.LRUCache(4096)
+        self._contents = Contents(self._api)
+        self._committing = tasks.PerProcess(tasks.RLock)
 
     @functools.cached_property
     def _library(self) -> FileSystem:
@@ -76,7 +75,7 @@ class HubFileSystem(HttpFileSystem):
         if _in_bucket(url) or (Address.parse(url).is_fixed and not self._commit):
             return url
         address = self._address(url)
-        commit = self._commit or self._api.commit(address)
+        commit = self._api.commit(address)
         return address._replace(revision=commit).spelling + "/" * url.endswith("/")
 
     def versions(self, url: str) -> Iterator[Version]:
@@ -108,19 +107,13 @@ class HubFileSystem(HttpFileSystem):
 
     # Reading.
 
-    async def _locate(self, address: Address, key: str) -> Content:
-        content = await self._api.locate(address)
-        with tasks.mutex:
-            self._contents[key, content.info.version] = content
-        return content
-
     async def stat_async(self, url: str) -> FileInfo:
         if _in_bucket(url):
             return await self._library.stat_async(url)
         address = self._address(url)
         if address.path and not url.endswith("/"):
             try:
-                info = (await self._locate(address, self.key(url))).info
+                info = (await self._contents.locate(address)).info
                 return Version.of(info, self._commit) if self._commit else info
             except FileNotFoundError:
                 pass
@@ -141,16 +134,12 @@ class HubFileSystem(HttpFileSystem):
             return await self._library.fetch(
                 url, start, end, buffers_for, pinned=pinned, unless_version=unless_version
             )
-        info, key = pinned or await self.stat_async(url), self.key(url)
+        info = pinned or await self.stat_async(url)
         if info.is_dir:
             raise os_error(errno.EISDIR, url)
         if info.version == unless_version:
             return None
-        with tasks.mutex:
-            content = self._contents.get((key, info.version))
-        content = content or await self._locate(self._address(url), key)
-        if content.info.version != info.version:
-            raise file_changed(url)
+        content = await self._contents.find(self._address(url), info.version)
         download = VersionedDownload(start, end, buffers_for, info)
         download.expect(info)  # so that a long read's other pieces start now
         try:
@@ -158,7 +147,8 @@ class HubFileSystem(HttpFileSystem):
         except PermissionError:
             if not content.storage_url:
                 raise
-            await self._read(url, await self._locate(content.address, key), download)  # it expired
+            renewed = await self._contents.locate(content.address._replace(url=url))  # it expired
+            await self._read(url, renewed, download)
         return info
 
     async def _read(self, url: str, content: Content, download: VersionedDownload) -> None:
@@ -167,8 +157,12 @@ class HubFileSystem(HttpFileSystem):
         await Reader(request, self._copies, self.session, content.info).read(download, None)
 
     def _entries(self, url: str, *, recursive: bool) -> Iterator[FileInfo]:
+        address = self._address(url)
+        if recursive:  # so that a copy of the tree is of one commit, however long it takes
+            self._contents.note_listing(address, commit := self._api.commit(address))
+            address = address._replace(revision=commit)
         try:
-            yield from self._api.entries(self._address(url), recursive=recursive)
+            yield from self._api.entries(address, recursive=recursive)
         except FileNotFoundError:
             if not self.stat(url).is_dir:
                 raise os_error(errno.ENOTDIR, url) from None
@@ -186,39 +180,43 @@ class HubFileSystem(HttpFileSystem):
 
     # Each change is a commit of its own.
 
+    def _turn(self, url: str) -> AbstractContextManager[object]:
+        """Commits go one at a time: the Hub refuses one that another has overtaken."""
+        return nullcontext() if _in_bucket(url) else self._committing.get()
+
     def create(self, url: str, options: WriteOptions) -> Writer:
-        return _Described(self._library.create(url, options), functools.partial(self.stat, url))
+        return _Commit(self._library.create(url, options), self._turn(url), lambda: self.stat(url))
 
     def copy(
         self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
     ) -> FileInfo | None:
-        if isinstance(source, Version):
-            return None
-        if self.stat(source.url).version != source.version:
-            raise file_changed(source.url)
-        copied = self._library.copy(self._library.stat(source.url), url, options, progress)
-        return copied and self.stat(url)
+        with self._turn(url):
+            now = None if isinstance(source, Version) else self.find_entry(source.url)
+            if now is None or now.version != source.version:
+                return None  # a read can still reach the commit that had this version
+            copied = self._library.copy(self._library.stat(source.url), url, options, progress)
+            return copied and self.stat(url)
 
     def remove(self, url: str) -> None:
-        self._library.remove(url)
-
-    def remove_many(self, targets: Iterable[FileInfo]) -> None:
-        self._library.remove_many(targets)
+        with self._turn(url):
+            self._library.remove(url)
 
 
-class _Described(Writer):
-    """A writer whose file is described as reads describe it: the library has other versions."""
+class _Commit(Writer):
+    """A writer that waits its turn, and describes its file as reads do, unlike the library."""
 
-    def __init__(self, writer: Writer, describe: Callable[[], FileInfo]) -> None:
-        self._writer = writer
-        self._describe = describe
+    def __init__(
+        self, writer: Writer, turn: AbstractContextManager[object], describe: Callable[[], FileInfo]
+    ) -> None:
+        self._writer, self._turn, self._describe = writer, turn, describe
 
     def write(self, data: memoryview) -> None:
         self._writer.write(data)
 
     def commit(self) -> FileInfo:
-        self._writer.commit()
-        return self._describe()
+        with self._turn:
+            self._writer.commit()
+            return self._describe()
 
     def abort(self) -> None:
         self._writer.abort()
