@@ -18,7 +18,7 @@ from keelfs.errors import SettingError, os_error, redact
 from keelfs.filesystems import FileInfo, FileSystem, ReadableFileSystem, WriteOptions
 from keelfs.registry import Registration, declared
 from keelfs.registry.table import BUILT_IN, resolved
-from keelfs.settings import Settings
+from keelfs.settings import Settings, StoreSettings
 from keelfs.tasks import PerProcess, RLock, mutex, setup_lock, show_logs, waited_microseconds
 from keelfs.urls import URL, to_url
 
@@ -116,6 +116,13 @@ class _Routes:
                     f"The parent process's setting {name!r}{where} could not be brought to this "
                     "worker, since it does not pickle; give it to keelfs.configure here too"
                 )
+        general = self.configuration.under("", StoreSettings).write_args
+        own = any(g.prefix and g.name == "write_args" for g in self.configuration.explain(prefix))
+        if general and not own and claim.origin == BUILT_IN and claim.scheme in ("gs", "az"):
+            from keelfs.filesystems.s3.write_args import for_store
+
+            only: dict[str, Any] = {"write_args": for_store(claim.scheme, general)}
+            return dataclasses.replace(values, **only)
         return values
 
 

@@ -159,3 +159,9 @@ def test_a_tree_syncs_between_any_two_clouds(azurite_server, gcs_server, moto_se
             f"{target}/{name}": hashlib.md5(data).digest() for name, data in files.items()
         }
         assert client.sync(source, target, delete=True).copied == 0
+
+
+def test_write_args_for_all_urls_leave_out_what_is_for_s3(wire):
+    client = wire.new_client(write_args={"ACL": "private", "StorageClass": "STANDARD"})
+    client.write_bytes(wire / "a", b"1")
+    assert wire.get("a") == b"1"

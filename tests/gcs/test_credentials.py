@@ -55,6 +55,16 @@ def test_a_service_accounts_key(wire, key, tmp_path, monkeypatch, how):
     assert wire.relay.calls[0].query["userProject"] == "keys-project"
 
 
+def test_what_doctor_is_told(wire, key, tmp_path, monkeypatch):
+    (path := tmp_path / "key").write_text(json.dumps(key))
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(path))
+    told = dict(client_for(wire).backend(wire.url).describe(wire.url))
+    assert told.pop("credentials").startswith(f"from {path}")
+    assert told == {"endpoint": wire.relay.server.endpoint, "project": "keys-project"}
+    told = dict(client_for(wire, anonymous=True).backend(wire.url).describe(wire.url))
+    assert told == {"endpoint": wire.relay.server.endpoint, "credentials": "none"}
+
+
 def test_a_token_that_is_refused_is_renewed(wire, key, no_backoff):
     wire.relay.inject(faults.answer(401, b"Invalid Credentials"))
     assert client_for(wire, gcs_credentials=key).read_bytes(wire.put("a", b"1")) == b"1"

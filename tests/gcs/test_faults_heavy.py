@@ -185,12 +185,14 @@ def test_a_batch_repeats_what_was_put_off_and_names_what_was_refused(wire, statu
         '{"error": {"message": "Not \\"now\\""}}\r\n'
         for number, said in enumerate([204, status, 404])
     ]
-    wire.relay.inject(
-        faults.answer(200, "".join([*parts[::-1], "--x--"]).encode()), "DeleteObjects"
-    )
+    body = "".join([*parts[::-1], "--x--"]).encode()
+    wire.relay.inject(faults.answer(200, body, {"x-guploader-uploadid": "U1"}), "DeleteObjects")
     if status == 403:
-        with pytest.raises(PermissionError, match=r"Could not delete 'b'.*Not"):
+        with pytest.raises(
+            PermissionError, match=r"Could not delete 'b'.*Not.*request U1"
+        ) as raised:
             wire.client.remove_many(urls)
+        assert raised.value.request_id == "U1"
     else:
         wire.client.remove_many(urls)
     assert wire.keys() == left  # the relay only claimed to have deleted the others

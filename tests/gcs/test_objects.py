@@ -219,11 +219,32 @@ def test_the_longest_key_leaves_room_for_parts(wire, monkeypatch):
     assert (wire.get(key), wire.uploads()) == (b"12345", [])
 
 
-def test_write_args_for_s3_stop_writes_and_no_reads(wire):
-    client = wire.new_client(write_args={"ServerSideEncryption": "AES256"})
-    assert client.read_bytes(wire.put("a", b"1")) == b"1"
-    with pytest.raises(keelfs.SettingError, match="ServerSideEncryption"):
-        client.write_bytes(wire / "a", b"2")
+def test_write_args_for_all_urls_leave_out_what_is_for_s3(wire):
+    for_s3 = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": "alias/k", "ACL": "public-read"}
+    client = wire.new_client(write_args=ARGUMENTS | for_s3 | {"StorageClass": "STANDARD_IA"})
+    client.write_bytes(wire / "a", b"1")
+    assert described(wire, "a") == ("text/x", "no-store", {"run": "7"}, "STANDARD", "")
+    assert "predefinedAcl" not in wire.relay.calls[0].query
+    client.configure(write_args={"StorageClass": "NEARLINE", "SSEKMSKeyId": KEY})
+    client.write_bytes(wire / "a", b"1")
+    assert described(wire, "a")[3:] == ("NEARLINE", KEY)
+    for prefix, name in [(None, "ContentTyp"), ("gs://", "SSECustomerKey")]:
+        client.configure(prefix, write_args={name: "k" * 32})
+        with pytest.raises(keelfs.SettingError, match=name):
+            client.write_bytes(wire / "a", b"2")
+
+
+def test_a_public_object_is_never_read_from_googles_cache(wire):
+    client = wire.new_client(cache=False)
+    for data in (b"old", b"new"):
+        assert client.read_bytes(wire.put("a", data, cache_control="public, max-age=3600")) == data
+
+
+def test_a_missing_name_has_its_request_id(wire):
+    for call in (wire.client.read_bytes, wire.client.stat, wire.client.listdir):
+        with pytest.raises(FileNotFoundError, match="request upload-") as raised:
+            call(wire / call.__name__)
+        assert raised.value.request_id.startswith("upload-")
 
 
 def test_a_tree_syncs_to_s3_and_back(wire, moto_place, tmp_path):

@@ -26,7 +26,7 @@ VERSIONS_IN_A_PAGE = 2  # Google may end a page early
 EDITABLE = """cacheControl contentDisposition contentEncoding contentLanguage contentType customTime
     metadata storageClass""".split()  # noqa: SIM905
 
-buckets, objects, sessions = {}, {}, {}
+buckets, objects, sessions, cached = {}, {}, {}, {}
 noncurrent = {}  # by bucket, name and generation
 generations = itertools.count(time.time_ns() // 1000)
 lock = threading.RLock()
@@ -183,6 +183,8 @@ class Call:
     def download(self, bucket, name):
         resource, data = self.find(bucket, name, self.query.get("generation"))
         self.require(bucket, name)
+        if resource.get("cacheControl", "").startswith("public"):
+            resource, data = cached.setdefault((self.path, *self.query.items()), (resource, data))
         if self.query.get("ifGenerationNotMatch") == resource["generation"]:
             return 304, {}, b""
         updated = datetime.datetime.fromisoformat(resource["updated"])
@@ -306,6 +308,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if len(body) == size:
             status, headers, body = Call(self.command, self.path, self.headers, body).answer()
             self.send_response(status)
+            self.send_header("x-guploader-uploadid", f"upload-{time.time_ns()}")
             for header in (*headers.items(), ("content-length", len(body))):
                 self.send_header(*header)
             self.end_headers()

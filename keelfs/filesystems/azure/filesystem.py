@@ -29,9 +29,7 @@ class AzureFileSystem(ObjectStore):
     def __init__(self, settings: AzureSettings) -> None:
         self._requester = AzureRequester(settings)
         self._account = self._requester.account
-        # Top-level write_args may be meant for S3, and must stop no read.
-        self._write_args = settings.write_args
-        super().__init__(settings, AzureObjects(self._requester))
+        super().__init__(settings, AzureObjects(self._requester, settings.write_args))
 
     def store_id(self, url: str) -> str:
         return str(self._account.default or "Azure")
@@ -84,8 +82,7 @@ class AzureFileSystem(ObjectStore):
         )
 
     def upload(self, url: str, options: WriteOptions) -> AzureUpload:
-        objects = self.objects.writing_with(self._write_args)
-        return AzureUpload(objects, objects.parse(url), options)
+        return AzureUpload(self.objects, self.objects.parse(url), options)
 
     def attributes(self, info: FileInfo, *, moving: bool) -> dict[str, str]:
         """Return the headers that a copy under other settings should be written with."""

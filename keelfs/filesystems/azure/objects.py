@@ -77,8 +77,8 @@ class AzureObjects(Objects):
     write_id_header = f"{METADATA}keelfs_write"
     delete_batch_size = 256
 
-    def __init__(self, requester: AzureRequester) -> None:
-        super().__init__(requester, None)
+    def __init__(self, requester: AzureRequester, arguments: Mapping[str, Any] | None) -> None:
+        super().__init__(requester, arguments)
         self.hierarchical: set[str] = set()
         """The containers whose listings have shown real directories."""
 

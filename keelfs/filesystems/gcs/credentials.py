@@ -55,6 +55,7 @@ class GoogleCredentials(Credentials[Token]):
         self._settings = settings
         self._source: Any = None
         self._project: str | None = None
+        self.origin = "the settings"
 
     @contextmanager
     def _transport(self) -> Iterator[Any]:
@@ -84,6 +85,7 @@ class GoogleCredentials(Credentials[Token]):
             return google.oauth2.credentials.Credentials(self._settings.gcs_token)
         if given is None:
             given, self._project = google.auth.default(_SCOPES, transport)
+            self.origin = (given.get_cred_info() or {}).get("credential_source", "google-auth")
             return given
         if isinstance(given, str | dict):
             given = _from_json(_read(given) if isinstance(given, str) else given)

@@ -1,12 +1,13 @@
 """The Google Cloud Storage backend."""
 
 import base64
+import contextlib
 import errno
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from keelfs import tasks
-from keelfs.errors import os_error
+from keelfs.errors import SettingError, os_error
 from keelfs.filesystems.gcs import composing, resources
 from keelfs.filesystems.gcs.objects import GCSObjects
 from keelfs.filesystems.gcs.requests import API, Call, GCSRequester
@@ -28,12 +29,17 @@ class GCSFileSystem(ObjectStore):
 
     def __init__(self, settings: GCSSettings) -> None:
         self._requester = GCSRequester(completed(settings))
-        # Top-level write_args may be meant for S3, and must stop no read.
-        self._write_args = settings.write_args
         super().__init__(settings, GCSObjects(self._requester))
 
     def store_id(self, url: str) -> str:
         return self._requester.endpoint_url
+
+    def describe(self, url: str) -> Iterator[tuple[str, str]]:
+        requester = self._requester
+        yield "endpoint", requester.endpoint_url
+        yield from super().describe(url)
+        with contextlib.suppress(SettingError):
+            yield "project", requester.project(requester.token(url))
 
     def is_hidden(self, info: FileInfo) -> bool:
         return composing.upload_of(info.url) is not None
@@ -43,8 +49,7 @@ class GCSFileSystem(ObjectStore):
         return digest and base64.b64decode(digest).hex()
 
     def upload(self, url: str, options: WriteOptions) -> GCSUpload:
-        objects = self.objects.writing_with(self._write_args)
-        return GCSUpload(objects, objects.parse(url), options)
+        return GCSUpload(self.objects, self.objects.parse(url), options)
 
     def attributes(self, info: FileInfo, *, moving: bool) -> dict[str, str]:
         """Return the headers that a copy under other settings should be written with."""

@@ -26,11 +26,19 @@ _ERROR_FIELD = re.compile(r'"(reason|message)": *"((?:[^"\\]|\\.)*)"')
 
 class _Download(Download):
     version_header = version_id_header = "x-goog-generation"
+    unless: str | None = None
+    query: dict[str, str]
 
     def headers_now(self) -> dict[str, str]:
-        is_pinned = self.address.version_id or "ifGenerationNotMatch" in self.query
-        if not is_pinned and (info := self._download.info):
-            self.query = {"alt": "media", "ifGenerationMatch": str(info.version)}
+        self.query = {"alt": "media"}
+        if self.unless:
+            self.query["ifGenerationNotMatch"] = self.unless
+        elif (info := self._download.info) and not self.address.version_id:
+            self.query["ifGenerationMatch"] = str(info.version)
+        if not (self.address.version_id or "ifGenerationMatch" in self.query):
+            # Google's caches serve a public object for an hour after it has changed, but not for
+            # a URL that they have never seen. This condition always holds.
+            self.query["ifMetagenerationNotMatch"] = str(1 << 50 | int.from_bytes(os.urandom(6)))
         return super().headers_now()
 
 
@@ -68,7 +76,7 @@ class GCSObjects(Objects):
     delete_batch_size = 100
 
     def __init__(self, requester: GCSRequester) -> None:
-        super().__init__(requester, None)
+        super().__init__(requester, requester.settings.write_args)
         self.composes: dict[str, bool] = {}
         """Whether a bucket has been found to allow temporary objects."""
 
@@ -97,7 +105,7 @@ class GCSObjects(Objects):
     def download(self, address: Address, into: VersionedDownload, unless: str | None) -> Download:
         # Unless asked for gzip, Google inflates an object that is stored so, and ignores the range.
         request = _Download(address, {"accept-encoding": "gzip"}, into)
-        request.query = {"alt": "media"} | ({"ifGenerationNotMatch": unless} if unless else {})
+        request.unless = unless
         return request
 
     async def list_page(self, bucket: Address, query: Query) -> Page:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,6 +36,24 @@ _HEADERS = _CONTENT | {
     "Tagging": "x-amz-tagging",
     "WebsiteRedirectLocation": "x-amz-website-redirect-location",
 }
+
+_OWN_CLASSES = r".*_.*|GLACIER|OUTPOSTS|SNOW"
+# For the names that another store takes too, the values that are S3's and not that store's.
+_OWN_VALUES = {
+    "gs": {"ACL": r".*-.*", "SSEKMSKeyId": r"(?!projects/).*", "StorageClass": _OWN_CLASSES},
+    "az": {"StorageClass": f"{_OWN_CLASSES}|STANDARD"},
+}
+
+
+def for_store(scheme: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out the names and values that S3 knows and another store does not."""
+    own = dict.fromkeys(_HEADERS.keys() - {*write_args.CONTENT, "Metadata"}, ".*")
+    own |= _OWN_VALUES[scheme]
+    return {
+        name: value
+        for name, value in arguments.items()
+        if name not in own or not re.fullmatch(own[name], str(value))
+    }
 
 
 def to_headers(arguments: Mapping[str, Any]) -> dict[str, str]:
