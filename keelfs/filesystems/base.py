@@ -9,7 +9,7 @@ from typing import TypeAlias
 from keelfs import buffers, tasks, urls
 from keelfs.counters import Counters
 from keelfs.errors import file_changed, is_absence, os_error
-from keelfs.filesystems.append import AppendWriter
+from keelfs.filesystems.append import start_append
 from keelfs.filesystems.rules import tree_order, write_all
 from keelfs.filesystems.types import (
     Capabilities,
@@ -317,7 +317,7 @@ class FileSystem(ReadableFileSystem):
         if not self.capabilities.conditional_writes:
             reason = "This filesystem has no conditional writes, so an append could be lost"
             raise os_error(errno.ENOTSUP, url, reason)
-        return AppendWriter(self, url, options)
+        return start_append(self, url, options)
 
     def file_to_extend(self, url: str, options: WriteOptions) -> FileInfo | None:
         """Describe the file that an append would add to; None if it would create one."""

@@ -10,7 +10,7 @@ import pytest
 
 import keelfs
 from keelfs import aio, tensors
-from keelfs.filesystems.append import AppendWriter
+from keelfs.filesystems.spool import SpooledWriter
 from tests.writers.faces import FACES, STREAMS, as_mode, fsspec_url
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -213,7 +213,7 @@ def test_an_append_keeps_what_came_before_a_full_disk(moto_place, monkeypatch):
     file = moto_place.client.open(moto_place / "log", "ab")
     file.write(b"before")
     file.flush()
-    monkeypatch.setattr(AppendWriter, "write", no_space)
+    monkeypatch.setattr(SpooledWriter, "write", no_space)
     with pytest.raises(OSError, match="No space"):
         file.write(bytes(1 << 20))
     with pytest.raises(OSError, match="rest of the append was discarded"):

@@ -20,10 +20,6 @@ _BY_KIND: dict[type[Exception], int] = {
 _BY_STATUS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
 
 
-def code_for_status(status: int) -> int:
-    return _BY_STATUS.get(status, errno.EIO)
-
-
 def _status(error: BaseException | None) -> int | None:
     for holder in (error, getattr(error, "response", None)):
         for name in ("status", "status_code", "code"):
@@ -32,7 +28,7 @@ def _status(error: BaseException | None) -> int | None:
     return None
 
 
-def translate(error: BaseException, url: str) -> OSError:
+def _translate(error: BaseException, url: str) -> OSError:
     if isinstance(error, FileChangedError):
         return error
     # Several filesystems report whatever went wrong as "not found", with the truth as its cause.
@@ -42,7 +38,7 @@ def translate(error: BaseException, url: str) -> OSError:
         error = cause
     reason = f"{type(error).__name__}: {error}"
     if status := _status(error):
-        code = code_for_status(status)
+        code = _BY_STATUS.get(status, errno.EIO)
     elif isinstance(error, OSError) and error.errno in errno.errorcode:
         code, reason = error.errno or errno.EIO, error.strerror or reason
     else:
@@ -55,4 +51,4 @@ def translated(url: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise translate(error, url) from None  # the original may show a password or a token
+        raise _translate(error, url) from None  # the original may show a password or a token

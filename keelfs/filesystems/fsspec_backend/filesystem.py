@@ -18,9 +18,10 @@ from keelfs.filesystems.base import FileSystem
 from keelfs.filesystems.fsspec_backend import entries
 from keelfs.filesystems.fsspec_backend.failures import translated
 from keelfs.filesystems.fsspec_backend.instances import CONNECTIONS, Instances
-from keelfs.filesystems.fsspec_backend.writer import SpooledWriter, upload
+from keelfs.filesystems.fsspec_backend.writer import upload
 from keelfs.filesystems.posix.names import is_staging, new_staging_path
 from keelfs.filesystems.rules import check_condition, same_content
+from keelfs.filesystems.spool import SpooledWriter
 from keelfs.filesystems.types import Capabilities, FileInfo, WriteOptions, Writer
 from keelfs.settings import Settings
 from keelfs.tasks import mutex
@@ -196,15 +197,12 @@ class FsspecBackend(FileSystem):
 
     # Writing.
 
-    def _refuse_directory(self, url: str) -> None:
-        if url.endswith("/") or (
-            not self._is_store and (info := self.find_entry(url)) and info.is_dir
-        ):
-            raise os_error(errno.EISDIR, url)
-
     def create(self, url: str, options: WriteOptions) -> Writer:
-        self._refuse_directory(url)
-        return SpooledWriter(lambda chunks: self._publish(url, chunks))
+        info = None if self._is_store or url.endswith("/") else self.find_entry(url)
+        if url.endswith("/") or (info and info.is_dir):
+            raise os_error(errno.EISDIR, url)
+        # Nothing is sent before the commit, so that the other side sees no abandoned write.
+        return SpooledWriter(url, lambda spool: self._publish(url, map(bytes, spool.chunks())))
 
     def _make_parents(self, url: str) -> None:
         try:
@@ -221,8 +219,7 @@ class FsspecBackend(FileSystem):
             else:
                 upload(fs, path, chunks)
             self._forget_links(url)
-            info = self._look(fs, path, url)
-        return info
+            return self._look(fs, path, url)
 
     def copy(
         self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]

@@ -37,21 +37,15 @@ class Instances:
         # Not from fsspec's cache: others' listings and transactions must not reach this one.
         return self._kind(**{**self._options, "skip_instance_cache": True})
 
-    def shared(self) -> Any:
-        """The one instance of an asynchronous filesystem."""
-        pool = self._pool.get()
-        if not pool.idle:
-            with pool.turns:
-                if not pool.idle:
-                    pool.idle.append(self._make())
-        return pool.idle[0]
-
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[Any]:
-        if self._kind.async_impl:
-            yield self.shared()
-            return
         pool = self._pool.get()
+        if self._kind.async_impl:
+            if not pool.idle:
+                with pool.turns:
+                    pool.idle = pool.idle or [self._make()]
+            yield pool.idle[0]
+            return
         with pool.turns:
             tasks.check_cancelled()
             with mutex:
