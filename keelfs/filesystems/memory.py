@@ -7,7 +7,7 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from keelfs import urls
 from keelfs.errors import file_changed, os_error
@@ -27,9 +27,11 @@ class _Directory:
     __slots__ = ("entries", "mtime_ns")
 
     def __init__(self) -> None:
-        self.entries: dict[str, _File | _Directory] = {}
+        self.entries: dict[str, _Node] = {}
         self.mtime_ns = time.time_ns()
 
+
+_Node: TypeAlias = _File | _Directory
 
 _root = _Directory()
 # Versions reach other processes in pickled handles, and must mean nothing there.
@@ -45,7 +47,7 @@ def _names(url: str) -> tuple[str, ...]:
     return tuple(filter(None, path.split("/")))
 
 
-def _node(url: str, names: Sequence[str] | None = None) -> _File | _Directory:
+def _node(url: str, names: Sequence[str] | None = None) -> _Node:
     """Look a name up. That needs no lock, since each change to a table is one step."""
     node: Any = _root
     try:
@@ -57,12 +59,12 @@ def _node(url: str, names: Sequence[str] | None = None) -> _File | _Directory:
         raise os_error(errno.ENOTDIR, url) from None
     if url[-1] == "/" and type(node) is _File:
         raise os_error(errno.ENOTDIR, url)
-    found: _File | _Directory = node
+    found: _Node = node
     return found
 
 
-def _make_directories(url: str, names: Sequence[str]) -> _File | _Directory:
-    node: _File | _Directory = _root
+def _make_directories(url: str, names: Sequence[str]) -> _Node:
+    node: _Node = _root
     for name in names:
         if isinstance(node, _File):
             raise os_error(errno.ENOTDIR, url)
@@ -70,19 +72,21 @@ def _make_directories(url: str, names: Sequence[str]) -> _File | _Directory:
     return node
 
 
-def _file(url: str) -> _File:
+def _file(url: str, version: str | None = None) -> _File:
     if isinstance(node := _node(url), _Directory):
         raise os_error(errno.EISDIR, url)
+    if version is not None and node.version != version:
+        raise file_changed(url)
     return node
 
 
-def _entries(url: str) -> dict[str, _File | _Directory]:
+def _entries(url: str) -> dict[str, _Node]:
     if isinstance(node := _node(url), _File):
         raise os_error(errno.ENOTDIR, url)
     return node.entries
 
 
-def _slot(url: str, *, create: bool = False) -> tuple[dict[str, _File | _Directory], str]:
+def _slot(url: str, *, create: bool = False) -> tuple[dict[str, _Node], str]:
     """The table that holds `url`, and its name there."""
     *above, name = _names(url) or [""]
     directory = _make_directories(url, above) if create else _node(url, above)
@@ -91,16 +95,14 @@ def _slot(url: str, *, create: bool = False) -> tuple[dict[str, _File | _Directo
     return (directory.entries, name) if name else ({"": _root}, "")
 
 
-def _describe(url: str, node: _File | _Directory) -> FileInfo:
+def _describe(url: str, node: _Node) -> FileInfo:
     if isinstance(node, _File):
         # Half the time of `FileInfo(...)`, which would be much of a lookup.
         return tuple.__new__(FileInfo, (url, len(node.data), node.mtime_ns, False, node.version))
     return FileInfo(url, 0, node.mtime_ns, True, None)
 
 
-def _last_first(
-    url: str, entries: dict[str, _File | _Directory]
-) -> list[tuple[FileInfo, _File | _Directory]]:
+def _last_first(url: str, entries: dict[str, _Node]) -> list[tuple[FileInfo, _Node]]:
     directory = urls.as_directory(url)
     with mutex:
         named = list(entries.items())
@@ -215,10 +217,7 @@ class MemoryFileSystem(FileSystem):
                 pending += _last_first(info.url, node.entries)
 
     def read_into(self, url: str, offset: int, buffer: memoryview, version: str | None) -> int:
-        file = _file(url)
-        if version is not None and file.version != version:
-            raise file_changed(url)
-        piece = memoryview(file.data)[offset : offset + len(buffer)]
+        piece = memoryview(_file(url, version).data)[offset : offset + len(buffer)]
         buffer[: len(piece)] = piece
         return len(piece)
 
@@ -240,10 +239,7 @@ class MemoryFileSystem(FileSystem):
     def copy(
         self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
     ) -> FileInfo:
-        file = _file(source.url)
-        if file.version != source.version:
-            raise file_changed(source.url)
-        info = _store(url, file.data, options)
+        info = _store(url, _file(source.url, source.version).data, options)
         progress(info.size)
         return info
 

@@ -69,49 +69,48 @@ def turn(path: str) -> Iterator[None]:
 def _claim(staging: str, path: str) -> Iterator[str]:
     directory, name = os.path.split(path)
     own = os.path.basename(staging)
-    room = (
-        f"{directory}/.keelfs-{hashlib.blake2b(os.fsencode(name), digest_size=8).hexdigest()}.tmp"
-    )
+    digest = hashlib.blake2b(os.fsencode(name), digest_size=8).hexdigest()
+    claim_dir = f"{directory}/.keelfs-{digest}.tmp"
     try:
         while True:
-            _make_room(room, directory)
+            _make_claim_dir(claim_dir, directory)
             try:
-                os.rename(staging, f"{room}/{own}")
+                os.rename(staging, f"{claim_dir}/{own}")
                 break
-            except FileNotFoundError:  # the room has just been removed, unless this is gone too
+            except FileNotFoundError:  # another writer removed it, or else our file is gone
                 os.lstat(staging)
         with contextlib.suppress(FileNotFoundError):
-            for other in filter(is_staging, os.listdir(room)):
+            for other in filter(is_staging, os.listdir(claim_dir)):
                 if other != own:
                     with contextlib.suppress(FileNotFoundError):
-                        os.rename(f"{room}/{other}", f"{directory}/{other}")
-        yield f"{room}/{own}"
+                        os.rename(f"{claim_dir}/{other}", f"{directory}/{other}")
+        yield f"{claim_dir}/{own}"
     finally:
         with contextlib.suppress(OSError):
-            os.rename(f"{room}/{own}", staging)
+            os.rename(f"{claim_dir}/{own}", staging)
         with contextlib.suppress(OSError):
-            os.rmdir(room)
+            os.rmdir(claim_dir)
 
 
-def _make_room(room: str, directory: str) -> None:
+def _make_claim_dir(claim_dir: str, directory: str) -> None:
     """Create the directory, or return once another writer has had it for long enough."""
     began = time.monotonic()
     while True:
         with contextlib.suppress(FileExistsError):
-            os.mkdir(room, 0o700)
+            os.mkdir(claim_dir, 0o700)
             break
         if (waited := time.monotonic() - began) < _PATIENCE_SECONDS:
             pause(min(waited / 4, 0.02))
             continue
         try:
-            os.rmdir(room)  # if it is empty, its maker may have died before opening it to others
+            os.rmdir(claim_dir)  # if empty, its maker may have died before opening it to others
         except FileNotFoundError:
             pass
         except OSError:
             with contextlib.suppress(FileNotFoundError):
-                return _check_trusted(room, directory)
+                return _check_trusted(claim_dir, directory)
     with contextlib.suppress(FileNotFoundError):
-        descriptor = os.open(room, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        descriptor = os.open(claim_dir, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:  # whoever may write beside it must be able to take over
             permissions.inherit(descriptor, directory, os.stat(directory))
             if ~(mode := os.fstat(descriptor).st_mode) & 0o700:
@@ -120,9 +119,10 @@ def _make_room(room: str, directory: str) -> None:
             os.close(descriptor)
 
 
-def _check_trusted(room: str, directory: str) -> None:
-    """In a place like /tmp, the room's owner could swap a file that is not theirs to replace."""
-    found, above = os.lstat(room), os.stat(directory)
-    strange = above.st_mode & S_ISVTX and found.st_uid not in (os.geteuid(), above.st_uid)
-    if strange or not S_ISDIR(found.st_mode):
-        raise os_error(errno.EPERM, room, f"{os.path.basename(room)} is in the way of this write")
+def _check_trusted(claim_dir: str, directory: str) -> None:
+    """In a place like /tmp, another user could swap our file while it is in their directory."""
+    found, above = os.lstat(claim_dir), os.stat(directory)
+    untrusted = above.st_mode & S_ISVTX and found.st_uid not in (os.geteuid(), above.st_uid)
+    if untrusted or not S_ISDIR(found.st_mode):
+        reason = f"{os.path.basename(claim_dir)} is in the way of this write"
+        raise os_error(errno.EPERM, claim_dir, reason)

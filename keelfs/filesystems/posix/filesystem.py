@@ -203,7 +203,7 @@ class PosixFileSystem(FileSystem):
 
     def clean(self, url: str, before: float) -> int:
         root, removed = local_path(url), 0
-        pending, rooms = [root], []
+        pending, claim_dirs = [root], []
         with _naming_below(url):
             while pending:
                 with _unless_gone(directory := pending.pop(), root), os.scandir(directory) as found:
@@ -211,15 +211,15 @@ class PosixFileSystem(FileSystem):
                         if entry.is_dir(follow_symlinks=False):
                             pending.append(entry.path)
                             if is_staging(entry.name):  # see `claims`
-                                rooms.append(entry.path)
+                                claim_dirs.append(entry.path)
                         elif is_staging(entry.name):
                             with contextlib.suppress(FileNotFoundError):
                                 if entry.stat(follow_symlinks=False).st_mtime <= before:
                                     os.unlink(entry)
                                     removed += 1
-        for room in rooms:
+        for claim_dir in claim_dirs:
             with contextlib.suppress(OSError):  # a live writer is in it
-                os.rmdir(room)
+                os.rmdir(claim_dir)
         return removed
 
 

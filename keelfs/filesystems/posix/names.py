@@ -3,7 +3,6 @@
 import os
 import re
 from stat import S_ISDIR, S_ISREG
-from types import TracebackType
 
 from keelfs import urls
 from keelfs.errors import invalid_url
@@ -55,9 +54,7 @@ class naming:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if isinstance(error, OSError) and error.errno is not None:
             error.filename = self._url
             del error.filename2

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import io
 import os
 import time
@@ -52,7 +53,7 @@ class _Target:
         check_condition(self.url, status and describe(self.url, status), options)
         return status
 
-    def open(self, path: str, flags: int, mode: int, *, durable: bool) -> io.FileIO:
+    def open(self, path: str, flags: int, mode: int, durable: bool) -> io.FileIO:
         flags |= os.O_WRONLY | os.O_CREAT
         try:
             descriptor = os.open(path, flags, mode)
@@ -87,16 +88,14 @@ class StagedWriter(Writer):
         denied = old and not os.access(target.path, os.W_OK, effective_ids=True)
         if denied and os.path.exists(target.path):  # else it has been deleted just now
             raise os_error(errno.EACCES, target.url)
-        first_name = new_staging_path(target.directory)
+        self._staging = new_staging_path(target.directory)
+        mode = 0o600 if old or moved else mode  # private, until it has the other file's permissions
         try:
-            self.file = target.open(
-                first_name, os.O_EXCL, 0o600 if old or moved else mode, durable=options.durable
-            )
+            self.file = target.open(self._staging, os.O_EXCL, mode, options.durable)
         except PermissionError as error:
             if old:
                 error.strerror = f"Cannot create a staging file in the directory; {_HINT}"
             raise
-        self._staging = first_name
         try:
             self._prove_rename()
             if moved:
@@ -197,15 +196,10 @@ class InPlaceWriter(Writer):
     def __init__(self, target: _Target, options: WriteOptions, flags: int, mode: int) -> None:
         self._target = target
         self._options = options
-        self._flags = flags
-        self._mode = mode
+        self._open = functools.partial(target.open, target.path, flags, mode, options.durable)
         # An append that is given up before its first byte leaves no empty file.
         postponed = flags == os.O_APPEND and target.status is None
         self._file = None if postponed else self._open()
-
-    def _open(self) -> io.FileIO:
-        target = self._target
-        return target.open(target.path, self._flags, self._mode, durable=self._options.durable)
 
     def write(self, data: memoryview) -> None:
         with naming(self._target.url):

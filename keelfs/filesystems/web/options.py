@@ -3,7 +3,6 @@
 import base64
 import os
 import re
-from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -38,7 +37,9 @@ class Options:
         self._trusts_environment = given.pop("trust_env", False)
         self._connect_timeout = settings.connect_timeout
         self._ca_bundle = _authorities(given.pop("ssl", given.pop("verify_ssl", True)))
-        _refuse_unknown(given)
+        for name in given.keys() - _TUNING:
+            hint = "; use the settings timeout and connect_timeout" if name == "timeout" else ""
+            raise SettingError(f"backend_options: HTTP cannot honour the option {name!r}{hint}")
 
     def route(self, scheme: str, host: str, *, decodes: bool) -> Route:
         origin = f"{scheme}://{host}"
@@ -55,9 +56,3 @@ def _authorities(option: Any) -> str | None:
     if not isinstance(option, str | os.PathLike):
         raise SettingError("backend_options: 'ssl' takes True, False or the path of a CA bundle")
     return os.path.abspath(option)
-
-
-def _refuse_unknown(options: Mapping[str, Any]) -> None:
-    for name in options.keys() - _TUNING:
-        hint = "; use the settings timeout and connect_timeout" if name == "timeout" else ""
-        raise SettingError(f"backend_options: HTTP cannot honour the option {name!r}{hint}")
