@@ -22,7 +22,14 @@ _allocate = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_
 )
 _CONTENT_OFFSET = bytes.__basicsize__ - 1
 # One type for every size: ctypes would build and keep a class for each.
-_Window: Any = ctypes.c_char * sys.maxsize
+_Window: Any = ctypes.c_char * (sys.maxsize // 2)
+
+
+def memory_at(address: int, owner: object) -> Buffer:
+    """Return a buffer of the memory from an address on, which keeps that memory's owner alive."""
+    window = _Window.from_address(address)
+    window.owner = owner
+    return window
 
 
 def new_bytes(size: int) -> tuple[bytes, memoryview]:
@@ -35,8 +42,7 @@ def new_bytes(size: int) -> tuple[bytes, memoryview]:
     address = id(data) + _CONTENT_OFFSET
     if size >= _HUGE_PAGES_FROM:
         ask_for_huge_pages(address, size)
-    window = _Window.from_address(address)
-    window.owner = data  # the view keeps the memory alive
+    window = memory_at(address, data)
     return data, memoryview(window)[:size].cast("B") if size else memoryview(bytearray())
 
 

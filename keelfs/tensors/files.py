@@ -6,19 +6,15 @@ import re
 import resource
 import urllib.parse
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, Protocol, Self
 
 from keelfs import urls
-from keelfs.client import Client, default_client, stat_or_none
-from keelfs.client.read_files import DirectReadFile, ReadFile
+from keelfs.client import BinaryReadFile, Client, default_client, stat_or_none
 from keelfs.errors import FormatError, file_changed, is_absence, shown
+from keelfs.filesystems.types import Span
 from keelfs.tasks import for_each, mutex
-
-Progress: TypeAlias = Callable[[int, int], object]
-Range: TypeAlias = tuple[int, int]
-Handle: TypeAlias = DirectReadFile | ReadFile
 
 
 class Sink(Protocol):
@@ -73,7 +69,7 @@ class File:
         self.client = client
         self._location = url
         handle = client.open(url, "rb", version_id=version_id)
-        self._handle: Handle | None = handle
+        self._handle: BinaryReadFile | None = handle
         try:
             self.size: int = handle.info.size
             self.version = handle.info.version
@@ -103,7 +99,7 @@ class File:
         self._handle.close()
         self._handle = None
 
-    def handle(self) -> AbstractContextManager[Handle]:
+    def handle(self) -> AbstractContextManager[BinaryReadFile]:
         """The file object, for the length of a `with` block."""
         if self.closed:
             raise ValueError("I/O operation on closed file")
@@ -124,7 +120,7 @@ class File:
         """Exactly these bytes. Unless `keep`, they are not added to the cache."""
         return self.read_ranges([(start, end)], keep=keep)[0]
 
-    def read_ranges(self, ranges: Sequence[Range], *, keep: bool = True) -> list[bytes]:
+    def read_ranges(self, ranges: Sequence[Span], *, keep: bool = True) -> list[bytes]:
         """Exactly these ranges, fetched together."""
         for start, end in ranges:
             if not 0 <= start <= end <= self.size:

@@ -8,11 +8,12 @@ from typing import Any, Self
 from keelfs import urls
 from keelfs.client import Client
 from keelfs.errors import redact
+from keelfs.filesystems import Progress
 from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.arrays.dtypes import Array, Shape
 from keelfs.tensors.arrays.entries import Catalog, Entry
 from keelfs.tensors.arrays.framework import Framework
-from keelfs.tensors.files import Progress, chosen_client
+from keelfs.tensors.files import chosen_client
 from keelfs.tensors.models.finder import Finder
 
 

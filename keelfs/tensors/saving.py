@@ -9,9 +9,10 @@ from typing import Any
 from keelfs import urls
 from keelfs.client import Client
 from keelfs.errors import redact
+from keelfs.filesystems import Progress
 from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.arrays.outgoing import CountingSink, Outgoing
-from keelfs.tensors.files import Progress, chosen_client, is_file, root_as_directory
+from keelfs.tensors.files import chosen_client, is_file, root_as_directory
 from keelfs.tensors.formats import npy, npz
 from keelfs.tensors.formats.kinds import check_format, format_by_name, suffix_of
 from keelfs.tensors.models import file_names, publishing

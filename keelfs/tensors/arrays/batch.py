@@ -8,9 +8,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from keelfs.filesystems import Progress
 from keelfs.tasks import for_each
 from keelfs.tensors.arrays.dtypes import Array
-from keelfs.tensors.files import File, Progress
+from keelfs.tensors.files import File
 
 _PARALLEL_TASKS = 8
 # Copying a buffer this small costs less than the objects that a range of its own takes.

@@ -13,11 +13,12 @@ from dataclasses import dataclass
 from keelfs import urls
 from keelfs.client import Client
 from keelfs.errors import FileChangedError
+from keelfs.filesystems import Progress
 from keelfs.settings import values
 from keelfs.tasks import for_each
 from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.arrays.outgoing import Outgoing
-from keelfs.tensors.files import Progress, is_file, stem_of
+from keelfs.tensors.files import is_file, stem_of
 from keelfs.tensors.formats.safetensors import Contents, Member
 from keelfs.tensors.models import publishing
 from keelfs.tensors.models.file_names import is_shard

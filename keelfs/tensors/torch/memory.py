@@ -1,12 +1,10 @@
 """The bridge between torch's tensors and NumPy's view of their memory."""
 
-import ctypes
 import functools
-import sys
-from typing import Any
 
 import numpy as np
 
+from keelfs.buffers import memory_at
 from keelfs.tensors.arrays.dtypes import Array, DType, dtype_named, name_of
 
 try:
@@ -33,18 +31,6 @@ def numpy_dtype(dtype: torch.dtype) -> DType:
     return dtype_named(str(dtype).removeprefix("torch."))
 
 
-class _Memory(ctypes.c_char * (sys.maxsize // 2)):  # type: ignore[misc]
-    """Shows NumPy the bytes from an address on, and keeps their owner alive while it needs them."""
-
-    __slots__ = ("owner",)
-
-
-def _memory_at(address: int, owner: object) -> Any:
-    memory = _Memory.from_address(address)
-    memory.owner = owner
-    return memory
-
-
 def array_over(tensor: torch.Tensor, dtype: DType) -> Array:
     """An array that shares the memory of a CPU tensor without gaps between its elements.
 
@@ -53,7 +39,7 @@ def array_over(tensor: torch.Tensor, dtype: DType) -> Array:
     if not tensor.nbytes:
         return np.empty(tensor.shape, dtype)
     strides = None if tensor.is_contiguous() else [n * dtype.itemsize for n in tensor.stride()]
-    return np.ndarray(tensor.shape, dtype, _memory_at(tensor.data_ptr(), tensor), 0, strides)
+    return np.ndarray(tensor.shape, dtype, memory_at(tensor.data_ptr(), tensor), 0, strides)
 
 
 def tensor_over(array: Array) -> torch.Tensor:
@@ -64,5 +50,5 @@ def tensor_over(array: Array) -> torch.Tensor:
     dtype = torch_dtype(array.dtype)
     if not array.size:
         return torch.empty(array.shape, dtype=dtype, device="cpu")
-    memory: Array = np.ndarray(array.nbytes, np.uint8, _memory_at(array.ctypes.data, array))
+    memory: Array = np.ndarray(array.nbytes, np.uint8, memory_at(array.ctypes.data, array))
     return torch.from_numpy(memory).view(dtype).view(array.shape)

@@ -60,34 +60,29 @@ def on_host(tensor: torch.Tensor) -> Array:
 
 
 def state_dict(tensors: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-    """The values as torch tensors, which share the memory of arrays where they can."""
-    arrays = _Arrays()
-    return {
-        name: value if isinstance(value, torch.Tensor) else arrays.as_tensor(name, value)
-        for name, value in tensors.items()
-    }
+    """The values as torch tensors, which share the memory of arrays where they can.
 
+    Arrays with the same elements in memory get one storage.
+    """
+    made: dict[object, tuple[Array, torch.Tensor]] = {}  # with the array, to hold its address
+    dtype_at: dict[int, DType] = {}
 
-class _Arrays:
-    """Makes tensors of arrays. Those with the same elements in memory get one storage."""
-
-    def __init__(self) -> None:
-        # Each array is kept, so that no other can take its address.
-        self._made: dict[object, tuple[Array, torch.Tensor]] = {}
-        self._dtype_at: dict[int, DType] = {}
-
-    def as_tensor(self, name: str, value: Any) -> torch.Tensor:
+    def as_tensor(name: str, value: Any) -> torch.Tensor:
+        if isinstance(value, torch.Tensor):
+            return value
         native = Outgoing(name, value).dtype.newbyteorder("=")
         array = np.asarray(value)
         axes = _memory_order(array)
         stored = array.transpose(axes)
         address = stored.ctypes.data
         key = (address, stored.shape, stored.strides, stored.dtype)
-        if key not in self._made:
+        if key not in made:
             # `torch.save` refuses to see one address as two dtypes.
-            clash = self._dtype_at.setdefault(address, native) != native
-            self._made[key] = stored, tensor_over(stored.astype(native, order="C", copy=clash))
-        return self._made[key][1].permute([axes.index(axis) for axis in range(array.ndim)])
+            clash = dtype_at.setdefault(address, native) != native
+            made[key] = stored, tensor_over(stored.astype(native, order="C", copy=clash))
+        return made[key][1].permute([axes.index(axis) for axis in range(array.ndim)])
+
+    return {name: as_tensor(name, value) for name, value in tensors.items()}
 
 
 def _memory_order(array: Array) -> list[int]:
