@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec,
 
 from keelfs.aio.bridge import clean_up, offload, on_loop, outcome_of
 from keelfs.aio.readers import BinaryReader, TextReader
-from keelfs.aio.writers import FileWriter
+from keelfs.aio.writers import FileWriter, discard
 from keelfs.buffers import Buffer
 from keelfs.client import Client as Blocking
 from keelfs.client import TextReadFile, TextWriteFile, WriteFile, shared_client
@@ -42,8 +42,13 @@ def _awaitable(
     return call
 
 
-async def _stream(source: Generator[T, None, None], batch_items: int) -> AsyncGenerator[T, None]:
-    """Run a generator on worker threads, many items at a time."""
+async def _stream(start: Callable[[], Iterable[T]], batch_items: int) -> AsyncGenerator[T, None]:
+    """Start an iteration and run it on worker threads, many items at a time."""
+
+    def items() -> Generator[T, None, None]:
+        yield from start()
+
+    source = items()
 
     def fetch() -> tuple[list[T], Exception | None]:
         batch, deadline = [], time.monotonic() + _BATCH_SECONDS
@@ -70,10 +75,6 @@ async def _stream(source: Generator[T, None, None], batch_items: int) -> AsyncGe
             await clean_up(source.close)
 
 
-def _discard(file: Any) -> None:
-    file.abort() if isinstance(file, WriteFile | TextWriteFile) else file.close()
-
-
 class Opening(Generic[File]):
     """A file about to be opened: await it, or enter it with `async with`."""
 
@@ -82,7 +83,7 @@ class Opening(Generic[File]):
         self._file: File
 
     async def _open(self) -> File:
-        file = await offload(self._open_file, undo=_discard)
+        file = await offload(self._open_file, undo=discard)
         if isinstance(file, WriteFile | TextWriteFile):
             kind: Any = FileWriter
         else:
@@ -143,11 +144,7 @@ class Client:
 
     def find(self, url: URL, *, directories: bool = False) -> AsyncGenerator[FileInfo, None]:
         """As `keelfs.Client.find`, for `async for`."""
-
-        def entries() -> Generator[FileInfo, None, None]:
-            yield from self.blocking.find(url, directories=directories)
-
-        return _stream(entries(), _BATCH_ITEMS)
+        return _stream(lambda: self.blocking.find(url, directories=directories), _BATCH_ITEMS)
 
     def walk(
         self,
@@ -158,12 +155,9 @@ class Client:
     ) -> AsyncGenerator[tuple[str, list[str], list[str]], None]:
         """As `keelfs.Client.walk`, for `async for`."""
         relay = onerror and on_loop(onerror)
-
-        def levels() -> Generator[tuple[str, list[str], list[str]], None, None]:
-            yield from self.blocking.walk(url, topdown, relay, followlinks)
-
+        levels = functools.partial(self.blocking.walk, url, topdown, relay, followlinks)
         # From the top down, the caller may prune a directory's names before the walk goes on.
-        return _stream(levels(), 1 if topdown else _BATCH_ITEMS)
+        return _stream(levels, 1 if topdown else _BATCH_ITEMS)
 
     async def configure(self, prefix: URL | None = None, **values: Any) -> None:
         """As `keelfs.Client.configure`."""

@@ -21,6 +21,11 @@ _BUFFER = 1 << 20
 _MOST_BYTES_PER_CHARACTER = 8
 
 
+def discard(file: Any) -> None:
+    """End a blocking file that was opened for a task that has been cancelled since."""
+    file.abort() if isinstance(file, WriteFile | TextWriteFile) else file.close()
+
+
 class FileWriter:
     """A file for writing, binary or text. Nobody sees it until it is closed.
 

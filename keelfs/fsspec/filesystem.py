@@ -6,7 +6,7 @@ from typing import Any
 
 from keelfs.aio.bridge import clean_up, offload
 from keelfs.aio.readers import BinaryReader
-from keelfs.aio.writers import FileWriter
+from keelfs.aio.writers import FileWriter, discard
 from keelfs.client import WriteFile, callers
 from keelfs.client.write_files import warn_discarded
 from keelfs.fsspec.contents import Contents
@@ -24,10 +24,6 @@ def add_twins(kind: type, names: str) -> None:
 
     for name in names.split():
         setattr(kind, f"_{name}", twin(name))
-
-
-def _discard(file: Any) -> None:
-    file.abort() if isinstance(file, WriteFile) else file.close()
 
 
 class KeelFileSystem(Contents, Transfers):
@@ -54,7 +50,7 @@ class KeelFileSystem(Contents, Transfers):
         """Open one of `keelfs.aio`'s binary file objects."""
         if "b" not in mode:
             raise ValueError("open_async takes binary modes only")
-        file = await offload(functools.partial(self.open, path, mode, **options), undo=_discard)
+        file = await offload(functools.partial(self.open, path, mode, **options), undo=discard)
         if isinstance(file, WriteFile):
             return FileWriter(file)
         if not hasattr(file, "info"):

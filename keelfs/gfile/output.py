@@ -11,7 +11,6 @@ from keelfs.client.write_files import SelfClosingWriteFile
 from keelfs.errors import os_error
 from keelfs.gfile.names import is_local
 
-_ABSENT = object()
 _LOST = "What was written is lost, because a flush failed"
 
 
@@ -82,11 +81,10 @@ class Output:
     def _may_show_early(self) -> bool:
         """Whether the file is new, on a filesystem where it can be appended to."""
         backend = default_client().backend(self._url)
-        return self._version_now() is _ABSENT and backend.decides_conditions(self._url)
+        return self._file_now() is None and backend.decides_conditions(self._url)
 
-    def _version_now(self) -> object:
-        info = stat_or_none(default_client(), self._url, fresh=True)
-        return _ABSENT if info is None else info.version
+    def _file_now(self) -> keelfs.FileInfo | None:
+        return stat_or_none(default_client(), self._url, fresh=True)
 
     def close(self) -> None:
         if self._writer is not None:
@@ -111,5 +109,5 @@ class Output:
                 return keelfs.remove_many([self._url])
         elif writer:
             writer.abort()
-        if created and self._version_now() == created.version:
+        if created and (now := self._file_now()) and now.version == created.version:
             keelfs.remove(self._url)

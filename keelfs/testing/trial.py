@@ -33,16 +33,6 @@ class Sandbox:
     """Characters that the store cannot have in a name."""
 
 
-class Clock:
-    """Stands still until it is moved."""
-
-    def __init__(self) -> None:
-        self.now = 0.0
-
-    def __call__(self) -> float:
-        return self.now
-
-
 class Trial:
     """A client under test, its sandbox, and someone else who changes files there."""
 
@@ -50,8 +40,9 @@ class Trial:
         self.sandbox = sandbox
         self.url = sandbox.url
         self.cache = cache
-        self.clock = Clock()
-        self.fs = Client(**{**sandbox.settings, "cache": cache, "clock": self.clock})
+        self.now = 0.0
+        """The time by the clock of `fs`. It stands still until a check moves it."""
+        self.fs = Client(**{**sandbox.settings, "cache": cache, "clock": lambda: self.now})
         self.other = shared_client(**{**sandbox.settings, "cache": False})
         self.capabilities = self.fs.backend(self.url).capabilities
 

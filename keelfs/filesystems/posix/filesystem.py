@@ -115,11 +115,8 @@ class PosixFileSystem(FileSystem):
         with self._open_at(source.url, source.version) as file:
             status = os.fstat(file.fileno())
             in_place = not self.settings.atomic_writes and options.overwrite
-            if (
-                in_place
-                and (options.follow_symlinks or not self.is_link(url))
-                and _is_file(url, status)
-            ):
+            writes_through = in_place and (options.follow_symlinks or not self.is_link(url))
+            if writes_through and _is_file(url, status):
                 reason = "Cannot copy a file onto itself"  # opening it would empty the source
                 raise os_error(errno.EINVAL, url, reason, shutil.SameFileError)
             # A private file stays private, and the next `sync` may replace a read-only one.

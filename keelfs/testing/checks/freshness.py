@@ -71,7 +71,7 @@ class Freshness:
         assert fs.stat(url).size == 1
         trial.put("file", b"22")
         assert fs.stat(url).size == (1 if trial.cache else 2)
-        trial.clock.now += fs.settings(url).stat_ttl
+        trial.now += fs.settings(url).stat_ttl
         assert fs.stat(url).size == 2
         trial.put("file", b"333")
         assert fs.stat(url, fresh=True).size == 3
