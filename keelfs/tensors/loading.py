@@ -6,14 +6,13 @@ from collections.abc import Collection, ItemsView, Iterable, Iterator, Mapping, 
 from typing import Any, Self
 
 from keelfs import urls
-from keelfs.client import Client
+from keelfs.client import Client, default_client
 from keelfs.errors import redact
 from keelfs.filesystems import Progress
 from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.arrays.dtypes import Array, Shape
 from keelfs.tensors.arrays.entries import Catalog, Entry
 from keelfs.tensors.arrays.framework import Framework
-from keelfs.tensors.files import chosen_client
 from keelfs.tensors.models.finder import Finder
 
 
@@ -156,7 +155,7 @@ def open(
 ) -> TensorFile:
     """Open a tensor file, a model's directory or a checkpoint's prefix, reading only headers."""
     chosen = _framework_named(framework, device)
-    finder = Finder(chosen_client(client), format, variant)
+    finder = Finder(client or default_client(), format, variant)
     return TensorFile(finder.open(urls.to_url(url), version_id), chosen)
 
 
@@ -181,7 +180,7 @@ def load(
     the Hub. `progress(done, total)` counts bytes.
     """
     chosen = _framework_named(framework, device)
-    finder = Finder(chosen_client(client), format, variant, names is None)
+    finder = Finder(client or default_client(), format, variant, names is None)
     with TensorFile(finder.open(urls.to_url(url), version_id), chosen) as file:
         return file.load(names, progress=progress)
 

@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any
 
 from keelfs import urls
-from keelfs.client import Client
+from keelfs.client import Client, default_client
 from keelfs.errors import redact
 from keelfs.filesystems import Progress
 from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.arrays.outgoing import CountingSink, Outgoing
-from keelfs.tensors.files import chosen_client, is_file, root_as_directory
 from keelfs.tensors.formats import npy, npz
 from keelfs.tensors.formats.kinds import check_format, format_by_name, suffix_of
+from keelfs.tensors.locations import is_file, root_as_directory
 from keelfs.tensors.models import file_names, publishing
 from keelfs.tensors.models.file_names import INDEX_SUFFIX
 from keelfs.tensors.models.shard_writer import ModelWriter
@@ -41,7 +41,7 @@ def save(
     or a text such as "5GB") are for safetensors. `variant`, such as "fp16", goes into the names as
     in transformers. A save that fails leaves the earlier one whole.
     """
-    url, client = urls.to_url(url), chosen_client(client)
+    url, client = urls.to_url(url), client or default_client()
     if not isinstance(tensors, Mapping):
         raise TypeError(f"tensors must map names to arrays; got a {type(tensors).__name__}")
     for name in tensors:

@@ -8,14 +8,13 @@ from concurrent.futures import Future
 from typing import Any
 
 from keelfs import tasks, urls
-from keelfs.client import Client
+from keelfs.client import Client, default_client
 from keelfs.errors import FileChangedError, is_absence, os_error, redact
 from keelfs.tensors.checkpoints.folder import Description, Folder
 from keelfs.tensors.checkpoints.loading import Loading
 from keelfs.tensors.checkpoints.ranks import Ranks
 from keelfs.tensors.checkpoints.saving import Saving, checked_step
 from keelfs.tensors.checkpoints.snapshot import Snapshot
-from keelfs.tensors.files import chosen_client
 
 log = tasks.logger("keelfs.tensors")
 
@@ -50,7 +49,7 @@ class Checkpoints:
         url = urls.to_url(url)
         if urls.scheme_of(url) == "file" and not urls.split_scheme(url)[0]:
             url = os.path.join(os.getcwd(), url)  # the working directory may change during a save
-        self._folder = Folder(chosen_client(client), url)
+        self._folder = Folder(client or default_client(), url)
         self._keep = keep
         self._snapshot = Snapshot()
 

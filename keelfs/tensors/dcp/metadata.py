@@ -13,9 +13,9 @@ from torch.distributed.checkpoint.filesystem import _StoragePrefix
 from torch.distributed.checkpoint.metadata import Metadata
 
 from keelfs import registry, urls
-from keelfs.client import Client
+from keelfs.client import Client, default_client
 from keelfs.errors import InvalidURLError, PluginError
-from keelfs.tensors.files import File, chosen_client
+from keelfs.tensors.files import File
 from keelfs.tensors.formats.pytorch.pickles import unpickle
 from keelfs.tensors.torch.memory import torch
 
@@ -54,7 +54,7 @@ class Directory:
     """Where a checkpoint lies: the part of torch's interface that reader and writer share."""
 
     def __init__(self, url: urls.URL, *, client: Client | None = None) -> None:
-        self._client = chosen_client(client)
+        self._client = client or default_client()
         self._url = urls.to_url(url)
 
     @property

@@ -19,11 +19,12 @@ from keelfs.tasks import parallel_map
 from keelfs.tensors.arrays.batch import Batch
 from keelfs.tensors.arrays.selection import shape_of
 from keelfs.tensors.dcp.metadata import Directory, Place, metadata_url, read_metadata
-from keelfs.tensors.files import Cursor, File, beside, open_named
+from keelfs.tensors.files import Cursor, File, open_named
 from keelfs.tensors.formats import zips
 from keelfs.tensors.formats.pytorch.pickles import NotAllowed
 from keelfs.tensors.formats.pytorch.reader import read_archive
 from keelfs.tensors.formats.pytorch.views import View
+from keelfs.tensors.locations import beside
 from keelfs.tensors.torch.framework import TorchFramework
 from keelfs.tensors.torch.loading import load_weights
 from keelfs.tensors.torch.memory import torch

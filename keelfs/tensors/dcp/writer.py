@@ -19,7 +19,7 @@ from keelfs.errors import FileChangedError, os_error, redact
 from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.arrays.outgoing import CountingSink
 from keelfs.tensors.dcp.metadata import Directory, Place, metadata_url, read_metadata
-from keelfs.tensors.files import beside
+from keelfs.tensors.locations import beside
 from keelfs.tensors.models import publishing
 from keelfs.tensors.torch.memory import torch
 

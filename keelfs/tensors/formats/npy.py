@@ -16,7 +16,8 @@ from keelfs.tensors.arrays.dtypes import Array, DType, Shape, checked_shape, nam
 from keelfs.tensors.arrays.entries import Catalog, Entry, Plain, Transposed
 from keelfs.tensors.arrays.outgoing import Outgoing
 from keelfs.tensors.arrays.selection import Selection
-from keelfs.tensors.files import File, Sink, stem_of
+from keelfs.tensors.files import File, Sink
+from keelfs.tensors.locations import stem_of
 
 MAX_HEADER_BYTES = 256 * 1024
 

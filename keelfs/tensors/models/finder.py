@@ -12,11 +12,12 @@ from keelfs.errors import FormatError, is_absence, os_error, shown
 from keelfs.filesystems import FileInfo
 from keelfs.tasks import in_thread
 from keelfs.tensors.arrays.entries import Catalog
-from keelfs.tensors.files import File, is_file, root_as_directory, stem_of, without_query
+from keelfs.tensors.files import File
 from keelfs.tensors.formats import npy, npz, safetensors
 from keelfs.tensors.formats.kinds import SUFFIXES, check_format, format_by_content, format_by_name
 from keelfs.tensors.formats.pytorch import reader as pytorch
 from keelfs.tensors.formats.tensorflow import bundle
+from keelfs.tensors.locations import is_file, root_as_directory, stem_of, without_query
 from keelfs.tensors.models import file_names, shards
 from keelfs.tensors.models.file_names import single_name, split_variant, with_variant
 

@@ -18,7 +18,8 @@ from keelfs import urls
 from keelfs.client import Client, WriteFile
 from keelfs.errors import FileChangedError, FormatError, file_changed, is_absence, os_error
 from keelfs.tasks import sleep
-from keelfs.tensors.files import File, is_file
+from keelfs.tensors.files import File
+from keelfs.tensors.locations import is_file
 
 T = TypeVar("T")
 

@@ -18,8 +18,8 @@ from keelfs.settings import values
 from keelfs.tasks import for_each
 from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.arrays.outgoing import Outgoing
-from keelfs.tensors.files import is_file, stem_of
 from keelfs.tensors.formats.safetensors import Contents, Member
+from keelfs.tensors.locations import is_file, stem_of
 from keelfs.tensors.models import publishing
 from keelfs.tensors.models.file_names import is_shard
 from keelfs.tensors.models.shards import Index

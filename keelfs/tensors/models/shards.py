@@ -8,8 +8,9 @@ from keelfs import urls
 from keelfs.errors import FormatError, shown
 from keelfs.tasks import parallel_map
 from keelfs.tensors.arrays.entries import Catalog, Entry
-from keelfs.tensors.files import File, beside, is_file, without_query
+from keelfs.tensors.files import File
 from keelfs.tensors.formats.json_limits import MAX_KEYS, parse_json
+from keelfs.tensors.locations import beside, is_file, without_query
 
 MAX_INDEX_BYTES = 100_000_000
 

@@ -20,7 +20,8 @@ from keelfs.data.sources import Source, index_names, resolve
 from keelfs.errors import FormatError, file_changed, redact
 from keelfs.tasks import for_each, parallel_map
 from keelfs.tensors.arrays.dtypes import Array
-from keelfs.tensors.files import File, is_file, without_query
+from keelfs.tensors.files import File
+from keelfs.tensors.locations import is_file, without_query
 from keelfs.tensors.records.index import REMEDY, index_text, read_index
 from keelfs.tensors.records.reader import TFRECORD, wrong_compression
 

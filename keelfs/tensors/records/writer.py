@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from keelfs import urls
-from keelfs.client import Client
+from keelfs.client import Client, default_client
 from keelfs.data.formats.tfrecord import header_for, trailer_for
-from keelfs.tensors.files import chosen_client
 from keelfs.tensors.records.reader import checked_compression
 
 # A record below this size is cheaper to join to its frame than to write in three parts.
@@ -18,7 +17,7 @@ class RecordWriter:
     def __init__(
         self, url: urls.URL, compression: str | None = None, *, client: Client | None = None
     ) -> None:
-        self._stream = chosen_client(client).open(
+        self._stream = (client or default_client()).open(
             url,
             "wb",
             compression=checked_compression(compression),

@@ -13,11 +13,8 @@ _COUNT_BYTES = 8  # each storage follows the number of its elements
 
 def is_legacy(file: File) -> bool:
     """Whether the file starts as one of these formats does."""
-    return _MAGIC in file.head[:32] or (_is_tar(file) and b"sys_info\0" in file.head)
-
-
-def _is_tar(file: File) -> bool:
-    return file.head[257:262] == b"ustar"
+    is_tar = file.head[257:262] == b"ustar"
+    return _MAGIC in file.head[:32] or (is_tar and b"sys_info\0" in file.head)
 
 
 def read(file: File) -> Saved:

@@ -12,12 +12,13 @@ import numpy as np
 
 from keelfs.errors import FormatError, shown
 from keelfs.tensors.arrays.entries import Catalog, Checksum, Entry, InMemory
-from keelfs.tensors.files import Cursor, File, stem_of
+from keelfs.tensors.files import Cursor, File
 from keelfs.tensors.formats import zips
 from keelfs.tensors.formats.pytorch import legacy
 from keelfs.tensors.formats.pytorch.objects import StandIn
 from keelfs.tensors.formats.pytorch.pickles import NotAllowed
 from keelfs.tensors.formats.pytorch.views import Place, Saved, TorchPickle, View
+from keelfs.tensors.locations import stem_of
 
 MAX_VALUES = 5_000_000
 MAX_PICKLE_BYTES = 256 * 2**20

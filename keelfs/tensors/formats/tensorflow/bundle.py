@@ -10,7 +10,7 @@ from keelfs.crc import crc32c, unmask
 from keelfs.errors import shown
 from keelfs.tensors.arrays.dtypes import DType, Shape, checked_shape, dtype_named
 from keelfs.tensors.arrays.entries import Catalog, Checksum, Entry, Plain
-from keelfs.tensors.files import File, beside, is_file, without_query
+from keelfs.tensors.files import File
 from keelfs.tensors.formats.tensorflow.entries import (
     Box,
     Partitioned,
@@ -19,6 +19,7 @@ from keelfs.tensors.formats.tensorflow.entries import (
     slice_key,
 )
 from keelfs.tensors.formats.tensorflow.table import MAGIC, read_table
+from keelfs.tensors.locations import beside, is_file, without_query
 
 MAX_INDEX_BYTES = 256 * 2**20
 MAX_STATE_BYTES = 16 * 2**20
