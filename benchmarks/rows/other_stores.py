@@ -73,6 +73,10 @@ class Adlfs(peers.Fsspec):
     def path(self, url):
         return url.removeprefix("az://")
 
+    def read_many(self, paths):
+        # Its `cat` looks the paths up one after the other first, which would be all the time.
+        return on_threads(self.read, paths)
+
 
 class Obstore(peers.Obstore):
     def __init__(self, url):
