@@ -79,6 +79,15 @@ def test_the_options_of_adlfs(options, kind):
     assert endpoint == ONE and kind in credentials
 
 
+def test_sources_that_disagree(monkeypatch):
+    assert "SAS" in facts(azure_connection_string=PORTAL, azure_sas_token="sig=x")[1]
+    with pytest.raises(keelfs.SettingError, match="connection string is for 'one'"):
+        facts(azure_connection_string=PORTAL, azure_account="two")
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", PORTAL)
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT", "two")
+    assert facts()[0] == ONE
+
+
 def test_a_url_may_name_its_account():
     client, url = keelfs.Client(anonymous=True), "abfss://box@two.dfs.core.windows.net/a b"
     assert client.sign(url) == "https://two.blob.core.windows.net/box/a%20b"
@@ -101,8 +110,9 @@ def test_the_secrets_of_one_account_are_not_offered_to_another(monkeypatch):
         ("az://box/a", "No storage account"),
         ("az://box@one.dfs.core.windows.net.example/a", "azure_endpoint_url"),
         ("az://one.blob.core.windows.net/box/a", "expected container"),
-        ("az://box@one/a/../../other/b", "resolves"),
-        ("az://box@one/a\\b", "resolves"),
+        ("az://box@one/a/../../other/b", "another name"),
+        ("az://box@one/a\\b", "another name"),
+        ("az://box@one/v1./a", "another name"),
         ("az://box@one/a?sv=1&sig=secret", "azure_sas_token"),
     ],
 )

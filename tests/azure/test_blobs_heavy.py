@@ -104,6 +104,24 @@ def test_many_blobs_are_deleted_in_batches(wire):
     assert [call.key for call in wire.relay.seen("DeleteObject")] == ["d/"]
 
 
+def test_a_name_that_azure_would_shorten_is_refused_but_is_a_fine_prefix(wire):
+    hidden, model = wire.put(".hidden", b""), wire.put("model.bin", b"")
+    assert wire.client.glob(wire / ".*") + wire.client.glob(wire / "model.*") == [hidden, model]
+    for call in (wire.client.remove, lambda url: wire.client.open(url, "wb")):
+        with pytest.raises(keelfs.InvalidURLError):
+            call(f"{model}.")
+
+
+def test_an_append_never_takes_on_block_ids_so_short_that_they_could_collide(wire):
+    blob = wire.blob("log")
+    blob.stage_block("1", old := content(9 * MIB))
+    blob.commit_block_list(["1"])
+    with wire.client.open(wire / "log", "ab") as file:
+        file.write(b"more")
+    assert wire.get("log") == old + b"more"
+    assert [len(call.query["blockid"]) for call in wire.relay.seen("UploadPart")] == [64, 64]
+
+
 def test_every_spelling_names_the_same_file(wire):
     client, hadoop = wire.client, f"abfss://{wire.bucket}@{ACCOUNT}.dfs.core.windows.net"
     client.write_bytes(wire / "d/a", b"1")

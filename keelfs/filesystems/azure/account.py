@@ -12,6 +12,7 @@ from keelfs.settings import values
 
 PRINCIPAL = ("tenant_id", "client_id", "client_secret")
 _ACCOUNT, _ENDPOINT = "azure_account", "azure_endpoint_url"
+_PLACE = {_ACCOUNT, _ENDPOINT}
 _OPTIONS = {
     "anon": "anonymous",
     "account_name": _ACCOUNT,
@@ -72,9 +73,17 @@ def _expanded(given: Mapping[str, Any]) -> dict[str, Any]:
     found = {name: value for name, value in given.items() if value}
     if text := found.pop("azure_connection_string", None):
         inside = in_connection_string(text)
-        if found.get(_ACCOUNT) in (None, _account_in(inside)):
-            return inside | found
+        if found.get(_ACCOUNT) not in (None, name := _account_in(inside)):
+            raise SettingError(
+                f"The account is {found[_ACCOUNT]!r}, but the connection string is for {name!r}; "
+                "set azure_account or azure_connection_string to None"
+            )
+        return (inside if found.keys() <= _PLACE else _place(inside)) | found
     return found
+
+
+def _place(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: given[name] for name in given.keys() & _PLACE}
 
 
 def _account_in(given: Mapping[str, Any]) -> str | None:
@@ -95,7 +104,9 @@ def _in_variables() -> dict[str, Any]:
     for variable, name in _VARIABLES.items():
         if value := os.environ.get(variable, "").strip():
             given |= _from_adlfs(name, value, variable)
-    return _expanded(given)
+    if text := given.get("azure_connection_string"):  # it wins, as with `az` and adlfs
+        return in_connection_string(text)
+    return {name: value for name, value in given.items() if value}
 
 
 class Account:
@@ -103,18 +114,13 @@ class Account:
 
     def __init__(self, settings: AzureSettings) -> None:
         given, self.origin = _in_settings(settings), "the settings"
-        has_credentials = bool(given.keys() - {_ACCOUNT, _ENDPOINT})
-        if not (has_credentials and _ENDPOINT in given):
-            outside = _in_variables()
-            # One account's secrets are never sent to another.
-            if len({_account_in(given), _account_in(outside)} - {None}) < 2:
-                if has_credentials:
-                    outside = {
-                        name: outside[name] for name in outside.keys() & {_ACCOUNT, _ENDPOINT}
-                    }
-                else:
-                    self.origin = "the AZURE_STORAGE_ variables"
-                given = outside | given
+        if given.keys() <= _PLACE:
+            outside, self.origin = _in_variables(), "the AZURE_STORAGE_ variables"
+        else:
+            outside = {} if _ENDPOINT in given else _place(_in_variables())
+        # One account's secrets are never sent to another.
+        if len({_account_in(given), _account_in(outside)} - {None}) < 2:
+            given = outside | given
         self.given = given
         self.anonymous = bool(given.get("anonymous"))
         self.default: Endpoint | None = None

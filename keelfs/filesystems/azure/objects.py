@@ -27,7 +27,6 @@ COPY_STATUS = "x-ms-copy-status"
 
 _ARGUMENTS = write_args.CONTENT | {"Metadata": METADATA, "StorageClass": TIER}
 _IS_CONTAINER = re.compile(r"[A-Za-z0-9$][A-Za-z0-9-]{0,62}(@[A-Za-z0-9.-]+)?").fullmatch
-_RENAMED_BY_AZURE = re.compile(r"\\|(^|/)\.\.?(/|$)").search
 _ANSWER = re.compile(r"(?is)content-id: *(\d+).*?\nHTTP/\S+ (\d{3}) ?([^\r\n]*)(.*?)(?=\n--)")
 _ERROR_CODE = re.compile(r"(?i)x-ms-error-code: *(\w+)")
 _LONGEST_PAUSE = 2.0
@@ -90,12 +89,8 @@ class AzureObjects(Objects):
 
     def parse(self, url: str, *, in_bucket: bool = True) -> Address:
         if "?" in url and re.search(r"[?&]sig=", url):
-            raise invalid_url(
-                url.partition("?")[0], "Give a SAS as azure_sas_token, not in the URL"
-            )
+            raise invalid_url(url.partition("?")[0], "A SAS goes in azure_sas_token, not the URL")
         address = super().parse(url, in_bucket=in_bucket)
-        if _RENAMED_BY_AZURE(address.key):
-            raise invalid_url(url, r"Azure reads \ as / and resolves . and .., so no blob has them")
         self.requester.account.endpoint(url, address.bucket.partition("@")[2])
         return address
 
@@ -153,9 +148,8 @@ class AzureObjects(Objects):
     def versions(self, address: Address) -> Iterator[Version]:
         listed = listing.versions(self.requester, address)
         for _, alike in itertools.groupby(listed, lambda version: version.url):
-            yield from sorted(
-                alike, key=lambda each: each.version_id, reverse=True
-            )  # ids are times
+            # A version's id is its time.
+            yield from sorted(alike, key=lambda each: each.version_id, reverse=True)
 
     def buckets(self, address: Address) -> Iterator[FileInfo]:
         query = {"comp": "list"}

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from keelfs import http, tasks
 from keelfs.counters import Counters
-from keelfs.errors import os_error
+from keelfs.errors import invalid_url, os_error
 from keelfs.filesystems.azure import signing
 from keelfs.filesystems.azure.account import Account, Endpoint
 from keelfs.filesystems.azure.credentials import Secret, credentials_of
@@ -90,6 +90,9 @@ class AzureRequester(Requester):
 
     def locate(self, address: Address) -> tuple[Endpoint, str]:
         """Return where a container or a blob is, and its encoded path there."""
+        if "\\" in address.key or "./" in f"{address.key}/":
+            reason = "Azure would take this for another name: it has a \\ or a part that ends in ."
+            raise invalid_url(address.url, reason)
         container, _, host = address.bucket.partition("@")
         endpoint = self.account.endpoint(address.url, host)
         name = f"{container}/{address.key}" if address.key else container

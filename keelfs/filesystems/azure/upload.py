@@ -30,6 +30,7 @@ CONTENT = frozenset(write_args.CONTENT.values())
 SMALLEST_KEPT_BLOCK = 1 << 20
 
 _MAX_BLOCKS = 50_000
+_SHORTEST_ID = 6  # bytes; shorter random IDs could collide
 _HASHED_ON_A_THREAD = 256 << 10
 
 
@@ -50,6 +51,8 @@ class AzureUpload(Upload):
 
     def __init__(self, objects: AzureObjects, address: Address, options: WriteOptions) -> None:
         super().__init__(objects, address, options)
+        self._hashing = tasks.Budget(os.cpu_count() or 1)
+        self.requester.locate(address)  # a bad name fails before any data is written
         self._blocks: dict[int, str] = {}
         """The IDs, by the parts' numbers. Those that an append keeps come before 1."""
         self._id_bytes = 48
@@ -66,12 +69,18 @@ class AzureUpload(Upload):
             raise file_changed(self.address.url)
         return headers | {"if-match": f'"{version}"'}
 
+    def _md5_in_turn(self, data: memoryview) -> str:
+        with self._hashing.hold(1):  # so that the first blocks leave while later ones are hashed
+            return _md5(data)
+
     async def _with_data(
         self, operation: str, query: dict[str, str], headers: dict[str, str], data: memoryview
     ) -> Request:
         """Build a request whose bytes the server refuses if they fail their checksum."""
         large = len(data) > _HASHED_ON_A_THREAD
-        headers["content-md5"] = await tasks.in_thread(_md5, data) if large else _md5(data)
+        headers["content-md5"] = (
+            await tasks.in_thread(self._md5_in_turn, data) if large else _md5(data)
+        )
         request = Request(operation, "PUT", self.address, query, headers, data)
         request.timeout_factor = DATA_FACTOR if large else 1
         return request
@@ -91,24 +100,24 @@ class AzureUpload(Upload):
 
     # From blocks.
 
-    async def _stored_blocks(self, kind: str) -> list[tuple[str, int]]:
-        """List the IDs and sizes of this name's blocks, whose IDs must all be of one length."""
+    async def _join_stored_blocks(self, kind: str) -> list[tuple[str, int]]:
+        """List the IDs and sizes of the blocks that ours can join, and adopt their IDs' length."""
         query = {"comp": "blocklist", "blocklisttype": kind}
         request = DocumentRequest("GetBlockList", "GET", self.address, query)
         found = (await self.requester.send(request, (404,))).xml.iterfind("*/Block")
         blocks = [(each.findtext("Name", ""), int(each.findtext("Size", "0"))) for each in found]
-        if blocks:
-            self._id_bytes = len(base64.b64decode(blocks[-1][0]))
+        if not blocks or (length := len(base64.b64decode(blocks[-1][0]))) < _SHORTEST_ID:
+            return []
+        self._id_bytes = length
         return blocks
 
     def keep_blocks(self, old: FileInfo) -> None:
         """Begin with the blocks of `old`, but for small ones at its end, which would pile up."""
-        blocks = tasks.run(self._stored_blocks("committed"))
+        blocks = tasks.run(self._join_stored_blocks("committed"))
         whole = sum(size for _, size in blocks) == old.size
         while blocks and blocks[-1][1] < SMALLEST_KEPT_BLOCK:
             blocks.pop()
-        # Short IDs leave too little room for chance to keep two writers' blocks apart.
-        if whole and 0 < len(blocks) <= _MAX_BLOCKS - MAX_PARTS and self._id_bytes >= 8:
+        if whole and 0 < len(blocks) <= _MAX_BLOCKS - MAX_PARTS:
             self.begin()
             self._blocks = {at: name for at, (name, _) in enumerate(blocks, -len(blocks))}
             self.size = sum(size for _, size in blocks)
@@ -125,7 +134,7 @@ class AzureUpload(Upload):
         if not (reply := await send(400)).ok:
             if reply.code != "InvalidBlobOrBlock":
                 raise reply.error(self.address.url)
-            await self._stored_blocks("all")  # another program has left IDs of another length
+            await self._join_stored_blocks("all")  # all of a name's IDs must be of one length
             await send()
         self.requester.session.counters.bytes_written += len(data)
 
