@@ -97,6 +97,15 @@ def test_a_made_up_version_matches_nothing(wire, version):
     assert wire.get("a") == b"old"
 
 
+def test_a_leased_blob_is_busy_and_has_not_changed(wire):
+    url = wire.put("a", b"old")
+    wire.blob("a").acquire_lease()
+    for call in (wire.client.remove, lambda url: wire.client.write_bytes(url, b"new")):
+        with pytest.raises(OSError, match=r"LeaseIdMissing.*HTTP 412") as error:
+            call(url)
+        assert error.value.errno == errno.EBUSY
+
+
 def test_many_blobs_are_deleted_in_batches(wire):
     wire.client.write_many({wire / f"d/{number} é&?%": b"" for number in range(260)})
     wire.client.rmtree(wire / "d")

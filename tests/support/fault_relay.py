@@ -265,6 +265,8 @@ class Relay:
             link.close()
             raise
         self._idle.append(link)
+        if self.closed:  # the answer came after the others were closed
+            link.close()
         return answer
 
     def _link(self):

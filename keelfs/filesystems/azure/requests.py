@@ -67,6 +67,12 @@ class AzureReply(Reply):
         elif self.code == "InvalidBlockList":
             self.message = "Another writer of this name ended first, which discards these blocks"
 
+    @property
+    def reason(self) -> str:
+        """With the status that Azure sent."""
+        sent = self.transfer.status if self.code in _STATUS_BY_CODE else self.status
+        return super().reason.replace(f"HTTP {self.status}", f"HTTP {sent}")
+
 
 @functools.lru_cache(1)
 def _date(second: int) -> str:
