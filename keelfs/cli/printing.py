@@ -224,7 +224,7 @@ def tail(
 ) -> None:
     """Print the last ten lines of files, fetching only their ends."""
     text = lines if size is None else size
-    count = (SIZE if size else click.IntRange(0))(text.lstrip("+-"))
+    count = int((SIZE if size else click.IntRange(0))(text.lstrip("+-")))
     found, ends = session.expand(operands), {}
     headings = _Headings(max(len(found), len(operands)) > 1 and not quiet)
     for info in found:

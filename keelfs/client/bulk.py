@@ -26,7 +26,8 @@ def remove_all(
 ) -> None:
     """Delete files and whole directories. `parts` makes a `progress` for each part of the work."""
     files = list(dict.fromkeys(info.url for info in found if not info.is_dir))
-    tops = list(selecting.outermost(info.url for info in found if info.is_dir))
+    directories = {info.url for info in found if info.is_dir}
+    prefixes = {url for url in directories if client.backend(url).capabilities.flat}
 
     def remove_files(start: int) -> None:
         batch = files[start : start + _BATCH]
@@ -46,10 +47,9 @@ def remove_all(
     with Failures() as failures:
         starts = range(0, len(files), _BATCH)
         tasks.for_each(remove_files, starts, min(_AT_ONCE, len(starts) or 1))
-        width = (
-            min(client.backend(tops[0]).parallelism, selecting.AT_ONCE, len(tops)) if tops else 1
-        )
-        failures.for_each(remove_tree, tops, width)
+        failures.for_each(remove_tree, selecting.outermost(prefixes), selecting.AT_ONCE)
+        # One by one and the deepest first, since `d/link/e` and `d/../e` lie outside `d`.
+        failures.for_each(remove_tree, sorted(directories - prefixes, reverse=True), 1)
 
 
 def remove_if_empty(client: Client, directories: Iterable[str]) -> None:

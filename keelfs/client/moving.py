@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterable
 
 from keelfs import urls
+from keelfs.cache import Mount
 from keelfs.client import transfers
 from keelfs.client.copying import Copying, Source, check_file_copy
 from keelfs.client.failures import Failures
@@ -18,6 +19,8 @@ from keelfs.errors import file_changed, os_error
 from keelfs.filesystems import FileInfo, Progress, ReadableFileSystem, Version, WriteOptions
 from keelfs.filesystems.rules import check_condition, same_content
 from keelfs.urls import URL, to_url
+
+_DELETED_AT_ONCE = 250
 
 
 class Moving(Copying):
@@ -87,19 +90,19 @@ class Moving(Copying):
         with Failures() as failures:
             failures.for_each(start, moves, width)
             done, size = sum(renamed), sum(job.source.size for job in jobs)
-            if jobs or not trees:
+            if jobs or (progress and not trees):
                 stage = transfers.after(done, progress)
                 transfers.copy_all(jobs, size, failures, stage, lambda job, _: copied.append(job))
             for source, url in trees:
                 stage = transfers.after(done + size, progress)
                 with failures.attempt():
                     size += self._copy_to_move(source.url, url, options, stage, emptied)
-        with Failures() as failures:
-            unchanged: list[Copy] = []
-            failures.for_each(lambda job: unchanged.append(_unchanged(job)), copied, width)
-            for origin in {job.origin for job in unchanged}:
-                origin.remove_many([job.source for job in unchanged if job.origin is origin])
-            failures.for_each(lambda tree: _delete_moved(*tree), emptied, 1)
+        if copied or emptied:
+            with Failures() as failures:
+                # In batches, so that little time passes between looking at a file and deleting it.
+                for first in range(0, len(copied), _DELETED_AT_ONCE):
+                    _delete_unchanged(copied[first : first + _DELETED_AT_ONCE], failures, width)
+                failures.for_each(lambda tree: _delete_moved(*tree), emptied, 1)
 
     def _to_move(self, url: str) -> FileInfo:
         """Describe a source, which may be a link that leads nowhere."""
@@ -150,10 +153,17 @@ class Moving(Copying):
         return copy.bytes_copied
 
 
-def _unchanged(job: Copy) -> Copy:
-    if not same_content(job.origin.backend.stat(job.source.url), job.source):
-        raise file_changed(job.source.url, "The file changed while it was moved, and was kept")
-    return job
+def _delete_unchanged(copied: list[Copy], failures: Failures, width: int) -> None:
+    unchanged: dict[Mount, list[FileInfo]] = {}
+
+    def check(job: Copy) -> None:
+        if not same_content(job.origin.backend.stat(job.source.url), job.source):
+            raise file_changed(job.source.url, "The file changed while it was moved, and was kept")
+        unchanged.setdefault(job.origin, []).append(job.source)
+
+    failures.for_each(check, copied, width)
+    for origin, sources in unchanged.items():
+        origin.remove_many(sources)
 
 
 def _own_name(backend: ReadableFileSystem, url: str) -> str:
@@ -178,7 +188,7 @@ def _may_be_one_place(
     if source.is_dir:
         return urls.is_within(_tidied(new), old.removesuffix("/"))
     other = target.find_entry(dst) if _tidied(old) == _tidied(new) else None
-    return other is not None and other._replace(url=source.url) == source
+    return other is not None and other._replace(url=source.url) == origin.stat(source.url)
 
 
 def _delete_moved(source: Tree, copied: Iterable[Entry]) -> None:

@@ -65,7 +65,7 @@ class Deleting(Base):
         if names and not found:
             raise os_error(errno.ENOENT, names[0])
         directories = [info.url for info in (found if recursive else named) if info.is_dir]
-        for url in selecting.outermost(directories if recursive else []):
+        for url in directories if recursive else ():
             self._check_removable(url)
         files = {info.url for info in found if not info.is_dir}
         whole = [info for info in found if not info.is_dir or (recursive and not to_depth)]

@@ -127,3 +127,10 @@ def test_each_failure_is_a_line_and_the_rest_is_copied(run, memory_place, words)
     assert status == 1 and len(errors) == 2
     assert "/a-pipe: " in min(errors) and "/logs/broken: " in max(errors)
     assert contents(memory_place.url) == TREE and len(list(keelfs.find("src"))) == len(TREE) + 2
+
+
+def test_rm_takes_a_directory_that_only_seems_to_lie_in_another(run):
+    fill(".", dict.fromkeys(["d/e/f", "beside/f", "far/inner/f", "far/kept"], b""))
+    os.symlink("../far", "d/link")
+    assert run("rm", "-r", "d", "d/e", "d/../beside", "d/link/inner").lines == []
+    assert list(contents(".")) == ["far/kept"]
