@@ -11,9 +11,9 @@ import keelfs
 from keelfs.client import comparing, record
 from keelfs.client.trees import Tree
 from keelfs.filesystems import FileInfo
-from keelfs.filesystems.object_store import replies
+from keelfs.filesystems.object_store import replies, upload
 from keelfs.filesystems.posix import filesystem, names, reader, writer
-from keelfs.filesystems.s3 import listing, upload
+from keelfs.filesystems.s3 import listing
 from tests.client.test_sync import contents, fill
 from tests.support.fault_fixtures import MIB, content, run_python
 
@@ -64,9 +64,7 @@ def test_no_body_moves_again_in_either_direction(place, tmp_path, reads, monkeyp
     if etags == "no MD5":
         version_of = replies.version_of
         for module in (replies, listing, upload):
-            monkeypatch.setattr(
-                module, "version_of", lambda etag: version_of(etag)[::-1], raising=False
-            )
+            monkeypatch.setattr(module, "version_of", lambda etag: version_of(etag)[::-1])
     client, up, down = place.client, tmp_path / "up", tmp_path / "down"
     large = {"parts": content(8 * MIB + 1)} if etags == "as they are" else {}
     fill(up, {"small": b"1", "empty": b""} | large)
