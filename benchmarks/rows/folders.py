@@ -1,4 +1,4 @@
-"""A model's folder, brought to local disk by command."""
+"""A model's folder, brought to local disk."""
 
 import subprocess
 import sys
@@ -26,10 +26,16 @@ def files(scale):
     return {name: noise(size, seed) for seed, (name, size) in enumerate(sizes.items())}
 
 
-def fetch(name, job):
-    """All three are commands, so each pays for its start."""
+def call(job):
+    """The process's first call, so loading the S3 backend and connecting are on the clock."""
+    from keelfs import local
+
+    return partial(local, job.remote)
+
+
+def command(name, job):
     target = f"{job.local_scratch}/model"
-    if name == KEELFS:
+    if name == "keelfs-command":
         line = [Path(sys.executable).with_name("keelfs"), "local", job.remote]
     elif name == "aws":
         line = [find_tool(name), "s3", "sync", "--only-show-errors", job.remote, target]
@@ -41,9 +47,9 @@ def fetch(name, job):
 ROWS = [
     Row(
         "local-folder",
-        lambda scale: f"`keelfs local` of a {megabytes(scale)} model's folder, cold",
-        {name: partial(fetch, name) for name in (KEELFS, "aws", "s5cmd")}
-        | {CEILING: ceiling.download_fixture},
+        lambda scale: f"`keelfs.local` of a {megabytes(scale)} model's folder, cold",
+        {KEELFS: call, CEILING: ceiling.download_fixture}
+        | {name: partial(command, name) for name in ("keelfs-command", "aws", "s5cmd")},
         expect=files,
         observe=lambda job, path: {file.name: file.read_bytes() for file in Path(path).iterdir()},
         bytes_moved=partial(scaled, MODEL_BYTES),
