@@ -51,7 +51,6 @@ class AzureUpload(Upload):
 
     def __init__(self, objects: AzureObjects, address: Address, options: WriteOptions) -> None:
         super().__init__(objects, address, options)
-        self._hashing = tasks.Budget(os.cpu_count() or 1)
         self.requester.locate(address)  # a bad name fails before any data is written
         self._blocks: dict[int, str] = {}
         """The IDs, by the parts' numbers. Those that an append keeps come before 1."""
@@ -69,18 +68,12 @@ class AzureUpload(Upload):
             raise file_changed(self.address.url)
         return headers | {"if-match": f'"{version}"'}
 
-    def _md5_in_turn(self, data: memoryview) -> str:
-        with self._hashing.hold(1):  # so that the first blocks leave while later ones are hashed
-            return _md5(data)
-
     async def _with_data(
         self, operation: str, query: dict[str, str], headers: dict[str, str], data: memoryview
     ) -> Request:
         """Build a request whose bytes the server refuses if they fail their checksum."""
         large = len(data) > _HASHED_ON_A_THREAD
-        headers["content-md5"] = (
-            await tasks.in_thread(self._md5_in_turn, data) if large else _md5(data)
-        )
+        headers["content-md5"] = await tasks.in_thread(_md5, data) if large else _md5(data)
         request = Request(operation, "PUT", self.address, query, headers, data)
         request.timeout_factor = DATA_FACTOR if large else 1
         return request
