@@ -32,7 +32,7 @@ _CLASSES = {
     "upper": string.ascii_uppercase,
     "xdigit": string.hexdigits,
 }
-_NOTHING = "[\0]"
+_NEVER_MATCHES = "[\0]"
 
 
 def text_of(name: Name) -> str:
@@ -78,7 +78,7 @@ def _rewrite(token: re.Match[str]) -> str:
     if token[0] == "?":
         return "?"
     if token[0] == "\\":  # it escapes nothing
-        return _NOTHING
+        return _NEVER_MATCHES
     literal = token["escaped"] or token[0]
     return f"[{literal}]" if literal in "*?[" else literal
 
@@ -89,7 +89,7 @@ def _bracket(members: str, *, negated: bool) -> str:
     for name, escaped_low, low, escaped_high, high in _MEMBER.findall(members):
         if name:
             if name not in _CLASSES:
-                return _NOTHING
+                return _NEVER_MATCHES
             plain.update(_CLASSES[name])
             continue
         first = ord(escaped_low or low)

@@ -28,7 +28,7 @@ from keelfs.urls import URL
 
 _REFUSE = object()
 # Whatever its settings, every client finds the same files under these schemes.
-_ONE_STORE = ("file", "memory", "ram")
+_SAME_FOR_ALL = ("file", "memory", "ram")
 
 
 def _local_only(name: str, elsewhere: object = _REFUSE) -> Callable[..., Any]:
@@ -276,8 +276,8 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
 
     def _client_for(self, target: "Path") -> Client | None:
         """The client that reaches both paths as their own clients do, if there is one."""
-        is_anyones = _scheme(self) in _ONE_STORE and self._client.settings(self).manifest is None
-        if is_anyones or _can_serve(target._client, self):
+        is_shared = _scheme(self) in _SAME_FOR_ALL and self._client.settings(self).manifest is None
+        if is_shared or _can_serve(target._client, self):
             return target._client
         if _can_serve(self._client, target):
             return self._client
@@ -368,7 +368,7 @@ def _can_serve(client: Client, path: Path) -> bool:
     if client is path.client:
         return True
     own, other = path.client.settings(path), client.settings(path)
-    if _scheme(path) in _ONE_STORE and own.manifest == other.manifest:
+    if _scheme(path) in _SAME_FOR_ALL and own.manifest == other.manifest:
         return (own.durable, own.atomic_writes) == (other.durable, other.atomic_writes)
     return own == other
 

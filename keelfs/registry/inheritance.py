@@ -18,8 +18,8 @@ _Packed = tuple[Registration, bytes | None]
 
 
 @dataclasses.dataclass(frozen=True)
-class _LeftBehind:
-    """Holds a scheme, which might otherwise lead to a built-in backend or to one of fsspec's."""
+class _MissingFactory:
+    """Fails when used, so that the scheme does not fall back to another backend unnoticed."""
 
     scheme: str
 
@@ -40,7 +40,7 @@ def pack_claims() -> workers.Step:
         claims = [claim for claim in table.registered.values() if claim.origin != table.BUILT_IN]
     return _inherit, [
         (
-            claim._replace(factory=_LeftBehind(claim.scheme), replaces=True, inherited=True),
+            claim._replace(factory=_MissingFactory(claim.scheme), replaces=True, inherited=True),
             None if _is_from_file(claim) else workers.pack(claim.factory),
         )
         for claim in claims

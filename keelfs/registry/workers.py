@@ -14,7 +14,7 @@ Step: TypeAlias = tuple[Callable[[Any], None], Any]
 
 
 class Stage(enum.IntEnum):
-    """In this order, a worker catches up."""
+    """The order in which a worker takes the steps."""
 
     PLUGINS = enum.auto()
     SETTINGS = enum.auto()
@@ -25,17 +25,17 @@ class Stage(enum.IntEnum):
 _sources: dict[Stage, Callable[[], Step]] = {}
 
 
-class _Parcel:
-    """It is filled when a worker starts, and travels on to that worker's own."""
+class _Setup:
+    """Pickles as the steps of the moment. A worker runs them, and passes them on in turn."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpack, ([source() for _, source in sorted(_sources.items())],)
 
 
-def _unpack(steps: list[Step]) -> _Parcel:
+def _unpack(steps: list[Step]) -> _Setup:
     for function, argument in steps:
         function(argument)
-    return _Parcel()
+    return _Setup()
 
 
 def carry(stage: Stage, source: Callable[[], Step]) -> None:
@@ -46,7 +46,7 @@ def carry(stage: Stage, source: Callable[[], Step]) -> None:
     # A `Process` copies its parent's `_config` when it is made, which may have been already.
     made: Any = vars(multiprocessing.process)["_dangling"]
     for process in (multiprocessing.current_process(), *made.copy()):
-        vars(process)["_config"]["keelfs"] = _Parcel()
+        vars(process)["_config"]["keelfs"] = _Setup()
 
 
 def pack(value: Any) -> bytes | None:

@@ -30,7 +30,7 @@ _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 # The local files that keep a descriptor between reads.
-_holding: "weakref.WeakSet[File]" = weakref.WeakSet()
+_with_descriptor: "weakref.WeakSet[File]" = weakref.WeakSet()
 
 
 class File:
@@ -75,8 +75,8 @@ class File:
             return
         allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         with mutex:
-            if allowed == resource.RLIM_INFINITY or len(_holding) < allowed // 4:
-                _holding.add(self)
+            if allowed == resource.RLIM_INFINITY or len(_with_descriptor) < allowed // 4:
+                _with_descriptor.add(self)
                 return
         if not urls.split_scheme(self.url)[0]:  # the working directory may change
             self._location = self.client.backend(self.url).key(self.url)
@@ -137,7 +137,7 @@ class File:
         """Release the handle."""
         self.closed = True
         with mutex:
-            _holding.discard(self)
+            _with_descriptor.discard(self)
         if self._handle is not None:
             self._handle.close()
 

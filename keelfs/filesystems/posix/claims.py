@@ -54,8 +54,8 @@ def replace(staging: str, path: str, check: Callable[[], object]) -> None:
 
 
 @contextlib.contextmanager
-def turn(path: str) -> Iterator[None]:
-    """Keep other writers waiting, for a rename of something that is no staging file."""
+def holding(path: str) -> Iterator[None]:
+    """Hold the claim on `path` with a placeholder, while the caller renames another file."""
     os.close(os.open(token := new_staging_path(os.path.dirname(path)), os.O_CREAT | os.O_EXCL))
     try:
         with _claim(token, path):

@@ -9,7 +9,7 @@ from stat import S_IMODE, S_ISGID, S_ISUID
 _POSIX_ACL = "system.posix_acl_access"
 _ACLS = (_POSIX_ACL, "system.nfs4_acl")
 # These vouch for the old bytes, and the kernel drops or renews them on any write.
-_OF_THE_CONTENT = ("security.capability", "security.ima", "security.evm")
+_CONTENT_ATTRIBUTES = ("security.capability", "security.ima", "security.evm")
 
 # Linux stores an ACL as a version number, then entries of a tag, permission bits and an id.
 _ACL_START = 4
@@ -87,7 +87,7 @@ def _copy_attributes(descriptor: int, path: str) -> dict[str, bytes]:
         try:
             if name in _ACLS:
                 acls[name] = os.getxattr(path, name)
-            elif name not in _OF_THE_CONTENT:
+            elif name not in _CONTENT_ATTRIBUTES:
                 os.setxattr(descriptor, name, os.getxattr(path, name))
         except OSError as error:
             absent = error.errno in (errno.ENODATA, errno.ENOTSUP)

@@ -40,7 +40,7 @@ def rename_to_free_name(source: str, target: str) -> None:
             raise
     else:
         return os.unlink(source)
-    with directory_lock(os.path.dirname(target), exclusive=True), claims.turn(absolute(target)):
+    with directory_lock(os.path.dirname(target), exclusive=True), claims.holding(absolute(target)):
         if os.path.lexists(target):
             raise os_error(errno.EEXIST, target)
         os.rename(source, target)
@@ -51,7 +51,7 @@ def rename_over(source: str, target: str) -> None:
     directory = os.path.dirname(absolute(target.rstrip("/") or "/"))
     with directory_lock(directory, exclusive=False):
         if claims.is_shared(os.stat(directory).st_dev) and os.path.isfile(target):
-            with claims.turn(absolute(target)):
+            with claims.holding(absolute(target)):
                 os.replace(source, target)
         else:
             os.replace(source, target)
