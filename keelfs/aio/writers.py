@@ -9,9 +9,9 @@ from typing import Any, Self, TypeVar
 
 from keelfs.aio.bridge import clean_up, offload
 from keelfs.client import TextWriteFile, WriteFile
-from keelfs.client.callers import Cause, Watch
-from keelfs.client.drafts import Draft
-from keelfs.client.write_files import warn_discarded
+from keelfs.client.files.callers import Cause, Watch
+from keelfs.client.files.drafts import Draft
+from keelfs.client.files.write_files import warn_discarded
 from keelfs.filesystems import FileInfo
 
 T = TypeVar("T")

@@ -18,8 +18,8 @@ from keelfs.cli.terminal import human_size, say, shown
 from keelfs.errors import os_error, redact
 
 if TYPE_CHECKING:
-    from keelfs.client.patterns import Selection
     from keelfs.client.placing import Pair
+    from keelfs.client.transfer.patterns import Selection
     from keelfs.filesystems import FileInfo
 
 

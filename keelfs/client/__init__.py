@@ -1,14 +1,14 @@
 """The client: every call of the public API."""
 
 from keelfs.client.client import Client, default_client, shared_client
-from keelfs.client.failures import Failures
+from keelfs.client.files.read_files import DirectReadFile, ReadFile, TextReadFile
+from keelfs.client.files.write_files import TextWriteFile, WriteFile
 from keelfs.client.listing import forget_listings, stat_or_none
 from keelfs.client.manifests import Manifest
 from keelfs.client.placing import distinct, place
-from keelfs.client.read_files import DirectReadFile, ReadFile, TextReadFile
 from keelfs.client.selecting import look_at, patterns_among
-from keelfs.client.tree_copy import SyncResult
-from keelfs.client.write_files import TextWriteFile, WriteFile
+from keelfs.client.transfer.failures import Failures
+from keelfs.client.transfer.tree_copy import SyncResult
 
 BinaryReadFile = DirectReadFile | ReadFile
 

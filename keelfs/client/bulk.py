@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from keelfs import tasks, urls
 from keelfs.client import placing, selecting
 from keelfs.client.client import Client
-from keelfs.client.failures import Failures
-from keelfs.client.tree_copy import Report
-from keelfs.client.trees import enclosing
+from keelfs.client.transfer.failures import Failures
+from keelfs.client.transfer.tree_copy import Report
+from keelfs.client.transfer.trees import enclosing
 from keelfs.errors import is_absence, os_error
 from keelfs.filesystems import FileInfo, Progress
 

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from keelfs import tasks, urls
-from keelfs.client import syncing, transfers
-from keelfs.client.failures import Failures
-from keelfs.client.patterns import Patterns, Selection
 from keelfs.client.placing import distinct, refuse
 from keelfs.client.routing import Routing
-from keelfs.client.transfers import Copy
-from keelfs.client.tree_copy import Report, SyncResult, TreeCopy
-from keelfs.client.trees import (
+from keelfs.client.transfer import syncing, transfers
+from keelfs.client.transfer.failures import Failures
+from keelfs.client.transfer.patterns import Patterns, Selection
+from keelfs.client.transfer.transfers import Copy
+from keelfs.client.transfer.tree_copy import Report, SyncResult, TreeCopy
+from keelfs.client.transfer.trees import (
     Entry,
     Obstacles,
     Tree,

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from keelfs import tasks
 from keelfs.client.routing import Routing
-from keelfs.client.transfers import chunks
+from keelfs.client.transfer.transfers import chunks
 from keelfs.errors import SettingError
 from keelfs.filesystems import FileInfo, Progress
 from keelfs.urls import URL, to_url

@@ -8,7 +8,7 @@ from keelfs import tasks, urls
 from keelfs.cache import Mount
 from keelfs.client import globbing
 from keelfs.client.routing import Routing, batch_width
-from keelfs.client.trees import Tree
+from keelfs.client.transfer.trees import Tree
 from keelfs.errors import is_absence, os_error
 from keelfs.filesystems import FileInfo, Version
 from keelfs.filesystems.rules import tree_order

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 
 from keelfs import urls
 from keelfs.cache import Mount
-from keelfs.client import transfers
 from keelfs.client.copying import Copying, Source, check_file_copy
-from keelfs.client.failures import Failures
 from keelfs.client.placing import Pair, distinct
 from keelfs.client.spool import Spool
-from keelfs.client.transfers import Copy
-from keelfs.client.trees import Deletions, Entry, Tree, pair_up, without_implied
+from keelfs.client.transfer import transfers
+from keelfs.client.transfer.failures import Failures
+from keelfs.client.transfer.transfers import Copy
+from keelfs.client.transfer.trees import Deletions, Entry, Tree, pair_up, without_implied
 from keelfs.errors import file_changed, os_error
 from keelfs.filesystems import FileInfo, Progress, ReadableFileSystem, Version, WriteOptions
 from keelfs.filesystems.rules import check_condition, same_content

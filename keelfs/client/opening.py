@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, overload
 
 from keelfs import urls
-from keelfs.client.compression import CompressedReadFile, Compressor, codec_for
-from keelfs.client.drafts import Draft
-from keelfs.client.read_files import DirectReadFile, ReadFile, TextReadFile
+from keelfs.client.files.compression import CompressedReadFile, Compressor, codec_for
+from keelfs.client.files.drafts import Draft
+from keelfs.client.files.read_files import DirectReadFile, ReadFile, TextReadFile
+from keelfs.client.files.write_files import TextWriteFile, WriteFile
 from keelfs.client.reading import Reading
-from keelfs.client.write_files import TextWriteFile, WriteFile
 from keelfs.client.writing import Writing
 from keelfs.filesystems import FileInfo, Version, WriteOptions
 from keelfs.filesystems.types import version_id_of

@@ -6,10 +6,10 @@ from typing import Literal, NoReturn
 
 from keelfs import urls
 from keelfs.client import selecting
-from keelfs.client.failures import Failures
 from keelfs.client.listing import Listing
 from keelfs.client.routing import Routing
-from keelfs.client.trees import Entry, OnError, Tree, enclosing, key_of
+from keelfs.client.transfer.failures import Failures
+from keelfs.client.transfer.trees import Entry, OnError, Tree, enclosing, key_of
 from keelfs.client.writing import Writing
 from keelfs.errors import os_error, redact
 from keelfs.filesystems import FileInfo

@@ -9,7 +9,7 @@ from typing import Literal, overload
 from keelfs import buffers, tasks, urls
 from keelfs.buffers import Buffer
 from keelfs.cache import Mount
-from keelfs.client.read_files import DirectReadFile, ReadFile, Reopen, read_direct, views_of
+from keelfs.client.files.read_files import DirectReadFile, ReadFile, Reopen, read_direct, views_of
 from keelfs.client.routing import Routing, batch_width
 from keelfs.errors import file_changed, is_absence, os_error
 from keelfs.filesystems import DirectFile, Progress

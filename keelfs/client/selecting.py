@@ -7,7 +7,7 @@ from keelfs import tasks, urls
 from keelfs.client.globbing import is_pattern
 from keelfs.client.listing import Listing, forget_listings
 from keelfs.client.listing import check_depth as check_depth
-from keelfs.client.trees import OnError
+from keelfs.client.transfer.trees import OnError
 from keelfs.errors import is_absence, os_error
 from keelfs.filesystems import FileInfo
 from keelfs.urls import without_slash

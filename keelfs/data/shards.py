@@ -8,7 +8,7 @@ from contextlib import closing
 
 from keelfs import tasks
 from keelfs.client import Client
-from keelfs.client.compression import Decompressed, codec_for
+from keelfs.client.files.compression import Decompressed, codec_for
 from keelfs.data.chunks import ChunkPool, Chunks
 from keelfs.data.formats import Format
 from keelfs.errors import FormatError

@@ -13,7 +13,7 @@ from fsspec.core import get_compression
 
 from keelfs.buffers import Buffer
 from keelfs.client import TextWriteFile, patterns_among
-from keelfs.client.compression import NAMES, Compressor, FileCompressor, codec_for, inferred
+from keelfs.client.files.compression import NAMES, Compressor, FileCompressor, codec_for, inferred
 from keelfs.client.opening import new_draft, parse_mode
 from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo, WriteOptions

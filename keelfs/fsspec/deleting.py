@@ -6,7 +6,7 @@ from typing import Any
 
 from keelfs import urls
 from keelfs.client import bulk, patterns_among, selecting
-from keelfs.client.trees import enclosing
+from keelfs.client.transfer.trees import enclosing
 from keelfs.errors import is_absence, os_error
 from keelfs.filesystems import FileInfo
 from keelfs.fsspec.base import Base

@@ -8,10 +8,11 @@ from fsspec.caching import ReadAheadCache
 from fsspec.spec import AbstractBufferedFile
 
 from keelfs.buffers import Buffer
-from keelfs.client import BinaryReadFile, WriteFile, callers
-from keelfs.client.drafts import Draft
-from keelfs.client.shared_reader import SharedReadFile
-from keelfs.client.write_files import SelfClosingWriteFile
+from keelfs.client import BinaryReadFile, WriteFile
+from keelfs.client.files import callers
+from keelfs.client.files.drafts import Draft
+from keelfs.client.files.shared_reader import SharedReadFile
+from keelfs.client.files.write_files import SelfClosingWriteFile
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.types import version_id_of
 from keelfs.urls import VERSION_QUERY

@@ -7,8 +7,9 @@ from typing import Any
 from keelfs.aio.bridge import clean_up, offload
 from keelfs.aio.readers import BinaryReader
 from keelfs.aio.writers import FileWriter, discard
-from keelfs.client import WriteFile, callers
-from keelfs.client.write_files import warn_discarded
+from keelfs.client import WriteFile
+from keelfs.client.files import callers
+from keelfs.client.files.write_files import warn_discarded
 from keelfs.fsspec.contents import Contents
 from keelfs.fsspec.transfers import Transfers
 

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import keelfs
-from keelfs.client import default_client, stat_or_none, unclosed
-from keelfs.client.callers import Cause, Watch
-from keelfs.client.drafts import Guard
+from keelfs.client import default_client, stat_or_none
+from keelfs.client.files import unclosed
+from keelfs.client.files.callers import Cause, Watch
+from keelfs.client.files.drafts import Guard
+from keelfs.client.files.write_files import warn_discarded
 from keelfs.client.opening import open_and_read
-from keelfs.client.write_files import warn_discarded
 from keelfs.gfile.errors import FailedPreconditionError, failure, translated, translating
 from keelfs.gfile.names import Name, text_of, url_of
 from keelfs.gfile.output import Output

@@ -6,8 +6,8 @@ from typing import Any
 
 import keelfs
 from keelfs.client import WriteFile, default_client, stat_or_none
+from keelfs.client.files.write_files import SelfClosingWriteFile
 from keelfs.client.opening import new_draft
-from keelfs.client.write_files import SelfClosingWriteFile
 from keelfs.errors import os_error
 from keelfs.gfile.names import is_local
 

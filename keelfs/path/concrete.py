@@ -19,9 +19,9 @@ from keelfs import urls
 from keelfs.buffers import Buffer
 from keelfs.client import Client, stat_or_none
 from keelfs.client.client import joint_client
-from keelfs.client.compression import codec_for
+from keelfs.client.files.compression import codec_for
+from keelfs.client.files.write_files import SelfClosingWriteFile, TextWriteFile
 from keelfs.client.opening import new_draft, parse_mode
-from keelfs.client.write_files import SelfClosingWriteFile, TextWriteFile
 from keelfs.errors import is_absence, os_error
 from keelfs.path.pure import PurePath
 from keelfs.urls import URL

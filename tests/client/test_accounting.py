@@ -3,7 +3,7 @@
 import pytest
 
 import keelfs
-from keelfs.client import comparing, transfers
+from keelfs.client.transfer import comparing, transfers
 
 
 def test_rmtree_reports_its_files(moto_place, monkeypatch):

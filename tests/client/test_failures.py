@@ -8,7 +8,7 @@ import fsspec
 import pytest
 
 import keelfs
-from keelfs.client import failures
+from keelfs.client.transfer import failures
 from keelfs.filesystems.memory import MemoryFileSystem
 from tests.client.test_sync import contents, fill
 from tests.support import fault_kinds as faults

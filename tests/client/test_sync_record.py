@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import keelfs
-from keelfs.client import comparing, record
-from keelfs.client.trees import Tree
+from keelfs.client.transfer import comparing, record
+from keelfs.client.transfer.trees import Tree
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.object_store import replies, upload
 from keelfs.filesystems.posix import filesystem, names, reader, writer

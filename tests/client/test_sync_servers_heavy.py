@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 import keelfs
-from keelfs.client import comparing
+from keelfs.client.transfer import comparing
 from tests.client.test_sync import contents, fill
 from tests.support.fault_fixtures import MIB, content
 from tests.support.places import bucket_place

@@ -12,7 +12,7 @@ import pytest
 import keelfs
 from keelfs import aio, tasks
 from keelfs.aio import bridge
-from keelfs.client import unclosed
+from keelfs.client.files import unclosed
 from keelfs.filesystems.memory import MemoryFileSystem
 from keelfs.tasks.futures import pause
 

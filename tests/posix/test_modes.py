@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from keelfs.client import failures
+from keelfs.client.transfer import failures
 from keelfs.fsspec.local import KeelFileFileSystem
 
 

@@ -239,7 +239,7 @@ def test_closing_after_a_failed_write_raises(memory_place, monkeypatch, compress
     url = write(memory_place / "r", [b"old"], compression)
     writer = RecordWriter(url, compression)
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr("keelfs.client.drafts.Draft._send", out_of_space)
+        patch.setattr("keelfs.client.files.drafts.Draft._send", out_of_space)
         writer.write(RECORDS[4])
     with pytest.raises(OSError, match=r"discarded.*No space"):
         writer.close()

@@ -175,4 +175,4 @@ def test_no_codec_is_imported_before_it_is_used():
         "import keelfs; keelfs.open('memory://a', 'w').close(); print(*set(sys.modules) - before)"
     )
     imported = subprocess.check_output([sys.executable, "-c", program], text=True)
-    assert "keelfs.client.compression" in imported and "zstd" not in imported
+    assert "keelfs.client.files.compression" in imported and "zstd" not in imported

@@ -18,7 +18,7 @@ import pytest
 
 import keelfs
 from keelfs import aio, tasks, tensors
-from keelfs.client import unclosed
+from keelfs.client.files import unclosed
 from tests.writers.faces import FACES, SELF_CLOSING, STREAMS, as_mode, fsspec_url, open_in_fsspec
 
 

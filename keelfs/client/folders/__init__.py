@@ -13,7 +13,7 @@ from keelfs.urls import URL, to_url
 if TYPE_CHECKING:
     import pathlib
 
-    from keelfs.client.patterns import Patterns
+    from keelfs.client.transfer.patterns import Patterns
     from keelfs.filesystems import Progress
 
 

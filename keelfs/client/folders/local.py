@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from keelfs import urls
 from keelfs.cache.disk import DiskCache
 from keelfs.cache.disk.copies import Copy, charge_for
-from keelfs.client.patterns import Patterns, Selection
+from keelfs.client.transfer.patterns import Patterns, Selection
 from keelfs.errors import FileChangedError, SettingError, file_changed, is_absence, os_error, redact
 from keelfs.filesystems import FileInfo, Progress
 from keelfs.filesystems.posix.names import local_path

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from keelfs.client.compression import inferred
+from keelfs.client.files.compression import inferred
 from keelfs.data.formats import lines, tar, tfrecord
 from keelfs.data.sources import file_name
 

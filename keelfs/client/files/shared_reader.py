@@ -15,7 +15,7 @@ from types import FrameType
 from typing import Any
 
 from keelfs import tasks
-from keelfs.client.read_files import ReadFile
+from keelfs.client.files.read_files import ReadFile
 
 # A shorter read gains more from the file's buffer than from running beside others.
 _WORTH_A_REQUEST = 16 << 10

@@ -4,13 +4,13 @@ import errno
 from collections.abc import Iterable, Iterator
 
 from keelfs import urls
-from keelfs.client import comparing
 from keelfs.client.globbing import with_directories
-from keelfs.client.record import Record
 from keelfs.client.spool import Spool
-from keelfs.client.transfers import Copy, is_regular
-from keelfs.client.tree_copy import SyncResult, TreeCopy
-from keelfs.client.trees import (
+from keelfs.client.transfer import comparing
+from keelfs.client.transfer.record import Record
+from keelfs.client.transfer.transfers import Copy, is_regular
+from keelfs.client.transfer.tree_copy import SyncResult, TreeCopy
+from keelfs.client.transfer.trees import (
     Deletions,
     Entry,
     Obstacles,

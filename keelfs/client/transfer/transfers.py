@@ -10,7 +10,7 @@ from typing import NamedTuple
 from keelfs import buffers, tasks, urls
 from keelfs.cache import Mount
 from keelfs.cache.block_cache import FileBlocks
-from keelfs.client.failures import Failures
+from keelfs.client.transfer.failures import Failures
 from keelfs.errors import FileChangedError, file_changed, os_error
 from keelfs.filesystems import FileInfo, Progress, WriteOptions
 from keelfs.filesystems.rules import check_condition, same_content, write_all

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from keelfs import buffers, tasks
 from keelfs.buffers import Buffer
 from keelfs.cache import Mount
-from keelfs.client import unclosed
-from keelfs.client.compression import Compressor
+from keelfs.client.files import unclosed
+from keelfs.client.files.compression import Compressor
 from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo, Writer
 

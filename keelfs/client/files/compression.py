@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from keelfs.buffers import Buffer, writable_view
-from keelfs.client.read_files import DirectReadFile, ReadFile, Reopen
+from keelfs.client.files.read_files import DirectReadFile, ReadFile, Reopen
 from keelfs.errors import os_error
 
 _SUFFIXES = {"gz": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from keelfs import urls
-from keelfs.client import transfers
-from keelfs.client.failures import Failures
-from keelfs.client.patterns import Selection
 from keelfs.client.spool import Spool
-from keelfs.client.transfers import Copy
-from keelfs.client.trees import Entry, OnError, Tree, key_of
+from keelfs.client.transfer import transfers
+from keelfs.client.transfer.failures import Failures
+from keelfs.client.transfer.patterns import Selection
+from keelfs.client.transfer.transfers import Copy
+from keelfs.client.transfer.trees import Entry, OnError, Tree, key_of
 from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo, Progress
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from keelfs import tasks
 from keelfs.cache import Mount
-from keelfs.client.failures import is_outage
 from keelfs.client.spool import Spool
-from keelfs.client.transfers import CHUNK, chunks
+from keelfs.client.transfer.failures import is_outage
+from keelfs.client.transfer.transfers import CHUNK, chunks
 from keelfs.filesystems import FileInfo
 
 _COMPARED_AT_ONCE = 8

@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from stat import S_ISDIR
 
 from keelfs import tasks, urls
-from keelfs.client.trees import Tree
+from keelfs.client.transfer.trees import Tree
 from keelfs.filesystems import FileInfo
 from keelfs.tasks.futures import pause
 

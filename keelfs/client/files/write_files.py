@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, Self
 
 from keelfs.buffers import Buffer
-from keelfs.client import callers, unclosed
-from keelfs.client.callers import Cause
-from keelfs.client.drafts import Draft
+from keelfs.client.files import callers, unclosed
+from keelfs.client.files.callers import Cause
+from keelfs.client.files.drafts import Draft
 from keelfs.errors import redact
 from keelfs.filesystems import FileInfo
 from keelfs.tasks.exiting import WhenFreed

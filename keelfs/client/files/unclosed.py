@@ -9,14 +9,14 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from keelfs import tasks
-from keelfs.client import callers
+from keelfs.client.files import callers
 from keelfs.errors import redact
 from keelfs.tasks.exiting import at_exit
 from keelfs.tasks.futures import this_thread
 from keelfs.tasks.locks import holds_table_lock
 
 if TYPE_CHECKING:
-    from keelfs.client.drafts import Draft
+    from keelfs.client.files.drafts import Draft
 
 # How long the exit waits for daemon threads that are in the middle of a call.
 _PATIENCE_SECONDS = 1.0

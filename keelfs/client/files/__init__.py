@@ -1,0 +1,1 @@
+"""File objects: reading, writing, compression, and what ends a writer."""

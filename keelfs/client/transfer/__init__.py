@@ -1,0 +1,1 @@
+"""Moving bytes between URLs: one file, a tree, and `sync`."""
