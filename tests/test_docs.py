@@ -62,6 +62,13 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+def test_the_architecture_names_files_that_exist():
+    page = (ROOT / "docs/architecture.md").read_text()
+    paths = re.findall(r"`(\w+/[\w/]+(?:\.py|/))`", page)
+    assert paths
+    assert [path for path in paths if not (ROOT / "keelfs" / path).exists()] == []
+
+
 def test_the_readme_lists_every_page():
     assert [
         page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()
