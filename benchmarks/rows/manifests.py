@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from functools import partial
 
 from benchmarks.data import scaled
 from benchmarks.row import Row, SelfTimed
@@ -11,11 +12,10 @@ from benchmarks.targets import KEELFS, AtMost, Faster
 # A server with a million keys takes longer to fill than all other rows take to run. So the listing
 # is timed on a twentieth of them, and the manifest has those twenty times over.
 COPIES = 20
-LISTING = "listing, times 20"
-PATTERN = "**/*77"
+LISTING = "listing (estimated)"
 
 
-def in_manifest(job):
+def in_manifest(ending, job):
     import keelfs
     from keelfs.cache.manifest import table
 
@@ -29,37 +29,43 @@ def in_manifest(job):
 
     def work():
         keelfs.configure(job.remote, manifest=path)
-        return len(keelfs.glob(f"{job.remote}/{PATTERN}"))
+        return len(keelfs.glob(f"{job.remote}/**/*{ending}"))
 
     return work
 
 
-def by_listing(job):
+def by_listing(ending, job):
     import keelfs
 
     keelfs.stat(job.warm_up)
 
     def work():
         start = time.perf_counter()
-        count = len(keelfs.glob(f"{job.remote}/{PATTERN}"))
+        count = len(keelfs.glob(f"{job.remote}/**/*{ending}"))
         return SelfTimed((time.perf_counter() - start) * COPIES, count * COPIES)
 
     return work
 
 
-ROWS = [
-    Row(
-        "manifest",
+def row(name, share, ending, targets):
+    """Glob the files with this ending, which are that share of all."""
+    return Row(
+        name,
         lambda scale: (
-            f"Open a manifest of {COPIES * len(nested(scale)):,} files and glob a hundredth"
+            f"Open a manifest of {COPIES * len(nested(scale)):,} files and glob {share}. The "
+            f"listing is timed on {len(nested(scale)):,} keys and multiplied by {COPIES}"
         ),
-        {KEELFS: in_manifest, LISTING: by_listing},
-        expect=lambda scale: COPIES * sum(name.endswith("77") for name in nested(scale)),
-        targets=[
-            Faster(LISTING, 100),
-            AtMost("memory", lambda scale: scaled(10**8, max(scale, 1))),
-        ],
+        {KEELFS: partial(in_manifest, ending), LISTING: partial(by_listing, ending)},
+        expect=lambda scale: COPIES * sum(name.endswith(ending) for name in nested(scale)),
+        targets=targets,
         fixture=NESTED,
         max_scale=4,
     )
+
+
+FASTER = Faster(LISTING, 100)
+SMALL = AtMost("memory", lambda scale: scaled(10**8, max(scale, 1)))
+ROWS = [
+    row("manifest", "a hundredth", "77", [FASTER, SMALL]),
+    row("manifest-tenth", "a tenth", "7", [FASTER, SMALL]),
 ]

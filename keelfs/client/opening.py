@@ -70,7 +70,7 @@ class Opening(Reading, Writing):
 
         A reader stays at the version that it opened. A writer publishes only when it is closed.
         It discards on `abort()`, and unless it appends, on an exception inside `with`.
-        `compression` is `"gzip"`, `"zstd"`, `"bz2"`, `"xz"`, or `"infer"` to go by the suffix.
+        `compression` is `"gzip"`, `"zstd"`, `"bz2"`, `"xz"`, `"zlib"`, or `"infer"` from a suffix.
         `size_hint` lets a large upload choose its part size; `durable` overrides the setting, and
         `write_args` adds to it. Unless `follow_symlinks`, a writer replaces a link of that name,
         not what it leads to.

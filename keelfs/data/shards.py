@@ -3,8 +3,10 @@
 import io
 import itertools
 import re
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
+from functools import partial
+from typing import Any
 
 from keelfs import tasks
 from keelfs.client import Client
@@ -19,35 +21,40 @@ _CHUNK_BYTES = 2 * 2**20
 _CHUNK_STEP = 32 * 1024
 _SHARDS_AHEAD = 16
 _WHOLE_FILES_AHEAD = 64
+_BATCHES_AHEAD = 4
 _LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/")
+
+_Start = tuple[str, int]
 
 
 class Shard:
-    """One version of a file. `stream` gives its content, decompressed, from `offset` on."""
+    """One version of a file. `stream` gives its content, decompressed, from `offset` on.
+
+    It takes over an open file of this size. With a `pool`, the rest of that is fetched ahead.
+    """
 
     def __init__(
-        self, client: Client, url: str, format: Format, offset: int, pool: ChunkPool
+        self, url: str, format: Format, offset: int, file: Any, size: int, pool: ChunkPool | None
     ) -> None:
         self.url = url
         self.format = format
         self.offset = offset
+        self.size = size
         self.chunks: Chunks | None = None
         self._content: io.IOBase
-        file = client.open(url, "rb")
         self.stream: io.BufferedIOBase = file
         try:
-            self.size: int = file.info.size
             head = file.read(512)
             if _LFS_POINTER.match(head):
                 raise self.error("this is a Git LFS pointer; fetch the file with `git lfs pull`")
             self.compression = format.compression(url, head) if head else None
             # No length that the file states is believed beyond this.
-            self.longest = _MAX_DECOMPRESSED_SAMPLE if self.compression else self.size
+            self.longest = _MAX_DECOMPRESSED_SAMPLE if self.compression else size
             file.seek(0 if self.compression else offset)
-            if not client.backend(url).capabilities.remote:
-                if self.size > _BUFFER_BYTES:
+            if pool is None:
+                if size > _BUFFER_BYTES:
                     self.stream = io.BufferedReader(file, _BUFFER_BYTES)
-            elif self.size - file.tell() > pool.size:
+            elif size - file.tell() > pool.size:
                 self.chunks = Chunks(file, pool)
                 self.stream = io.BufferedReader(self.chunks, _CHUNK_STEP)
             else:
@@ -78,7 +85,7 @@ class Shard:
 
 
 def open_ahead(
-    client: Client, starts: Iterable[tuple[str, int]], format: Format, width: int = 1
+    client: Client, starts: Iterable[_Start], format: Format, width: int = 1
 ) -> Generator[Shard, None, None]:
     """Yield a shard for each URL and offset, for the caller to close.
 
@@ -99,10 +106,24 @@ def open_ahead(
     chunk = max(room // ahead if format.whole else min(room // ahead, _CHUNK_BYTES), _BUFFER_BYTES)
     # One chunk more, because a shuffled block is read in one go and ends inside a chunk.
     pool = ChunkPool(chunk, max(2 * room // width // chunk, 1) + 1)
+    open_each = partial(_open_each, client, format, pool, ahead)
+    if format.whole and backend.capabilities.remote and size < _BUFFER_BYTES:
+        count = max(min(room // _BUFFER_BYTES, backend.parallelism) // _BATCHES_AHEAD, 1)
+        yield from _open_small(client, format, count, starts, open_each)
+    else:
+        yield from open_each(starts)
+
+
+def _open_each(
+    client: Client, format: Format, pool: ChunkPool, ahead: int, starts: Iterable[_Start]
+) -> Generator[Shard, None, None]:
     waiting: set[Shard] = set()
 
-    def open_shard(start: tuple[str, int]) -> Shard:
-        waiting.add(shard := Shard(client, start[0], format, start[1], pool))
+    def open_shard(start: _Start) -> Shard:
+        url, offset = start
+        chunks = pool if client.backend(url).capabilities.remote else None
+        file = client.open(url, "rb")
+        waiting.add(shard := Shard(url, format, offset, file, file.info.size, chunks))
         return shard
 
     try:
@@ -115,3 +136,29 @@ def open_ahead(
     finally:
         for shard in list(waiting):
             shard.close()
+
+
+def _open_small(
+    client: Client,
+    format: Format,
+    count: int,
+    starts: Iterator[_Start],
+    open_each: Callable[[list[_Start]], Iterator[Shard]],
+) -> Generator[Shard, None, None]:
+    """Fetch `count` files in one call, which takes half the CPU of a thread for each.
+
+    A batch with a large file or a failure is left to `open_each`.
+    """
+
+    def fetch(batch: list[_Start]) -> tuple[list[_Start], list[Any]]:
+        urls, heads = [url for url, _ in batch], [(0, _BUFFER_BYTES)] * len(batch)
+        return batch, client.read_many(urls, ranges=heads, return_exceptions=True)
+
+    batches = iter(lambda: list(itertools.islice(starts, count)), [])
+    with closing(tasks.parallel_map(fetch, batches, _BATCHES_AHEAD)) as fetched:
+        for batch, contents in fetched:
+            if any(isinstance(data, OSError) or len(data) == _BUFFER_BYTES for data in contents):
+                yield from open_each(batch)
+                continue
+            for (url, offset), data in zip(batch, contents, strict=True):
+                yield Shard(url, format, offset, io.BytesIO(data), len(data), None)

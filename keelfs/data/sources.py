@@ -13,6 +13,7 @@ from keelfs import urls
 from keelfs.client import Client, Manifest, default_client, look_at, patterns_among
 from keelfs.data.strays import INDEX_SUFFIXES, ManifestURLs, is_stray
 from keelfs.errors import os_error, redact
+from keelfs.filesystems import FileInfo
 
 Source: TypeAlias = urls.URL | Iterable[urls.URL] | Manifest
 
@@ -46,10 +47,10 @@ def _list_files(client: Client, source: Source, indexes: bool) -> list[str]:
     for name in names:
         if name in patterns:
             root = re.split(r"[*?\[]", name, maxsplit=1)[0].rfind("/") + 1
-            entries = client.glob_entries(name)
+            entries: Iterable[FileInfo] = client.glob_entries(name)
         elif name.endswith("/") or (only_one and client.stat(name, fresh=True).is_dir):
             root = len(urls.as_directory(name))
-            entries = list(client.find(name))
+            entries = client.backend(name).tree(name, follow_links=True)
         else:
             files.append(name)
             continue

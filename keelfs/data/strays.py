@@ -1,6 +1,7 @@
 """What lies in a data set's folder and is no part of the data."""
 
 import bisect
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -24,9 +25,10 @@ class ManifestURLs(Sequence[str]):
     """The URLs of a manifest's files, less the stray ones. No name is copied until it is used."""
 
     def __init__(self, client: Client, manifest: Manifest, *, indexes: bool) -> None:
-        self._manifest = manifest
+        # On another host, this client has to fetch the manifest.
+        self._table = functools.partial(manifest.table, client.without_manifests())
         # Searching the mapped names is far quicker than looking at each.
-        table, count = manifest.table(client.without_manifests()), len(manifest)
+        table, count = self._table(), len(manifest)
         suspects = set(table.starting_with("."))
         for part in "/.", _FOLDER_MARK, *_NAMES, *(() if indexes else INDEX_SUFFIXES):
             index = -1
@@ -34,15 +36,16 @@ class ManifestURLs(Sequence[str]):
                 suspects.add(index)
         strays = sorted(index for index in suspects if is_stray(table.name(index), indexes=indexes))
         self._kept_before = [index - rank for rank, index in enumerate(strays)]
+        self._count = count - len(strays)
 
     def __len__(self) -> int:
-        return len(self._manifest) - len(self._kept_before)
+        return self._count
 
     def __getitem__(self, index: Any) -> Any:
         chosen = range(len(self))[index]
         if isinstance(chosen, range):
             return [self[each] for each in chosen]
-        return self._manifest[chosen + bisect.bisect(self._kept_before, chosen)].url
+        return self._table().entry(chosen + bisect.bisect(self._kept_before, chosen)).url
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, list | ManifestURLs) and list(self) == list(other)

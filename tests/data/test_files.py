@@ -37,6 +37,26 @@ def test_a_folder_a_glob_and_a_list(place):
         files[6]
 
 
+def test_a_folder_and_its_manifest_both_follow_links(tmp_path):
+    keelfs.write_many({tmp_path / "all/cats/1": b"cat", tmp_path / "some/dogs/1": b"dog"})
+    (tmp_path / "some/cats").symlink_to(tmp_path / "all/cats")
+    manifest = keelfs.Manifest.build(tmp_path / "some")
+    assert list(Files(tmp_path / "some")) == list(Files(manifest)) == [b"cat", b"dog"]
+    (tmp_path / "some/lost").symlink_to("nowhere")
+    with pytest.raises(FileNotFoundError):
+        list(Files(keelfs.Manifest.build(tmp_path / "some")))
+
+
+def test_another_host_fetches_the_manifest_with_the_given_client(moto_place, tmp_path):
+    fill(moto_place, ["data/a"])
+    client = keelfs.Client(**moto_place.settings, cache_dir=tmp_path / "host")
+    keelfs.Manifest.build(moto_place / "data", client=client).save(moto_place / "m", client=client)
+    manifest = keelfs.Manifest.load(moto_place / "m", client=client)
+    pickled = pickle.dumps(Files(manifest, client=client))
+    keelfs.rmtree(tmp_path / "host")
+    assert list(pickle.loads(pickled)) == [b"data/a"]
+
+
 def test_a_manifest(place):
     fill(place, NAMES + STRAY)
     manifest = keelfs.Manifest.build(place.url, client=place.client)

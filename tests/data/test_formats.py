@@ -172,6 +172,23 @@ def test_long_lines_and_other_text():
     assert "not a whole gzip" in until_fault("a.txt.gz", b"plain\n")[1]
 
 
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+def test_lines_across_the_ends_of_reads(monkeypatch, end):
+    monkeypatch.setattr("keelfs.data.formats.lines._RUN_BYTES", 5)
+    lines = [b"x" * (number * number % 13) for number in range(60)]
+    assert until_fault("a.txt", end.join(lines) + end) == (lines, None)
+
+
+def test_text_without_newlines_is_not_read_whole(memory_place, monkeypatch):
+    monkeypatch.setattr("keelfs.data.formats.lines._MAX_LINE_BYTES", 2**20)
+    text = (b"x" * 9999 + b"\r") * 1000 + bytes(10**7)
+    keelfs.write_bytes(url := memory_place / "a.txt.gz", gzip.compress(text, 1))
+    sizes = []
+    with allocating_under(4 * 2**20), pytest.raises(FormatError, match=r"longer.*offset 10000000"):
+        sizes.extend(Stream(url, transform=len))
+    assert sizes == [9999] * 1000
+
+
 def test_a_cut_compressed_text_gives_its_whole_lines():
     lines = [b"%09d" % number for number in range(1000)]
     samples, fault = until_fault("a.txt.gz", gzip.compress(b"\n".join(lines), 0)[: 15 + 5005])

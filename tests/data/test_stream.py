@@ -49,6 +49,18 @@ def test_each_whole_file_comes_once(memory_place, shuffle):
     assert sorted(flat(shares)) == sorted(everything) and sorted(map(len, shares)) == [2, 3, 3, 3]
 
 
+def test_remote_whole_files_of_any_size_come_in_order_up_to_a_missing_one(moto_place):
+    client = keelfs.Client(**moto_place.settings, concurrency=8)
+    sizes = [1, 0, 2, 3, 2**18, 2**18 + 1, 4, 5, 6]
+    files = {moto_place / f"{n}.bin": bytes([n]) * size for n, size in enumerate(sizes)}
+    moto_place.client.write_many(files)
+    packed = write_shard(moto_place / "a.gz", [b"packed"], moto_place.client)
+    urls, found = [*list(files)[:3], packed, *list(files)[3:], moto_place / "none"], []
+    with pytest.raises(FileNotFoundError):
+        found.extend(Stream(urls, client=client))
+    assert found.pop(3) == b"packed" and found == list(files.values())
+
+
 def test_shuffling_mixes_shards_and_samples_anew_for_each_epoch(memory_place):
     everything = flat(write_shards(memory_place, ".txt", [30] * 20))
 

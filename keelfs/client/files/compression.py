@@ -80,7 +80,7 @@ def codec_for(url: str, compression: str | None) -> Codec | None:
     if name == "xz":
         lzma = importlib.import_module("lzma")
         return Codec(name, lzma.LZMACompressor, lzma.LZMADecompressor, lzma.LZMAError, b"\0")
-    raise ValueError(f"Invalid compression {name!r}: use gzip, zstd, bz2, xz, infer or None")
+    raise ValueError(f"Invalid compression {name!r}: use gzip, zstd, bz2, xz, zlib, infer or None")
 
 
 class Decompressed(io.RawIOBase):
