@@ -14,6 +14,7 @@ from keelfs.client.folders import Folders
 from keelfs.client.manifest_files import ManifestFile, absolute
 from keelfs.client.opening import Opening
 from keelfs.client.routing import check_covers
+from keelfs.errors import SettingError
 from keelfs.registry import workers
 from keelfs.settings.classes import Scope
 from keelfs.tasks import mutex, setup_lock
@@ -45,7 +46,11 @@ class Client(Opening, Folders, Disk):
                 )
 
     def _manifest_table(self, manifest: str | ManifestFile) -> Table:
-        return _manifest_file(manifest).table(self.without_manifests())
+        try:
+            return _manifest_file(manifest).table(self.without_manifests())
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
+            # Callers would take these for the answer about the file that they asked for.
+            raise SettingError(f"The manifest cannot be opened: {error}") from error
 
     def without_manifests(self) -> "Client":
         """Return a client with the same settings that sees the stores as they are now."""

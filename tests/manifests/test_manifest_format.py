@@ -50,7 +50,7 @@ def test_a_damaged_one_is_refused(tmp_path, damage, cause):
     assert caught.value.filename == str(tmp_path / "m")
 
 
-@pytest.mark.parametrize("name", ["../secret", "a/../../secret", ".."])
+@pytest.mark.parametrize("name", ["../secret", "a/../../secret", "..", "./a", "a//b", "/a"])
 def test_no_name_leads_outside_the_prefix(tmp_path, monkeypatch, name):
     root, client = str(tmp_path / "data"), Client()
     with monkeypatch.context() as patch, open(tmp_path / "m", "wb") as file:
@@ -60,6 +60,20 @@ def test_no_name_leads_outside_the_prefix(tmp_path, monkeypatch, name):
     for use in (Manifest.load(tmp_path / "m").__iter__, lambda: client.find(root)):
         with pytest.raises(FormatError, match="outside the prefix"):
             list(use())
+
+
+def test_names_out_of_order_are_not_listed_in_another_directory(tmp_path):
+    class Unsorted(str):
+        def __le__(self, other):
+            return False
+
+    names = map(Unsorted, ["d/1", "d/2", "d/3", "d/4", "d/5", "b", "d/6", "d/7"])
+    with open(tmp_path / "m", "wb") as file:
+        info = FileInfo("", 1, 0, False, None)
+        table.write(file, str(tmp_path / "data"), ((name, info) for name in names))
+    (client := Client()).configure(tmp_path / "data", manifest=tmp_path / "m")
+    with pytest.raises(FormatError, match="not sorted"):
+        client.listdir(tmp_path / "data/d")
 
 
 def test_a_password_is_not_stored():

@@ -223,6 +223,16 @@ def test_an_empty_manifest_hides_everything(tmp_path):
     assert client.listdir(tmp_path) == client.glob(tmp_path / "**/n*") == []
 
 
+def test_a_lost_manifest_is_not_taken_for_a_missing_file(tmp_path, monkeypatch):
+    (tmp_path / "keelfs.toml").write_text(f'["{tmp_path}/data"]\nmanifest = "lost"')
+    monkeypatch.setenv("KEELFS_CONFIG", str(tmp_path / "keelfs.toml"))
+    (tmp_path / "data").mkdir()
+    client, url = Client(), tmp_path / "data/a"
+    for look in client.exists, client.read_bytes, lambda _: client.glob(tmp_path / "d*/*"):
+        with pytest.raises(SettingError, match=r"manifest cannot be opened.*lost"):
+            look(url)
+
+
 def test_the_command_and_the_settings_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     keelfs.write_many({f"data/{name}": b"1" for name in "abc"})

@@ -84,7 +84,7 @@ class ManifestFileSystem(FileSystem):
         index, end, count = span.start, span.stop, 1
         while (first := table.next_holding(wanted, index, end) if part else index) < end:
             count = min(2 * count, _LONGEST_RUN) if first - index < _WORTH_SKIPPING else 1
-            names = table.names(first, index := min(first + count, end))
+            names = table.names(first, index := min(first + count, end), directory)
             for place, name in enumerate(() if deep else names):
                 if slash := name.find("/", skip) + 1:
                     names[place:] = [name[:slash]]

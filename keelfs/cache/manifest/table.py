@@ -33,12 +33,19 @@ def encode(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
+def _is_odd(path: str) -> bool:
+    """A quick test that holds for every name that `_leaves`, also when it is joined to others."""
+    return "/." in (path := f"/{path}/") or "//" in path or "%" in path
+
+
 def _leaves(url: str, name: str) -> bool:
     if url.startswith(("s3://", "gs://")):  # there, `..` is a name like any other
         return False
     if url.startswith("http"):
         return bool(re.search(_CLIMBS_OVER_HTTP, name))
-    return "/../" in f"/{name}/"
+    # In a path, `.` and the empty name stand for their own directory, so a walk would never end.
+    is_path = urls.scheme_of(url) in ("file", "memory", "ram")
+    return not {"..", *((".", "") if is_path else ())}.isdisjoint(name.split("/"))
 
 
 def write(output: IO[bytes], url: str, entries: Iterable[tuple[str, FileInfo]]) -> None:
@@ -50,7 +57,7 @@ def write(output: IO[bytes], url: str, entries: Iterable[tuple[str, FileInfo]]) 
         version_offsets(_pack(version_end := 0))
         previous = ""
         for name, info in entries:
-            if name <= previous or _leaves(url, name):
+            if name <= previous or (_is_odd(name) and _leaves(url, name)):
                 raise ValueError(f"The listing gave {shown(name)} out of order, or from outside")
             previous = name
             name_offsets(_pack(name_end := name_end + names(encode(name))))
@@ -149,11 +156,16 @@ class Table:
         except ValueError:
             raise FormatError(self._source, f"{shown(raw)} is not UTF-8") from None
 
-    def names(self, first: int, end: int) -> list[str]:
+    def names(self, first: int, end: int, directory: str = "") -> list[str]:
+        """The names from `first` up to `end`, which a search has placed in `directory`."""
         data, start, text = self._map, self._names, self._text
         spans = itertools.pairwise(self._name_offsets[first : end + 1])
         names = [text(data[start + low : start + high]) for low, high in spans]
-        if ".." in (joined := "".join(names)) or "%" in joined:
+        if directory and not (
+            min(names).startswith(directory) and max(names).startswith(directory)
+        ):
+            raise FormatError(self._source, "the manifest's names are not sorted")
+        if _is_odd("/".join(names)):
             for name in names:
                 if _leaves(self.url, name):
                     reason = f"the name {shown(name)} leads outside the prefix"
