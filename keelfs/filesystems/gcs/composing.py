@@ -39,7 +39,7 @@ async def is_possible(objects: GCSObjects, address: Address) -> bool:
     unused = address._replace(key=f"{prefix_for(address)}{os.urandom(8).hex()}-0")
     path, query = f"{API}/b/{address.bucket}", {"fields": "retentionPolicy,defaultEventBasedHold"}
     call = Call("GetBucket", "GET", address, path, query, needs="")
-    bucket = tasks.spawn(objects.requester.ask(call, range(400, 502)))
+    bucket = tasks.spawn(objects.requester.send(call, range(400, 502)))
     tries = tasks.spawn(objects.head(unused)), tasks.spawn(objects.delete_async(unused))
     try:
         await tasks.gather([bucket, *tries])

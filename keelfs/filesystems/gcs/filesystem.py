@@ -39,7 +39,7 @@ class GCSFileSystem(ObjectStore):
         yield "endpoint", requester.endpoint_url
         yield from super().describe(url)
         with contextlib.suppress(SettingError):
-            yield "project", requester.project(requester.token(url))
+            yield "project", requester.project(requester.secret(url))
 
     def is_hidden(self, info: FileInfo) -> bool:
         return composing.upload_of(info.url) is not None
@@ -101,7 +101,7 @@ class GCSFileSystem(ObjectStore):
     def create_bucket(self, url: str, region: str | None = None) -> None:
         """Create the bucket of `url`, by default in Google's default location."""
         address = self.objects.parse(url)._replace(key="")
-        query = {"project": self._requester.project(self._requester.token(url))}
+        query = {"project": self._requester.project(self._requester.secret(url))}
         bucket = {"name": address.bucket} | ({"location": region} if region else {})
         call = Call("CreateBucket", "POST", address, f"{API}/b", query, bucket)
         if not (reply := self._requester.call(call, (409,))).ok:

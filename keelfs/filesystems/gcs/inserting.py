@@ -3,11 +3,11 @@
 import base64
 import json
 import os
-from typing import Any, cast
+from typing import Any
 
 from fastcrc import crc32
 
-from keelfs.filesystems.gcs.requests import API, Call, GCSReply
+from keelfs.filesystems.gcs.requests import API, Call
 from keelfs.filesystems.gcs.resources import NO_TYPE
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.replies import Reply
@@ -49,5 +49,5 @@ class Insert(Call):
 
     def check(self, reply: Reply) -> None:
         super().check(reply)
-        if reply.ok and cast(GCSReply, reply).json.get("crc32c", self._checksum) != self._checksum:
+        if reply.ok and reply.json.get("crc32c", self._checksum) != self._checksum:
             reply.spoil("the object was stored with another checksum")

@@ -10,6 +10,7 @@ from keelfs import tasks
 from keelfs.errors import invalid_url
 from keelfs.filesystems.downloads import VersionedDownload
 from keelfs.filesystems.gcs import resources
+from keelfs.filesystems.gcs.inserting import Insert
 from keelfs.filesystems.gcs.requests import API, Call, GCSRequester, object_path
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.download import Download
@@ -97,7 +98,7 @@ class GCSObjects(Objects):
 
     async def head(self, address: Address) -> tuple[FileInfo, dict[str, str]] | None:
         call = Call("HeadObject", "GET", address, API + object_path(address), needs="generation")
-        if not (reply := await self.requester.ask(call, (404,))).ok:
+        if not (reply := await self.requester.send(call, (404,))).ok:
             return None
         address.check_version(str(reply.json["generation"]))
         return resources.describe(address.url, reply.json), resources.to_headers(reply.json)
@@ -114,7 +115,7 @@ class GCSObjects(Objects):
         sent |= {"maxResults": str(query.limit or "")}
         given, path = {name: text for name, text in sent.items() if text}, f"/b/{bucket.bucket}/o"
         call = Call("ListObjects", "GET", bucket, API + path, given, needs="kind")
-        reply = await self.requester.ask(call)
+        reply = await self.requester.send(call)
         found, root = reply.json, bucket.root
         entries = [
             resources.describe(root + item["name"], item) for item in found.get("items") or ()
@@ -127,14 +128,14 @@ class GCSObjects(Objects):
     ) -> Iterator[dict[str, Any]]:
         while True:
             call = Call(operation, "GET", address, API + path, query, needs="kind")
-            found = tasks.run(self.requester.ask(call)).json
+            found = self.requester.call(call).json
             yield from found.get("items") or ()
             if not found.get("nextPageToken"):
                 return
             query["pageToken"] = found["nextPageToken"]
 
     def buckets(self, address: Address) -> Iterator[FileInfo]:
-        query = {"project": self.requester.project(self.requester.token(address.url))}
+        query = {"project": self.requester.project(self.requester.secret(address.url))}
         for item in self._items("ListBuckets", address, "/b", query):
             created = iso_time_ns(item.get("timeCreated", "")[:19])
             yield FileInfo(address.url + item["name"], 0, created, True, None)
@@ -148,9 +149,8 @@ class GCSObjects(Objects):
                 yield Version.of(info, str(item["generation"]), "timeDeleted" not in item)
 
     def put_marker(self, address: Address) -> None:
-        query = {"uploadType": "media", "name": address.prefix, "ifGenerationMatch": "0"}
-        path = f"/upload{API}/b/{address.bucket}/o"
-        self.requester.call(Call("PutObject", "POST", address, path, query), (412,))
+        marker, absent = address._replace(key=address.prefix), {"ifGenerationMatch": "0"}
+        self.requester.call(Insert(marker, memoryview(b""), {}, absent), (412,))
 
     async def delete_async(self, address: Address) -> bool:
         """Delete an object, and tell whether it was there."""
@@ -161,7 +161,8 @@ class GCSObjects(Objects):
         tasks.run(self.delete_async(address))
 
     def delete_batch(self, batch: list[Address]) -> dict[str, Refusal]:
-        query = encode_query(self.requester.payer(self.requester.token(batch[0].url)))
+        bucket = batch[0]._replace(key="")
+        query = encode_query(self.requester.common_query(bucket, self.requester.secret(bucket.url)))
         request = _BatchDelete(batch, query and f"?{query}")
         if not self.requester.call(request, (400, 404, 405, 501)).ok:
             self.delete_each(batch)  # an emulator has no batches; any other reason shows again

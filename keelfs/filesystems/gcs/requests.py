@@ -4,8 +4,8 @@ import errno
 import hashlib
 import json
 import time
-from collections.abc import Container, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import quote, urlsplit
 
 from keelfs import http, tasks
@@ -27,10 +27,6 @@ API = "/storage/v1"
 
 def object_path(address: Address) -> str:
     return f"/b/{address.bucket}/o/{quote(address.key, safe='')}"
-
-
-def _version(address: Address) -> dict[str, str]:
-    return {"generation": address.version_id} if address.version_id and address.key else {}
 
 
 class Call(Request):
@@ -58,7 +54,7 @@ class Call(Request):
         self._needs = needs
 
     def check(self, reply: Reply) -> None:
-        if self._needs and reply.ok and self._needs not in cast(GCSReply, reply).json:
+        if self._needs and reply.ok and self._needs not in reply.json:
             reply.spoil(f"the reply has no {self._needs!r}")
 
 
@@ -70,8 +66,6 @@ class GCSReply(Reply):
         "userRateLimitExceeded": Trouble.THROTTLED,
     }
     expired_codes = ("authError",)
-
-    json: Mapping[str, Any] = {}
 
     def read(self, content: bytearray) -> None:
         try:
@@ -116,20 +110,17 @@ class GCSRequester(Requester):
         scheme, self._host, self._base, *_ = urlsplit(self.endpoint_url)
         self._route = routes.store_route(f"{scheme}://{self._host}", settings)
 
-    async def ask(self, call: Call, accept: Container[int] = ()) -> GCSReply:
-        """As `send`, with the reply's own type."""
-        return cast(GCSReply, await self.send(call, accept))
-
     def project(self, token: "Token | None") -> str:
         if not (project := self.settings.gcs_project or (token and token.project)):
             raise SettingError("The credentials name no project; set gcs_project")
         return project
 
-    def payer(self, token: "Token | None") -> dict[str, str]:
-        return {"userProject": self.project(token)} if self.settings.requester_pays else {}
-
-    def token(self, url: str) -> "Token | None":
-        return self.credentials.get(url) if self.credentials else None
+    def common_query(self, address: Address, token: "Token | None") -> dict[str, str]:
+        """Who pays, and which version is meant."""
+        query = {"generation": address.version_id} if address.version_id and address.key else {}
+        return (
+            query | {"userProject": self.project(token)} if self.settings.requester_pays else query
+        )
 
     def prepare(self, request: Request, token: "Token | None") -> Transfer:
         headers = request.headers_now() | (token.headers if token else {})
@@ -138,29 +129,26 @@ class GCSRequester(Requester):
             path = request.path
         else:
             path = f"/download{API}{object_path(request.address)}"
-        query = encode_query({**request.query, **self.payer(token), **_version(request.address)})
+        query = encode_query({**request.query, **self.common_query(request.address, token)})
         target = f"{self._base}{path}?{query}".removesuffix("?")
         method, body = request.method, request.body
         return Transfer(self._route, method, target, lines, body, request.choose_sink)
 
     def presign(self, address: Address, seconds: int, method: str) -> str:
         path = f"{self._base}/{address.bucket}/{quote(address.key)}"
+        query = self.common_query(address, self.secret(address.url))
         if self.credentials is None:
-            return f"{self._route.origin}{path}?{encode_query(_version(address))}".removesuffix("?")
+            return f"{self._route.origin}{path}?{encode_query(query)}".removesuffix("?")
         email, sign = self.credentials.signer(address.url)
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         scope = f"{stamp[:8]}/auto/storage/goog4_request"
-        query = (
-            self.payer(self.token(address.url))
-            | _version(address)
-            | {
-                "X-Goog-Algorithm": "GOOG4-RSA-SHA256",
-                "X-Goog-Credential": f"{email}/{scope}",
-                "X-Goog-Date": stamp,
-                "X-Goog-Expires": str(seconds),
-                "X-Goog-SignedHeaders": "host",
-            }
-        )
+        query |= {
+            "X-Goog-Algorithm": "GOOG4-RSA-SHA256",
+            "X-Goog-Credential": f"{email}/{scope}",
+            "X-Goog-Date": stamp,
+            "X-Goog-Expires": str(seconds),
+            "X-Goog-SignedHeaders": "host",
+        }
         encoded = encode_query(query)
         request = f"{method}\n{path}\n{encoded}\nhost:{self._host}\n\nhost\nUNSIGNED-PAYLOAD"
         digest = hashlib.sha256(request.encode()).hexdigest()

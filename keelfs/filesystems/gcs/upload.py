@@ -9,7 +9,7 @@ from keelfs.errors import file_changed, is_absence, os_error
 from keelfs.filesystems.gcs import composing, resources
 from keelfs.filesystems.gcs.inserting import Insert
 from keelfs.filesystems.gcs.objects import GCSObjects
-from keelfs.filesystems.gcs.requests import API, Call, GCSReply, GCSRequester, object_path
+from keelfs.filesystems.gcs.requests import API, Call, GCSRequester, object_path
 from keelfs.filesystems.gcs.resumable import Resumable
 from keelfs.filesystems.object_store.replies import Reply
 from keelfs.filesystems.object_store.upload import CONDITION_FAILED, SERVER_WORK_FACTOR, Upload
@@ -31,8 +31,7 @@ class GCSUpload(Upload):
         return {"ifGenerationMatch": version}
 
     def describe(self, reply: Reply) -> FileInfo:
-        document = cast(GCSReply, reply).json
-        return resources.describe(self.address.url, document.get("resource", document))
+        return resources.describe(self.address.url, reply.json.get("resource", reply.json))
 
     # In one request.
 
@@ -66,7 +65,7 @@ class GCSUpload(Upload):
 
         async def rewrite() -> Reply:
             # Between locations or storage classes, a copy takes several calls.
-            while (reply := await self.requester.ask(call, CONDITION_FAILED)).ok:
+            while (reply := await self.requester.send(call, CONDITION_FAILED)).ok:
                 if reply.json["done"]:
                     return reply
                 call.query = query | {"rewriteToken": reply.json["rewriteToken"]}

@@ -62,8 +62,8 @@ class ObjectStore(HttpFileSystem):
         return f"{self.scheme}://{url.partition('://')[2]}"
 
     def describe(self, url: str) -> Iterator[tuple[str, str]]:
-        if credentials := self.objects.requester.credentials:
-            credentials.get(url)
+        self.objects.requester.secret(url)
+        credentials = self.objects.requester.credentials
         yield "credentials", f"from {credentials.origin}" if credentials else "none"
 
     # Looking.
@@ -225,8 +225,7 @@ class ObjectStore(HttpFileSystem):
     def _prepare_for_exit(self, url: str) -> None:
         """A writer may be closed while the interpreter exits, too late to start anything."""
         self.session.start()
-        if credentials := self.objects.requester.credentials:
-            credentials.get(url)
+        self.objects.requester.secret(url)
 
     def put(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
         if len(data) <= writing.PART:

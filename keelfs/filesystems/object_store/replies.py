@@ -5,7 +5,7 @@ import errno
 import functools
 import re
 from collections.abc import Container, Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 from xml.etree import ElementTree
 
 from keelfs.errors import NoSuchBucketError, file_changed, os_error
@@ -43,6 +43,7 @@ class Reply:
 
     code = message = ""
     xml = ElementTree.Element("nothing")
+    json: Mapping[str, Any] = {}
 
     def __init__(self, transfer: Transfer, expects_document: bool) -> None:
         self.transfer = transfer

@@ -103,6 +103,10 @@ class Requester(abc.ABC):
         """What kind of passing failure this is for this request, if it is one."""
         return reply.trouble
 
+    def secret(self, url: str) -> Any:
+        """What requests are signed with, if anything. This may block."""
+        return self.credentials.get(url) if self.credentials else None
+
     def call(self, request: Request, accept: Container[int] = ()) -> Reply:
         """As `send`, blocking."""
         return tasks.run(self.send(request, accept))

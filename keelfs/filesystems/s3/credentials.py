@@ -1,5 +1,6 @@
 """The keys to sign with, as botocore finds and refreshes them."""
 
+import math
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -43,9 +44,9 @@ class AwsCredentials(Credentials[Keys]):
         keys: Keys = self._source.get_frozen_credentials()
         if not keys.access_key.isprintable():
             raise RuntimeError("the access key holds a line break")
-        return keys, (1 if self._source.refresh_needed() else 60) if self._refreshes else float(
-            "inf"
-        )
+        if not self._refreshes:
+            return keys, math.inf
+        return keys, 1 if self._source.refresh_needed() else 60
 
     def _find(self) -> Any:
         settings = self._settings

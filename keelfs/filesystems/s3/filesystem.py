@@ -154,8 +154,7 @@ class S3FileSystem(ObjectStore):
         """Return a client for the calls that keelfs does not make, in the region of `url`."""
         self._find_region(url)
         bucket = self.objects.parse(url, in_bucket=False).bucket
-        credentials = self._requester.credentials
-        return self._requester.account.client(bucket, credentials.get(url) if credentials else None)
+        return self._requester.account.client(bucket, self._requester.secret(url))
 
     def _find_region(self, url: str) -> None:
         if (address := self.objects.parse(url, in_bucket=False)).bucket:
