@@ -23,7 +23,6 @@ from keelfs.filesystems.object_store.upload import (
     MAX_PARTS,
     Upload,
 )
-from keelfs.filesystems.rules import same_content
 from keelfs.filesystems.types import FileInfo, WriteOptions
 
 CONTENT = frozenset(write_args.CONTENT.values())
@@ -78,18 +77,9 @@ class AzureUpload(Upload):
         request.timeout_factor = DATA_FACTOR if large else 1
         return request
 
-    async def put_async(self, data: memoryview) -> FileInfo:
-        if self.options.if_version is not None and not self.options.once:
-            # Were a reply lost, a stale version could not be told from a write that was overtaken.
-            with contextlib.suppress(PermissionError):
-                await self.check_condition()
-        if self.options.conditional:
-            self.mark()
-        self.size = len(data)
+    async def send_whole(self, data: memoryview) -> FileInfo:
         headers = self._publishing_headers() | {"x-ms-blob-type": "BlockBlob"}
-        info = await self.publish(await self._with_data("PutBlob", {}, headers, data))
-        self.requester.session.counters.bytes_written += len(data)
-        return info
+        return await self.publish(await self._with_data("PutBlob", {}, headers, data))
 
     # From blocks.
 
@@ -166,9 +156,7 @@ class AzureUpload(Upload):
             reply = await self.requester.send(request, CONDITION_FAILED)
             status = reply.headers.get(COPY_STATUS)
             if not reply.ok:
-                found = await self.objects.head(origin)
-                if found is None or not same_content(found[0], source):
-                    raise file_changed(source.url, "The file changed while it was being copied")
+                await self.check_source(source)
             return reply
 
         info = await self.publish(request, start())

@@ -77,7 +77,7 @@ class GCSFileSystem(ObjectStore):
             kept = resources.carried(headers, storage=moving, key=moving and same_bucket)
             upload = self.upload(url, options._replace(inherited=kept))
         if source.size > writing.COPY_PART:
-            self.check_early(upload)
+            upload.check_early()
         info = tasks.run(upload.copy(source, keep_metadata=keep))
         progress(source.size)
         return info

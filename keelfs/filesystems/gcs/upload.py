@@ -1,6 +1,5 @@
 """Creating an object: in one request, as a copy, or from parts in one of two ways."""
 
-import contextlib
 import errno
 from typing import cast
 
@@ -13,7 +12,6 @@ from keelfs.filesystems.gcs.requests import API, Call, GCSRequester, object_path
 from keelfs.filesystems.gcs.resumable import Resumable
 from keelfs.filesystems.object_store.replies import Reply
 from keelfs.filesystems.object_store.upload import CONDITION_FAILED, SERVER_WORK_FACTOR, Upload
-from keelfs.filesystems.rules import same_content
 from keelfs.filesystems.types import FileInfo
 
 
@@ -35,19 +33,11 @@ class GCSUpload(Upload):
 
     # In one request.
 
-    async def put_async(self, data: memoryview) -> FileInfo:
-        if self.options.if_version is not None and not self.options.once:
-            # Were a reply lost, a stale version could not be told from a write that was overtaken.
-            with contextlib.suppress(PermissionError):
-                await self.check_condition()
-        if self.options.conditional:
-            self.mark()
+    async def send_whole(self, data: memoryview) -> FileInfo:
         query = self._condition() | resources.query_for(self.headers, "predefinedAcl", "kmsKeyName")
-        info = await self.publish(
+        return await self.publish(
             Insert(self.address, data, resources.from_headers(self.headers), query)
         )
-        self.requester.session.counters.bytes_written += len(data)
-        return info
 
     async def copy(self, source: FileInfo, *, keep_metadata: bool) -> FileInfo:
         if self.options.conditional:
@@ -69,9 +59,7 @@ class GCSUpload(Upload):
                 if reply.json["done"]:
                     return reply
                 call.query = query | {"rewriteToken": reply.json["rewriteToken"]}
-            found = await self.objects.head(origin)
-            if found is None or not same_content(found[0], source):
-                raise file_changed(source.url, "The file changed while it was being copied")
+            await self.check_source(source)
             return reply
 
         return await self.publish(call, rewrite())

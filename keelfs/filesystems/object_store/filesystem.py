@@ -200,14 +200,9 @@ class ObjectStore(HttpFileSystem):
 
     # Writing.
 
-    def check_early(self, upload: Upload) -> None:
-        """Fail before the data is sent if the condition is false already. The commit decides."""
-        if upload.options.conditional and not upload.options.once:
-            with contextlib.suppress(PermissionError):
-                tasks.run(upload.check_condition())
-
     def create(self, url: str, options: WriteOptions) -> Writer:
-        self.check_early(upload := self.upload(url, options))
+        upload = self.upload(url, options)
+        upload.check_early()
         upload.require()
         self._prepare_for_exit(url)
         return writing.StreamWriter(upload, options.size_hint)
@@ -230,7 +225,8 @@ class ObjectStore(HttpFileSystem):
     def put(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
         if len(data) <= writing.PART:
             return self.upload(url, options).put(data)
-        self.check_early(upload := self.upload(url, options))
+        upload = self.upload(url, options)
+        upload.check_early()
         upload.require()
         return writing.put(lambda: self.upload(url, options), data)
 

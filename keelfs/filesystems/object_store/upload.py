@@ -1,6 +1,7 @@
 """Creating an object: in one request or in parts, and knowing afterwards whether it landed."""
 
 import abc
+import contextlib
 import errno
 import os
 from collections.abc import Awaitable, Callable, Coroutine
@@ -12,7 +13,7 @@ from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.objects import Objects
 from keelfs.filesystems.object_store.replies import Reply, version_of
 from keelfs.filesystems.object_store.requests import Request
-from keelfs.filesystems.rules import check_condition
+from keelfs.filesystems.rules import check_condition, same_content
 from keelfs.filesystems.types import FileInfo, WriteOptions
 from keelfs.tasks.futures import cleanup_timeout
 
@@ -31,6 +32,8 @@ class Upload(abc.ABC):
 
     max_size = MAX_PARTS * MAX_PART
     size = part_count = 0
+    checks_version = False
+    """Whether `send_whole` looks at the object first, for a write with `if_version`."""
     begun = False
     """Whether the server may hold parts that have to be discarded."""
 
@@ -50,7 +53,7 @@ class Upload(abc.ABC):
         self.parts = http.Parts(self.requester.session)
 
     @abc.abstractmethod
-    async def put_async(self, data: memoryview) -> FileInfo:
+    async def send_whole(self, data: memoryview) -> FileInfo:
         """Create the object in one request, through `publish`."""
 
     @abc.abstractmethod
@@ -65,13 +68,10 @@ class Upload(abc.ABC):
     async def discard_parts(self) -> None:
         """Have the server drop the parts, which are billed until then. Raise nothing."""
 
-    def version_in(self, reply: Reply) -> str | None:
-        """Read the new object's version from the reply that created it."""
-        return version_of(reply.xml.findtext("ETag") or reply.headers.get("etag"))
-
     def describe(self, reply: Reply) -> FileInfo:
         mtime = http.http_time(reply.headers.get("last-modified") or reply.headers.get("date", ""))
-        return FileInfo(self.address.url, self.size, mtime * 10**9, False, self.version_in(reply))
+        version = version_of(reply.xml.findtext("ETag") or reply.headers.get("etag"))
+        return FileInfo(self.address.url, self.size, mtime * 10**9, False, version)
 
     def require(self, *, in_parts: bool = False) -> None:  # noqa: B027
         """Raise `ENOTSUP` if the server would not decide this write's condition."""
@@ -86,6 +86,18 @@ class Upload(abc.ABC):
 
     def put(self, data: memoryview) -> FileInfo:
         return tasks.run(self.put_async(data))
+
+    async def put_async(self, data: memoryview) -> FileInfo:
+        if self.options.if_version is not None and not (self.options.once or self.checks_version):
+            # Were a reply lost, a stale version could not be told from a write that was overtaken.
+            with contextlib.suppress(PermissionError):
+                await self.check_condition()
+        if self.options.conditional:
+            self.mark()
+        self.size = len(data)
+        info = await self.send_whole(data)
+        self.requester.session.counters.bytes_written += len(data)
+        return info
 
     def begin(self) -> None:
         """Get ready for parts, unless that has been done."""
@@ -166,3 +178,15 @@ class Upload(abc.ABC):
         """Raise if the write's condition is false now."""
         found = await self.objects.head(self.address)
         check_condition(self.address.url, found and found[0], self.options)
+
+    def check_early(self) -> None:
+        """Fail before the data is sent if the condition is false already. The commit decides."""
+        if self.options.conditional and not self.options.once:
+            with contextlib.suppress(PermissionError):
+                tasks.run(self.check_condition())
+
+    async def check_source(self, source: FileInfo) -> None:
+        """Raise if a copy was refused because its source has changed."""
+        found = await self.objects.head(self.objects.address_of(source))
+        if found is None or not same_content(found[0], source):
+            raise file_changed(source.url, "The file changed while it was being copied")

@@ -120,7 +120,7 @@ class S3FileSystem(ObjectStore):
                 info = start().put(memoryview(b""))
             else:
                 if source.size > writing.PART:
-                    self.check_early(upload)
+                    upload.check_early()
                 size = writing.part_size(source.size, writing.COPY_PART)
                 return writing.in_parts(start, lambda to: original.copy_parts(to, size, progress))
         progress(source.size)

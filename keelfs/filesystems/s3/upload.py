@@ -6,7 +6,7 @@ from urllib.parse import quote
 from xml.sax.saxutils import escape
 
 from keelfs import tasks
-from keelfs.errors import file_changed, os_error
+from keelfs.errors import os_error
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.replies import Reply
 from keelfs.filesystems.object_store.requests import DocumentRequest, Request
@@ -16,7 +16,6 @@ from keelfs.filesystems.object_store.upload import (
     SERVER_WORK_FACTOR,
     Upload,
 )
-from keelfs.filesystems.rules import same_content
 from keelfs.filesystems.s3 import write_args
 from keelfs.filesystems.s3.checksums import checksum, content_md5
 from keelfs.filesystems.s3.conditions import COMPLETE, COPY, PUT, Conditions, header_for
@@ -41,6 +40,7 @@ class _PartCopy(DocumentRequest):
 class S3Upload(Upload):
     objects: S3Objects
     requester: S3Requester
+    checks_version = True
     _created: tasks.Future[str]
 
     def __init__(
@@ -126,21 +126,16 @@ class S3Upload(Upload):
         self._probe(PUT)
         return super().put(data)
 
-    async def put_async(self, data: memoryview) -> FileInfo:
-        if self.options.conditional:
-            self.mark()
-        self.size = len(data)
+    async def send_whole(self, data: memoryview) -> FileInfo:
         headers = self.headers | self._checksum(data) | await self._condition(PUT)
         request = Request(PUT, "PUT", self.address, None, headers, data)
         request.timeout_factor = DATA_FACTOR if len(data) > 1 << 20 else 1
         try:
-            info = await self.publish(request, self._send_conditional(request))
+            return await self.publish(request, self._send_conditional(request))
         except OSError as error:
             if self._drops_refused(error, headers):
-                return await self.put_async(data)
+                return await self.send_whole(data)
             raise
-        self.requester.session.counters.bytes_written += len(data)
-        return info
 
     def copy(self, source: FileInfo, *, keep_metadata: bool) -> FileInfo:
         """An exclusive copy needs its own metadata, by which a retry can recognise it."""
@@ -181,9 +176,7 @@ class S3Upload(Upload):
         reply = await send(request, (*CONDITION_FAILED, 501))
         if reply.ok or reply.code == "NoSuchUpload":
             return reply
-        found = await self.objects.head(origin)
-        if found is None or not same_content(found[0], source):
-            raise file_changed(source.url, "The file changed while it was being copied")
+        await self.check_source(source)
         if pinned and reply.status in (412, 501):  # some servers refuse even a true condition
             request.headers = plain
             if (reply := await send(request, CONDITION_FAILED)).ok:
