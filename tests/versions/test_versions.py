@@ -12,7 +12,7 @@ import pytest
 import keelfs
 from keelfs import aio, tensors
 from keelfs.filesystems.object_store import writing
-from keelfs.filesystems.s3 import versions as s3_versions
+from keelfs.filesystems.s3 import listing as s3_listing
 from tests.support.places import Place, bucket_place
 
 ON_S3 = ["moto", pytest.param("minio", marks=pytest.mark.heavy)]
@@ -200,14 +200,14 @@ def test_an_id_that_the_file_lacks_is_an_error(store):
 
 @on_s3
 def test_pages_and_delete_markers(store, monkeypatch):
-    client, plain = store.client, s3_versions.DocumentRequest
+    client, plain = store.client, s3_listing.DocumentRequest
     url, *ids = history(store, "a +é", b"1", b"2", b"3")
     client.remove(url)
     ids += history(store, "a +é", b"4")[-1:]
     client.remove_many([f"{url}{number}" for number in range(20)])
     history(store, "a +éz", b"5")
     monkeypatch.setattr(
-        s3_versions, "DocumentRequest", lambda *a: plain(*a[:3], a[3] | {"max-keys": "2"})
+        s3_listing, "DocumentRequest", lambda *a: plain(*a[:3], a[3] | {"max-keys": "2"})
     )
     before = client.stats()["requests"]
     assert [each.version_id for each in client.versions(url)] == ids[::-1]

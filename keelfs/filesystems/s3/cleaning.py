@@ -1,14 +1,12 @@
 """Aborting the uploads that were never finished."""
 
-import errno
 from collections.abc import Iterator
 from typing import NamedTuple
-from urllib.parse import unquote_plus
 
-from keelfs.errors import os_error
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.replies import iso_time_ns
-from keelfs.filesystems.object_store.requests import DocumentRequest, Request, Requester
+from keelfs.filesystems.object_store.requests import Request, Requester
+from keelfs.filesystems.s3.listing import pages
 
 
 def abort_uploads(requester: Requester, address: Address, before: float) -> int:
@@ -34,23 +32,11 @@ class _Unfinished(NamedTuple):
 
 
 def _uploads(requester: Requester, bucket: Address, prefix: str) -> Iterator[_Unfinished]:
-    query = {"uploads": "", "prefix": prefix, "encoding-type": "url"}
-    while True:
-        reply = requester.call(DocumentRequest("ListMultipartUploads", "GET", bucket, query))
+    for reply, decode in pages(requester, bucket, "uploads", prefix):
         # MinIO takes a prefix for a whole key. Given none, it lists the uploads of every bucket.
         xml, is_minio = reply.xml, reply.headers.get("server", "").startswith("MinIO")
-        decode = unquote_plus if xml.findtext("EncodingType") == "url" else str
         for item in xml.iterfind("Upload"):
             key, began = decode(item.findtext("Key", "")), item.findtext("Initiated", "")[:19]
             yield _Unfinished(key, item.findtext("UploadId", ""), iso_time_ns(began), not is_minio)
-        if xml.findtext("IsTruncated") != "true":
-            break
-        markers = {
-            "key-marker": decode(xml.findtext("NextKeyMarker", "")),
-            "upload-id-marker": xml.findtext("NextUploadIdMarker", ""),
-        }
-        if markers.items() <= query.items():
-            raise os_error(errno.EIO, bucket.url, "The listing of uploads does not advance")
-        query |= markers
     if is_minio and prefix:
         yield from _uploads(requester, bucket, "")

@@ -1,16 +1,23 @@
-"""One page of ListObjectsV2."""
+"""Listings of objects, of their versions and of uploads."""
 
+import errno
+from collections.abc import Callable, Iterator
 from urllib.parse import unquote_plus
 from xml.etree.ElementTree import Element
 
+from keelfs.errors import os_error
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.objects import Page, Query
 from keelfs.filesystems.object_store.replies import Reply, iso_time_ns, version_of
-from keelfs.filesystems.object_store.requests import DocumentRequest
-from keelfs.filesystems.types import FileInfo
+from keelfs.filesystems.object_store.requests import DocumentRequest, Requester
+from keelfs.filesystems.types import FileInfo, Version
 
 # Starts a token of our own making, which holds a key. No XML has this character.
 _MARKER = "\0"
+_PAGED = {
+    "uploads": ("ListMultipartUploads", "upload-id-marker", "NextUploadIdMarker"),
+    "versions": ("ListObjectVersions", "version-id-marker", "NextVersionIdMarker"),
+}
 
 
 class ListRequest(DocumentRequest):
@@ -44,6 +51,24 @@ class ListRequest(DocumentRequest):
             reply.xml.clear()
 
 
+def pages(
+    requester: Requester, bucket: Address, kind: str, prefix: str
+) -> Iterator[tuple[Reply, Callable[[str], str]]]:
+    """List uploads or versions, which go on from a key and an id. Yield how to decode keys too."""
+    operation, id_name, id_tag = _PAGED[kind]
+    query = {kind: "", "prefix": prefix, "encoding-type": "url"}
+    while True:
+        reply = requester.call(DocumentRequest(operation, "GET", bucket, query))
+        text = reply.xml.findtext
+        yield reply, (decode := unquote_plus if text("EncodingType") == "url" else str)
+        if text("IsTruncated") != "true":
+            return
+        markers = {"key-marker": decode(text("NextKeyMarker", "")), id_name: text(id_tag, "")}
+        if not any(markers.values()) or markers.items() <= query.items():
+            raise os_error(errno.EIO, bucket.url, "The listing is cut short and does not advance")
+        query = query | markers
+
+
 def _read_entries(xml: Element, root: str) -> tuple[list[FileInfo], bool]:
     encoded = xml.findtext("EncodingType") == "url"
     entries = []
@@ -63,3 +88,18 @@ def _read_entries(xml: Element, root: str) -> tuple[list[FileInfo], bool]:
         key = item.findtext("Prefix", "")
         entries.append(FileInfo(root + (unquote_plus(key) if encoded else key), 0, 0, True, None))
     return sorted(entries), in_order
+
+
+def list_versions(requester: Requester, address: Address) -> Iterator[Version]:
+    """As `Objects.versions`."""
+    for reply, decode in pages(requester, address._replace(key=""), "versions", address.key):
+        if not (xml := reply.xml).tag.startswith(("ListVersions", "ListObjectVersions")):
+            raise os_error(errno.ENOTSUP, address.url, "This server keeps no versions")
+        page = []
+        for item in (*xml.iterfind("Version"), *xml.iterfind("DeleteMarker")):
+            text = item.findtext
+            url, size = address.root + decode(text("Key", "")), int(text("Size") or 0)
+            etag = version_of(text("ETag")) if item.tag == "Version" else None
+            info = FileInfo(url, size, iso_time_ns(text("LastModified", "")[:19]), False, etag)
+            page.append(Version.of(info, text("VersionId") or "null", text("IsLatest") == "true"))
+        yield from sorted(page, key=lambda version: version.url)

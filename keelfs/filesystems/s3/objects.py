@@ -19,9 +19,8 @@ from keelfs.filesystems.object_store.replies import Reply, describe, iso_time_ns
 from keelfs.filesystems.object_store.requests import DocumentRequest, Request
 from keelfs.filesystems.s3 import write_args
 from keelfs.filesystems.s3.checksums import content_md5
-from keelfs.filesystems.s3.listing import ListRequest
+from keelfs.filesystems.s3.listing import ListRequest, list_versions
 from keelfs.filesystems.s3.requests import S3Requester, log
-from keelfs.filesystems.s3.versions import list_versions
 from keelfs.filesystems.types import FileInfo, Version
 from keelfs.http import Sink, Transfer
 
