@@ -311,6 +311,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.send_header("x-guploader-uploadid", f"upload-{time.time_ns()}")
             for header in (*headers.items(), ("content-length", len(body))):
                 self.send_header(*header)
+            if self.close_connection:  # or the client may send its next request on it
+                self.send_header("connection", "close")
             self.end_headers()
             self.wfile.write(body)
 

@@ -23,7 +23,7 @@ except ImportError as error:
     raise ImportError("hf:// needs huggingface_hub: pip install 'keelfs[hf]'") from error
 
 _TOKEN_SECONDS = 60  # then it is looked up again, since some kinds expire
-_NEXT_QUERY = re.compile(r'<[^>?]*([^>]*)>; *rel="next"').search
+_NEXT_QUERY = re.compile(r'<[^>?]*+([^>]*)>; *rel="next"').search
 _LIMIT_LASTS = re.compile(r"; *r *= *0 *; *t *= *(\d+)").search
 _BAD_TOKEN = "Invalid credentials in Authorization header"
 _REFUSALS = {
