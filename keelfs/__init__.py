@@ -73,7 +73,7 @@ if TYPE_CHECKING:
     write_bytes = _client.write_bytes
     write_many = _client.write_many
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The methods of `Client` that are functions here, and in `keelfs.aio`.
 FUNCTIONS = (

@@ -12,24 +12,27 @@ from pathlib import Path
 import pytest
 
 import keelfs
+from tests.support.installation import python_with
 from tests.support.ranks import GLOO_ON_LOOPBACK
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-HEAVY = re.compile(
-    r"^(import|from) (torch|tensorflow|pandas|pyarrow|zarr|xarray|dask|s3fs)|\"torch\"|az://", re.M
-)
+HEAVY = re.compile(r"torch|az://")
 
 
 def examples(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
 
 
-def run(arguments, server, directory):
-    environ = os.environ | server.environ | GLOO_ON_LOOPBACK
-    done = subprocess.run(
-        [sys.executable, *arguments], cwd=directory, env=environ, capture_output=True, text=True
-    )
+def needs(page):
+    """The requirements in the page's sentence that starts with "The examples need"."""
+    (sentence,) = re.findall(r"The\s+examples?\s+needs?\s(.*?`)\.\s", page.read_text(), re.S)
+    return re.findall(r"`(.+?)`", sentence)
+
+
+def run(command, environ, directory):
+    environ = os.environ | environ | GLOO_ON_LOOPBACK
+    done = subprocess.run(command, cwd=directory, env=environ, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -42,24 +45,38 @@ def run(arguments, server, directory):
         if (code := examples(page))
     ],
 )
-def test_examples_run(page, moto_server, tmp_path, request):
-    server = moto_server
-    if page.name == "gcs.md":
-        (server := request.getfixturevalue("gcs_server")).google.create_bucket("my-bucket")
-    if page.name == "azure.md":
-        (server := request.getfixturevalue("azurite_server")).microsoft.create_container("my-box")
+def test_examples_run_with_only_what_their_page_names(page, moto_server, tmp_path, request):
+    environ = moto_server.environ | {"PYTHONPATH": ""}
+    if page.name == "stores.md":
+        (google := request.getfixturevalue("gcs_server")).google.create_bucket("my-bucket")
+        (azure := request.getfixturevalue("azurite_server")).microsoft.create_container("my-box")
+        environ |= google.environ | azure.environ
     moto_server.boto3().create_bucket(Bucket="my-bucket")
     keelfs.Client(**moto_server.settings).rmtree("s3://my-bucket")
     script = tmp_path / "script" / "page.py"
     keelfs.write_bytes(script, examples(page).encode())
     (tmp_path / "work").mkdir()
-    run([script], server, tmp_path / "work")
+    run([python_with(needs(page), tmp_path / "venv"), script], environ, tmp_path / "work")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_what_a_page_does_not_name_cannot_be_imported(tmp_path):
+    code = "import importlib.util, sys; print(*filter(importlib.util.find_spec, sys.argv[1:]))"
+    names = ["keelfs", "google.protobuf", "google.auth", "pytest", "moto"]
+    command = [python_with(["keelfs[testing]"], tmp_path), "-I", "-c", code, *names]
+    assert run(command, {}, tmp_path) == "keelfs google.protobuf pytest\n"
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
 def test_the_architecture_names_files_that_exist():
@@ -100,7 +117,8 @@ def test_every_public_name_has_a_docstring(module):
 
 def test_the_demo_shows_warm_loads_that_fetch_nothing(moto_server, moto_place, tmp_path):
     for arguments, places in (([], 3), ([moto_place.url], 1)):
-        output = run([ROOT / "examples/demo.py", *arguments], moto_server, tmp_path)
+        command = [sys.executable, ROOT / "examples/demo.py", *arguments]
+        output = run(command, moto_server.environ, tmp_path)
         assert len(re.findall(r"cold load.*fetched: +16,7\d\d,\d\d\d bytes", output)) == places
         assert len(re.findall(r"warm load.*requests: 1 +fetched: +0 bytes", output)) == places
     assert moto_place.client.listdir(moto_place.url) == []

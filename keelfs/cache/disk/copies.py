@@ -1,6 +1,6 @@
 """Whole local copies of files and folders, which are kept from eviction while they are in use.
 
-`docs/local.md` states the format.
+`docs/caching.md` states the format.
 """
 
 import contextlib

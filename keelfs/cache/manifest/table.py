@@ -1,4 +1,4 @@
-"""The file of a manifest: columns in a safetensors container, as docs/manifests.md states."""
+"""The file of a manifest: columns in a safetensors container, as docs/caching.md states."""
 
 import bisect
 import contextlib
