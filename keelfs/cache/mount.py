@@ -38,13 +38,13 @@ class Mount:
         self._serves = serves
         self._backend = backend
         self.backend: ReadableFileSystem = backend
-        """Its type has no call that changes a file, so the type checker finds any way round."""
+        """Its type cannot change files, so the type checker rejects a write that bypasses us."""
         self.manifest = backend if isinstance(backend, ManifestFileSystem) else None
         self.settings = settings
         self.caches = caches
         self.counters = caches.counters
         self.enabled = backend.capabilities.remote if settings.cache is None else settings.cache
-        self._per_call = 0 if backend.counts_requests else 1
+        self._counts_calls = 0 if backend.counts_requests else 1
         backend.count_in(caches.counters)
         if self.enabled:
             caches.users.add(type(backend))
@@ -94,10 +94,10 @@ class Mount:
         return self.settings.immutable and last_change(self.backend.key(url)) < self._created
 
     def count_request(self) -> None:
-        self.counters.requests += self._per_call
+        self.counters.requests += self._counts_calls
 
     def count_read(self, size: int) -> None:
-        self.counters.bytes_read += size * self._per_call
+        self.counters.bytes_read += size * self._counts_calls
 
     # Looking.
 
@@ -200,7 +200,7 @@ class Mount:
         info = await self.backend.fetch(
             url, start, end, buffers_for, pinned=pinned, unless_version=unless_version
         )
-        if self._per_call:
+        if self._counts_calls:
             self.count_request()
             self.count_read(len(range(info.size)[start:end]) if info else 0)
         return info
@@ -241,7 +241,7 @@ class Mount:
         """Write a whole file."""
         tasks.check_cancelled()
         info = self._publish(url, lambda: self._backend.put(url, data, options))
-        self.counters.bytes_written += len(data) * self._per_call
+        self.counters.bytes_written += len(data) * self._counts_calls
         return info
 
     async def put_async(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
@@ -375,7 +375,7 @@ class _MountedWriter(Writer):
 
     def write(self, data: memoryview) -> None:
         self._writer.write(data)
-        self._mount.counters.bytes_written += len(data) * self._mount._per_call
+        self._mount.counters.bytes_written += len(data) * self._mount._counts_calls
         if self._shows_at_once:
             self._mount.invalidate(self._url)
 

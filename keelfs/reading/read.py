@@ -54,7 +54,8 @@ class Read:
         self._keep = keep
         self._split = split
         self._hedger = hedger
-        self._unfinished: tasks.Future[None] = tasks.Future()  # only to tell of Ctrl-C
+        # Never finished: its `maybe_stranded` reveals a fork or a Ctrl-C since this read began.
+        self._unfinished: tasks.Future[None] = tasks.Future()
 
     @property
     def plan(self) -> Plan:
@@ -104,7 +105,7 @@ class Read:
             attempt += 1
 
     async def _newest(self, version: str | None) -> list[bytes]:
-        """Use the cache if it is known to be current. Like reads share their first request."""
+        """Use the cache if it is current. Reads with the same first range share its request."""
         mount, caches = self._mount, self._mount.caches
         limit = mount.settings.concurrency if mount.reads_describe else 1
         probes = ranges.probes(self._wanted, limit)
@@ -118,15 +119,15 @@ class Read:
                 cached = caches.blocks.known(key)
                 if cached is not None and version not in (None, cached.info.version):
                     cached = None
-                left_at, shared = in_flight.get(request_key, (0, None))
+                shared_serial, shared = in_flight.get(request_key, (0, None))
                 if shared and shared.maybe_stranded:
                     shared = None
-                elif shared and cached and cached.confirmed == left_at:
+                elif shared and cached and cached.confirmed == shared_serial:
                     cached = None  # that request has yet to put its blocks in the cache
                 current = cached and (mount.settings.immutable or cached.confirmed > began.serial)
                 # A request that left before this read cannot confirm a version for it. It is worth
                 # waiting for only if it brings data that the cache lacks.
-                if not current and (not shared or (cached and left_at < began.serial)):
+                if not current and (not shared or (cached and shared_serial < began.serial)):
                     ticket = caches.stat_cache.ticket()
                     own: tasks.Future[None] = tasks.Future()
                     in_flight[request_key] = (ticket.serial, own)
@@ -135,7 +136,7 @@ class Read:
                 return await self.pinned(cached)
             assert shared is not None
             await tasks.follow(shared)
-            if left_at < began.serial and caches.blocks.known(key) is None:
+            if shared_serial < began.serial and caches.blocks.known(key) is None:
                 # It left nothing in the cache, so waiting for the next one would be no use either.
                 return await self._probe(probes, began, version, None)
 
