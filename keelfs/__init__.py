@@ -1,4 +1,4 @@
-"""A filesystem layer for training and serving models: local disk, memory, S3 and plugins.
+"""A filesystem layer for training and serving models: local disk, cloud stores and plugins.
 
 Each function is the method of the same name of a default `Client`. Nothing is imported until it
 is used.

@@ -45,7 +45,7 @@ class _LazyGroup(click.Group):
 @click.group(cls=_LazyGroup, params=list(CONNECTION_OPTIONS))
 @click.version_option(keelfs.__version__, message="keelfs %(version)s")
 def command() -> None:
-    """Work with files at any URL: a local path, s3://bucket/key, or a plugin's scheme.
+    """Work with files at any URL: a local path, s3://, gs://, az://, hf:// and others.
 
     Quote patterns, so that the shell leaves them alone. Settings come from KEELFS_* variables,
     and S3 credentials from wherever the AWS tools find them.

@@ -1,4 +1,4 @@
-"""keelfs as an fsspec filesystem: `keel+s3://`, `keel+file://`, `keel+memory://` and `register`."""
+"""keelfs as an fsspec filesystem: `keel+s3://` and its like, and `register`."""
 
 from keelfs.fsspec.filesystem import KeelFileSystem
 from keelfs.fsspec.local import KeelFileFileSystem, KeelMemoryFileSystem
