@@ -1,5 +1,6 @@
 """Finding files in a manifest, in place of listing them."""
 
+import fnmatch
 import itertools
 import time
 from functools import partial
@@ -15,7 +16,7 @@ COPIES = 20
 LISTING = "listing (estimated)"
 
 
-def in_manifest(ending, job):
+def in_manifest(pattern, job):
     import keelfs
     from keelfs.cache.manifest import table
 
@@ -29,43 +30,42 @@ def in_manifest(ending, job):
 
     def work():
         keelfs.configure(job.remote, manifest=path)
-        return len(keelfs.glob(f"{job.remote}/**/*{ending}"))
+        return len(keelfs.glob(f"{job.remote}/**/{pattern}"))
 
     return work
 
 
-def by_listing(ending, job):
+def by_listing(pattern, job):
     import keelfs
 
     keelfs.stat(job.warm_up)
 
     def work():
         start = time.perf_counter()
-        count = len(keelfs.glob(f"{job.remote}/**/*{ending}"))
+        count = len(keelfs.glob(f"{job.remote}/**/{pattern}"))
         return SelfTimed((time.perf_counter() - start) * COPIES, count * COPIES)
 
     return work
 
 
-def row(name, share, ending, targets):
-    """Glob the files with this ending, which are that share of all."""
+def row(name, share, pattern, targets):
     return Row(
         name,
         lambda scale: (
             f"Open a manifest of {COPIES * len(nested(scale)):,} files and glob {share}. The "
             f"listing is timed on {len(nested(scale)):,} keys and multiplied by {COPIES}"
         ),
-        {KEELFS: partial(in_manifest, ending), LISTING: partial(by_listing, ending)},
-        expect=lambda scale: COPIES * sum(name.endswith(ending) for name in nested(scale)),
+        {KEELFS: partial(in_manifest, pattern), LISTING: partial(by_listing, pattern)},
+        expect=lambda scale: COPIES * len(fnmatch.filter(nested(scale), f"*/{pattern}")),
         targets=targets,
         fixture=NESTED,
         max_scale=4,
     )
 
 
-FASTER = Faster(LISTING, 100)
-SMALL = AtMost("memory", lambda scale: scaled(10**8, max(scale, 1)))
+TARGETS = [Faster(LISTING, 100), AtMost("memory", lambda scale: scaled(10**8, max(scale, 1)))]
 ROWS = [
-    row("manifest", "a hundredth", "77", [FASTER, SMALL]),
-    row("manifest-tenth", "a tenth", "7", [FASTER, SMALL]),
+    row("manifest", "a hundredth", "*77", TARGETS),
+    # No target: a million URLs take over 100 MB as Python strings, and most of the time.
+    row("manifest-all", "them all", "0*", []),
 ]
