@@ -86,7 +86,8 @@ class PartCutter:
         # Readahead has the other three eighths, so that a copy fits the budget.
         parts.drain(in_flight := max(buffers.budget * 5 // 8 // size - 1, 1))
         # One part that is larger than the budget must not stop its own stream.
-        while in_flight > (size > buffers.budget // 2) and buffers.crowded:
+        fewest = 1 if size > buffers.budget // 2 else 0
+        while in_flight > fewest and buffers.crowded:
             parts.drain(in_flight := in_flight - 1)
         return buffers.take(size)
 

@@ -16,7 +16,7 @@ from types import FrameType
 # These close their files in `finally` and `except` too, and only to clean up after a failure.
 _CLEANERS = frozenset({"fsspec", "pandas", "pyarrow"})
 _LIBRARIES = _CLEANERS | sys.stdlib_module_names | {"keelfs"}
-_OURS = frozenset(
+_OURS = tuple(
     f"keelfs.{name}"
     for name in ("aio", "client", "fsspec", "gfile", "path", "tasks", "tensors.records")
 )
@@ -43,7 +43,7 @@ def package_of(frame: FrameType) -> str:
 def outside_frames() -> Iterator[FrameType]:
     """Yield the stack, innermost first, from the caller of keelfs on."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_globals.get("__package__") in _OURS:
+    while frame is not None and str(frame.f_globals.get("__package__")).startswith(_OURS):
         frame = frame.f_back
     while frame is not None:
         yield frame
