@@ -72,6 +72,8 @@ class HubHandler(Handler):
             return self.reply(*fault if isinstance(fault, tuple) else [fault])
         self.hub, url = self.server.hub, urlsplit(self.path)
         self.query = {name: values[0].lower() for name, values in parse_qs(url.query).items()}
+        if self.path in self.server.files:  # a Hub may be its own storage
+            return super().do_GET()
         if found := BUCKET_ROUTE.fullmatch(url.path):
             return self.on_bucket(found[1], unquote(found[2]))
         found = ROUTE.fullmatch(url.path) or ROUTE.fullmatch(url.path + "/revision/main")

@@ -228,6 +228,11 @@ def test_a_listing_that_goes_round_fails(client, hub, new_link):
         client.listdir(REPO)
 
 
+def test_a_hub_that_stores_large_files_itself(client, hub):
+    hub.storage = hub.site
+    assert client.read_bytes(f"{REPO}/big.bin", 5, 50) == DATA[5:50]
+
+
 def test_a_missing_repository_is_no_bad_token(client, hub):
     assert not client.exists("hf://org/none")
     hub.site.faults = [
@@ -255,6 +260,7 @@ def test_a_tree_is_written_and_removed_one_commit_at_a_time(client, tmp_path):
 
 def test_a_bucket_is_listed_read_and_emptied(client, hub):
     url = "hf://buckets/org/bucket"
+    client.configure(backend_options={"token": "secret"})
     hub.bucket |= {"a": b"one", "d/b c": b"two"}
     assert [info.url for info in client.find(url)] == [f"{url}/a", f"{url}/d/b c"]
     assert client.read_bytes(f"{url}/d/b c") == b"two"
@@ -262,6 +268,7 @@ def test_a_bucket_is_listed_read_and_emptied(client, hub):
     assert client.read_bytes(f"{url}/d/b c") == b"TWO"
     client.rmtree(f"{url}/d")
     assert list(hub.bucket) == ["a"]
+    assert {headers["Authorization"] for _, headers in hub.storage.seen} == {None}
 
 
 def test_without_the_library_the_error_names_the_extra():

@@ -46,6 +46,13 @@ class Content(NamedTuple):
 class _Get(Get):
     """The Hub says in its own headers why it refuses, and for how long."""
 
+    def follows(self, transfer: http.Transfer) -> str:
+        """A HEAD ends at the redirect that describes a large file, wherever that is stored."""
+        location = redirect_of(transfer)
+        on_hub = location.startswith(transfer.route.origin + "/")
+        ends = transfer.method == "HEAD" and (not on_hub or "x-linked-size" in transfer.headers)
+        return "" if ends else location
+
     async def again(self, transfer: http.Transfer, problem: str = "") -> None:
         headers = transfer.headers
         code, message = headers.get("x-error-code", ""), headers.get("x-error-message", "")

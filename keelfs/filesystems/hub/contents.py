@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-from collections import defaultdict
 
 import cachetools
 
@@ -18,18 +17,22 @@ def _key(address: Address, version: str | None) -> tuple[str | None, ...]:
     return address.kind, address.name, address.path, version
 
 
+def _branch(address: Address) -> tuple[str, ...]:
+    return address.kind, address.name, address.revision
+
+
 class Contents:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._known: cachetools.LRUCache[object, Content] = cachetools.LRUCache(4096)
         self._lookups: dict[object, tasks.Future[None]] = {}
-        self._listed: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        self._listed: dict[tuple[str, ...], list[str]] = {}
         """For each branch, the commits at which it was listed, newest first."""
 
     def note_listing(self, address: Address, commit: str) -> None:
         with tasks.mutex:
-            commits = self._listed[address.kind, address.name, address.revision]
-            commits[:] = list(dict.fromkeys([commit, *commits]))[:_LISTINGS_KEPT]
+            commits = dict.fromkeys([commit, *self._listed.get(_branch(address), ())])
+            self._listed[_branch(address)] = list(commits)[:_LISTINGS_KEPT]
 
     async def locate(self, address: Address) -> Content:
         """Ask the Hub what is there now."""
@@ -47,7 +50,7 @@ class Contents:
                     return content
                 if (lookup := self._lookups.get(key)) is None or lookup.maybe_stranded:
                     self._lookups[key] = own
-                    listed = [*self._listed[address.kind, address.name, address.revision]]
+                    listed = self._listed.get(_branch(address), [])
                     break
             await tasks.follow(lookup)
         try:

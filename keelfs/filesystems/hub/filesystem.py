@@ -5,7 +5,7 @@ import errno
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from keelfs import http, tasks, urls
 from keelfs.errors import os_error
@@ -180,9 +180,12 @@ class HubFileSystem(HttpFileSystem):
 
     # Each change is a commit of its own.
 
-    def _turn(self, url: str) -> AbstractContextManager[object]:
+    @contextmanager
+    def _turn(self, url: str) -> Iterator[None]:
         """Commits go one at a time: the Hub refuses one that another has overtaken."""
-        return nullcontext() if _in_bucket(url) else self._committing.get()
+        with nullcontext() if _in_bucket(url) else self._committing.get():
+            tasks.check_cancelled()  # the wait may have been long
+            yield
 
     def create(self, url: str, options: WriteOptions) -> Writer:
         return _Commit(self._library.create(url, options), self._turn(url), lambda: self.stat(url))

@@ -33,10 +33,7 @@ class Get:
         secrets: Mapping[str, str] | None = None,
         method: str = "GET",
     ) -> None:
-        """Errors name `url`, which is served at `location`. `secrets` are headers for that host.
-
-        A HEAD ends at a redirect to another host.
-        """
+        """Errors name `url`, which is served at `location`. `secrets` are headers for that host."""
         self.url = url
         self.retry = http.Retry(session, method, redact(url))
         self._session = session
@@ -67,13 +64,15 @@ class Get:
             if _mislabelled(transfer):
                 self._decodes = False
                 continue
-            if not (location := redirect_of(transfer)):
+            if not (location := self.follows(transfer)):
                 return transfer
             if not location.startswith(transfer.route.origin + "/"):
-                if self._method == "HEAD":
-                    return transfer
                 private = {}  # a header may be a secret, and is meant for the host that was asked
         raise os_error(errno.ELOOP, self.url, "The server keeps redirecting")
+
+    def follows(self, transfer: Transfer) -> str:
+        """Where to go after this reply; empty if it is the last."""
+        return redirect_of(transfer)
 
     def _prepare(self, location: str, headers: dict[str, str], choose_sink: ChooseSink) -> Transfer:
         try:
