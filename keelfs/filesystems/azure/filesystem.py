@@ -1,6 +1,5 @@
 """The Azure Blob Storage backend."""
 
-import base64
 import errno
 import itertools
 from collections import defaultdict
@@ -49,10 +48,6 @@ class AzureFileSystem(ObjectStore):
         yield "endpoint", str(endpoint)
         yield "account", endpoint.account
         yield from super().describe(url)
-
-    def content_hash(self, info: FileInfo) -> str | None:
-        digest = self.headers_of(info).get("content-md5")  # a blob made of blocks has none
-        return digest and base64.b64decode(digest).hex()
 
     def in_tree_order(self, address: Address, entries: Iterator[FileInfo]) -> Iterator[FileInfo]:
         entries = itertools.chain(list(itertools.islice(entries, 1)), entries)

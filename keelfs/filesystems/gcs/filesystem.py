@@ -1,6 +1,5 @@
 """The Google Cloud Storage backend."""
 
-import base64
 import contextlib
 import errno
 import itertools
@@ -43,10 +42,6 @@ class GCSFileSystem(ObjectStore):
 
     def is_hidden(self, info: FileInfo) -> bool:
         return composing.upload_of(info.url) is not None
-
-    def content_hash(self, info: FileInfo) -> str | None:
-        digest = self.headers_of(info).get(resources.MD5)  # a composed object has none
-        return digest and base64.b64decode(digest).hex()
 
     def upload(self, url: str, options: WriteOptions) -> GCSUpload:
         return GCSUpload(self.objects, self.objects.parse(url), options)

@@ -12,6 +12,7 @@ from keelfs.filesystems.downloads import VersionedDownload
 from keelfs.filesystems.gcs import resources
 from keelfs.filesystems.gcs.inserting import Insert
 from keelfs.filesystems.gcs.requests import API, Call, GCSRequester, object_path
+from keelfs.filesystems.object_store import write_args
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.download import Download
 from keelfs.filesystems.object_store.objects import Objects, Page, Query, Refusal
@@ -94,7 +95,8 @@ class GCSObjects(Objects):
         return address
 
     def add_write_args(self, arguments: Mapping[str, Any]) -> None:
-        self.write_headers = self.write_headers | resources.headers_for(arguments)
+        given = write_args.to_headers(arguments, resources.ARGUMENTS)
+        self.write_headers = self.write_headers | given
 
     async def head(self, address: Address) -> tuple[FileInfo, dict[str, str]] | None:
         call = Call("HeadObject", "GET", address, API + object_path(address), needs="generation")

@@ -12,10 +12,10 @@ NO_TYPE = "application/octet-stream"
 METADATA = "x-goog-meta-"
 ACL = "x-goog-acl"
 KMS_KEY = "x-goog-encryption-kms-key-name"
-MD5 = "x-goog-hash-md5"
+MD5 = "content-md5"
 STORAGE_CLASS = "x-goog-storage-class"
 
-_ARGUMENTS = write_args.CONTENT | {
+ARGUMENTS = write_args.CONTENT | {
     "ACL": ACL,
     "Metadata": METADATA,
     "SSEKMSKeyId": KMS_KEY,
@@ -32,11 +32,6 @@ def describe(url: str, resource: Mapping[str, Any]) -> FileInfo:
     if url[-1] == "/":
         return FileInfo(url, 0, mtime_ns, True, None)
     return FileInfo(url, int(resource.get("size", 0)), mtime_ns, False, str(resource["generation"]))
-
-
-def headers_for(arguments: Mapping[str, Any]) -> dict[str, str]:
-    """Check `write_args`."""
-    return write_args.to_headers(arguments, _ARGUMENTS)
 
 
 def to_headers(resource: Mapping[str, Any]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Files and directories in terms of keys and prefixes."""
 
 import abc
+import base64
 import contextlib
 import copy
 import errno
@@ -103,6 +104,10 @@ class ObjectStore(HttpFileSystem):
         if found is None or not same_content(found[0], info):
             raise file_changed(info.url)
         return found[1]
+
+    def content_hash(self, info: FileInfo) -> str | None:
+        digest = self.headers_of(info).get("content-md5")  # an object made of parts has none
+        return digest and base64.b64decode(digest).hex()
 
     def _entries(self, address: Address, name_prefix: str, *, deep: bool) -> Iterator[FileInfo]:
         """List a directory, which must exist unless only some of its names are asked for."""
