@@ -107,7 +107,7 @@ def _outcome(row: Results) -> str:
     states = [each["met"] for each in row["verdicts"]]
     if None in states:
         notes.append(f"{states.count(True)} met, {states.count(None)} not run")
-    return "; ".join(notes) or ("met" if states else "no target")
+    return "; ".join(notes) or "met"
 
 
 def _tally(results: Results) -> str:

@@ -63,9 +63,10 @@ def row(name, share, pattern, targets):
     )
 
 
-TARGETS = [Faster(LISTING, 100), AtMost("memory", lambda scale: scaled(10**8, max(scale, 1)))]
+FASTER = Faster(LISTING, 100)
+SMALL = AtMost("memory", lambda scale: scaled(10**8, max(scale, 1)))
 ROWS = [
-    row("manifest", "a hundredth", "*77", TARGETS),
-    # No target: a million URLs take over 100 MB as Python strings, and most of the time.
-    row("manifest-all", "them all", "0*", []),
+    row("manifest", "a hundredth", "*77", [FASTER, SMALL]),
+    # No limit on memory: the result's million URLs alone take over 100 MB as Python strings.
+    row("manifest-all", "them all", "0*", [FASTER]),
 ]
