@@ -61,18 +61,19 @@ def is_closed_pipe(error: Exception) -> bool:
 def complain(error: Exception) -> None:
     """Print each failure that an error stands for as one line."""
     for each in getattr(error, "failures", [error]):
-        print("keelfs:", escaped(redact(_describe(each))), file=sys.stderr)
+        # Redacted one by one: together, `gs://bucket: denied to me@host` would pass for a password.
+        print("keelfs:", escaped(": ".join(map(redact, _describe(each)))), file=sys.stderr)
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: Exception) -> list[str]:
     if isinstance(error, click.UsageError):
         path = error.ctx.command_path if error.ctx else "keelfs"
-        return f"{error.format_message()} (see '{path} --help')"
+        return [f"{error.format_message()} (see '{path} --help')"]
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        return [str(error.filename), error.strerror] if error.filename else [error.strerror]
     if isinstance(error, OSError | ValueError | click.ClickException):
-        return str(error)
-    return f"{type(error).__name__}: {error}"
+        return [str(error)]
+    return [type(error).__name__, str(error)]
 
 
 def human_size(size: float) -> str:

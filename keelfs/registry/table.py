@@ -66,9 +66,8 @@ resolved: dict[str, Registration] = {}
 
 
 def plugin_error(url: str, origin: str, reason: str) -> OSError:
-    return os_error(
-        errno.ENOEXEC, url, f"The plugin {origin} cannot be used: {reason}", PluginError
-    )
+    what = "The backend" if origin == BUILT_IN else f"The plugin {origin}"
+    return os_error(errno.ENOEXEC, url, f"{what} cannot be used: {reason}", PluginError)
 
 
 def describe_failure(error: BaseException) -> str:

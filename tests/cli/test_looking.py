@@ -175,3 +175,12 @@ def test_ls_lists_versions(run, moto_place):
     assert (client.read_bytes("a"), client.read_bytes(url)) == (b"22", b"1")
     assert "No such file" in run("ls", "--versions", moto_place / "no").failure
     assert "no old versions" in run("ls", "--versions").failure
+
+
+def test_an_address_in_a_refusal_is_not_taken_for_a_password(run, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError(13, "job@project.example may not list it", "memory://bucket")
+
+    monkeypatch.setattr(keelfs.Client, "stat", refuse)
+    failure = run("stat", "memory://bucket").failure
+    assert failure == "keelfs: memory://bucket: job@project.example may not list it"
