@@ -63,6 +63,15 @@ def _sources(
     return sources
 
 
+def _refuse_file(session: Session, target: str) -> None:
+    """A store would take keys below a file's name, and MinIO then lists none of them."""
+    with contextlib.suppress(PermissionError):  # writing may be allowed where looking is not
+        found = session.find(name := urls.without_slash(target))
+        # Some tools mark a directory with an empty key.
+        if found and found.size and not found.is_dir and not session.find(name + "/"):
+            raise os_error(errno.ENOTDIR, target)
+
+
 def _pairs(
     session: Session, operands: tuple[str, ...], target: str, *, links: bool, no_clobber: bool
 ) -> list[Pair]:
@@ -81,6 +90,8 @@ def _pairs(
     if several and not into:
         reason = "Several sources need a directory; end the name with / to create one"
         raise os_error(errno.ENOTDIR, target, reason)
+    if first.is_dir or target.endswith("/"):
+        _refuse_file(session, target)
     pairs = [(info, urls.join(target, name) if into else target) for info, name in sources]
     if no_clobber:  # `cp` merges a directory with the one that is there
         there = session.client.stat_many([u for _, u in pairs], fresh=True, return_exceptions=True)
@@ -116,6 +127,14 @@ def _chosen(
     chosen = selection(session.client, patterns[0], patterns[1], roots)
     left_out = {i for i in named if not (chosen.enters if i.is_dir else chosen.takes)(i.name)}
     below = {info.url: chosen.below(info.name) for info in named if info.is_dir}
+    # A dry run shows the patterns every path, so that a mistaken one is refused before any copy.
+    for info, url in (p for p in pairs if p[0].url in below and p[0] not in left_out):
+        with contextlib.suppress(OSError):  # the real run reports it
+            options: Any = {"include": below[info.url], "overwrite": True, "dry_run": True}
+            result = session.client.copytree(info.url, url, **options)
+            if not result.copied and not chosen.takes(info.name + "/"):
+                left_out.add(info)
+    chosen.check_understood()
     return [pair for pair in pairs if pair[0] not in left_out], below
 
 
@@ -244,8 +263,11 @@ def mv(
     Sources go into TARGET if that is a directory or ends in a slash. Nothing is deleted before
     all has been copied.
     """
+    from keelfs.client.bulk import refuse_all_buckets
+
     if "-" in (*sources, target):
         raise click.UsageError("Only cp takes - for standard input or output.")
+    refuse_all_buckets(sources)
     with session.bar("moving") as bar:
         pairs = _pairs(session, sources, target, links=True, no_clobber=no_clobber)
         if not dry_run:
@@ -263,8 +285,9 @@ def rm(
     session: Session, operands: tuple[str, ...], recursive: bool, force: bool, dry_run: bool
 ) -> None:
     """Remove files and directories. A bucket is emptied, not deleted."""
-    from keelfs.client.bulk import remove_all
+    from keelfs.client.bulk import refuse_all_buckets, remove_all
 
+    refuse_all_buckets(operands)
     client, chosen = session.client, []
     for info in session.expand(operands, links=True, missing_ok=force):
         backend, url = client.backend(info.url), info.url

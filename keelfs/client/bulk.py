@@ -10,11 +10,19 @@ from keelfs.client.client import Client
 from keelfs.client.transfer.failures import Failures
 from keelfs.client.transfer.tree_copy import Report
 from keelfs.client.transfer.trees import enclosing
-from keelfs.errors import is_absence, os_error
+from keelfs.errors import invalid_url, is_absence, os_error
 from keelfs.filesystems import FileInfo, Progress
 
 _BATCH = 1000
 _AT_ONCE = 8
+
+
+def refuse_all_buckets(names: Iterable[str]) -> None:
+    """Refuse what `f"{bucket}/*"` becomes when the variable is empty."""
+    for name in names:
+        bucket = urls.split_scheme(name)[1].partition("/")[0]
+        if urls.scheme_of(name) in ("s3", "gs", "az") and not bucket.strip("*"):
+            raise invalid_url(name, "To delete or move, name a bucket; this stands for all of them")
 
 
 def remove_all(

@@ -13,7 +13,7 @@ from keelfs.client.routing import Routing, batch_width
 from keelfs.client.spool import Spool
 from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo, Progress, WriteOptions
-from keelfs.urls import URL, parent, split_scheme, to_url, to_urls
+from keelfs.urls import URL, as_directory, parent, scheme_of, split_scheme, to_url, to_urls
 
 _REPORTED_EVERY = 100
 
@@ -31,6 +31,14 @@ def _counted(entries: Iterable[FileInfo], progress: Progress) -> Iterator[FileIn
         if not info.is_dir and (done := done + 1) % _REPORTED_EVERY == 0 and done < total:
             progress(done, total)
     progress(total, total)
+
+
+def _keeps_versions(mount: Mount, bucket: str) -> bool:
+    with contextlib.suppress(OSError):  # the server has none, or does not tell
+        # S3 names versions only where it keeps them. Google numbers every object.
+        on_s3, versions = scheme_of(bucket) == "s3", mount.backend.versions(as_directory(bucket))
+        return any(not v.is_current or (on_s3 and v.version_id != "null") for v in versions)
+    return False
 
 
 class Writing(Routing):
@@ -150,13 +158,19 @@ class Writing(Routing):
     def remove_bucket(
         self, url: URL, *, force: bool = False, progress: Progress | None = None
     ) -> None:
-        """Delete an empty bucket. With `force`, its files are deleted first, as by `rmtree`."""
+        """Delete an empty bucket. With `force`, its files are deleted first, as by `rmtree`.
+
+        Versions are never deleted, so a bucket that keeps them is refused, and loses nothing.
+        """
         mount = self._bucket_mount(url := to_url(url))
         try:  # first, so that a bucket that may not be deleted keeps its files
             mount.remove_bucket(url)
         except OSError as error:
             if not force or error.errno != errno.ENOTEMPTY:
                 raise
+            if _keeps_versions(mount, url):
+                reason = "The bucket keeps versions, which keelfs never deletes; it is as it was"
+                raise os_error(errno.ENOTEMPTY, url, reason) from None
             self.rmtree(url, progress=progress)
             mount.remove_bucket(url)
 

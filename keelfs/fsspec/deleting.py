@@ -51,7 +51,8 @@ class Deleting(Base):
         """
         refuse_unknown(options)
         client, is_store = self.client, not self._keeps_empty_directories
-        patterns = patterns_among(client, names := self._all_as_given(path))
+        bulk.refuse_all_buckets(names := self._all_as_given(path))
+        patterns = patterns_among(client, names)
         named = self._to_remove([name for name in names if name not in patterns], recursive)
         to_depth = recursive and maxdepth is not None
         tops = [*patterns, *(info.url for info in named if info.is_dir and to_depth)]

@@ -236,6 +236,7 @@ class Transfers(Deleting):
         """Move files, and directories if `recursive`. None is deleted before it has been copied."""
         refuse_unknown(options)
         sources, targets = _names(path1, self._as_given), _names(path2, self._as_given)
+        bulk.refuse_all_buckets(sources.urls)
         if sources == targets:
             return
         whole = not sources.several and not targets.several and maxdepth is None

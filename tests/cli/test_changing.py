@@ -134,3 +134,42 @@ def test_rm_takes_a_directory_that_only_seems_to_lie_in_another(run):
     os.symlink("../far", "d/link")
     assert run("rm", "-r", "d", "d/e", "d/../beside", "d/link/inner").lines == []
     assert list(contents(".")) == ["far/kept"]
+
+
+def test_rb_leaves_a_bucket_with_versions_as_it_is(run, moto_place):
+    status = {"VersioningConfiguration": {"Status": "Enabled"}}
+    moto_place.server.boto3().put_bucket_versioning(Bucket=moto_place.url[5:], **status)
+    fill(moto_place.url, TREE, moto_place.client)
+    assert "keeps versions" in run("rb", "--force", moto_place.url).failure
+    assert contents(moto_place.url, moto_place.client) == TREE
+
+
+@pytest.mark.parametrize("words", ["rm -rf s3://*", "rm s3://*/a.json", "mv s3://** out/"])
+def test_no_pattern_takes_from_every_bucket(run, moto_place, words):
+    fill(moto_place.url, TREE, moto_place.client)
+    assert "name a bucket" in run(*words.split()).failure
+    assert contents(moto_place.url, moto_place.client) == TREE
+
+
+@pytest.mark.parametrize("words", ["cp -r logs a.json", "cp b.tmp a.json/", "mv b.tmp a.json/"])
+def test_a_file_is_no_directory_to_put_things_in(run, place, words):
+    fill(place.url, TREE, place.client)
+    *command, source, target = words.split()
+    assert "Not a directory" in run(*command, place / source, place / target).failure
+    assert contents(place.url, place.client) == TREE
+
+
+def test_among_several_sources_a_pattern_that_just_misses_is_refused(run):
+    fill("src", TREE)
+    assert (
+        "'logs/d.txt' would" in run("cp", "-r", "--exclude=src/logs/d.txt", "src/*", "o/").failure
+    )
+    assert not os.path.exists("o")
+
+
+def test_a_directory_with_nothing_included_leaves_the_target_alone(run):
+    fill(".", {"src/a.json": b"", "src/latest/f": b"", "src/other/f": b"", "out/step1/f": b""})
+    os.symlink("step1", "out/latest")
+    assert run("cp", "-r", "--include=*.json", "src/*", "out").lines == []
+    assert os.path.islink("out/latest")
+    assert sorted(os.listdir("out")) == ["a.json", "latest", "step1"]

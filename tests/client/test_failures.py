@@ -167,7 +167,7 @@ def test_what_would_fail_for_all_is_not_tried_for_all(memory_place, monkeypatch,
 
     def refuse(self, source, url, *more):
         tried.append(url)
-        raise OSError(code, os.strerror(code), url)
+        raise OSError(code, f"InvalidAccessKeyId: {os.strerror(code)}", url)
 
     monkeypatch.setattr(MemoryFileSystem, "copy", refuse)
     monkeypatch.setattr(MemoryFileSystem, "rename", lambda *arguments: False)
@@ -178,10 +178,24 @@ def test_what_would_fail_for_all_is_not_tried_for_all(memory_place, monkeypatch,
     assert len(keelfs.listdir(source)) == 200
 
 
+@pytest.mark.parametrize("code", ["AccessDenied", "SignatureDoesNotMatch"])
+def test_a_forbidden_folder_is_not_taken_for_bad_credentials(
+    moto_wire, tmp_path, monkeypatch, code
+):
+    monkeypatch.setattr(failures, "_FAILURES_IN_A_ROW", 2)
+    fill(tmp_path, dict.fromkeys([*(f"Token/{number}" for number in range(9)), "open"], b""))
+    denial = faults.refuse(403, code)
+    moto_wire.relay.always(denial, "PutObject", where=lambda call: "Token" in call.key)
+    with pytest.raises(PermissionError, match="9 entries" if "Denied" in code else "gave up"):
+        moto_wire.new_client(concurrency=1).sync(tmp_path, moto_wire.url)
+    assert moto_wire.keys() == (["open"] if "Denied" in code else [])
+
+
 def test_scattered_denials_are_no_reason_to_give_up(moto_wire, tmp_path, monkeypatch):
     monkeypatch.setattr(failures, "_FAILURES_IN_A_ROW", 2)
     fill(tmp_path, {f"{number}-{kind}": b"" for number in range(3) for kind in ("no", "yes")})
-    moto_wire.relay.always(faults.denied, "PutObject", where=lambda call: "-no" in call.key)
+    denial = faults.refuse(403, "SignatureDoesNotMatch")
+    moto_wire.relay.always(denial, "PutObject", where=lambda call: "-no" in call.key)
     with pytest.raises(PermissionError, match="3 entries failed"):
         moto_wire.new_client(concurrency=1).sync(tmp_path, moto_wire.url)
     assert moto_wire.keys() == ["0-yes", "1-yes", "2-yes"]

@@ -156,3 +156,14 @@ def test_one_reader_may_pay(moto_wire):
         with fs.open(url, requester_pays=pays) as file:
             assert file.read() == b"1"
     assert payers == ["requester", None]
+
+
+@pytest.mark.parametrize("path", ["", "/", "/*", "s3://**", "*/a"])
+@pytest.mark.parametrize("maxdepth", [None, 3])
+def test_an_empty_variable_does_not_empty_every_bucket(s3, path, maxdepth):
+    s3.fill("a")
+    with pytest.raises(ValueError, match="name a bucket"):
+        s3.fs.rm(path, recursive=True, maxdepth=maxdepth)
+    with pytest.raises(ValueError, match="name a bucket"):
+        s3.fs.mv(path, s3 / "moved/", recursive=True, maxdepth=maxdepth)
+    assert s3.files() == ["a"]

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import errno
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Self, TypeVar
@@ -14,12 +15,15 @@ T = TypeVar("T")
 
 _NAMED = 10
 _OUTAGES_IN_A_ROW = 3
-# Bad credentials look just like a file that is denied, but they never let one through.
 _FAILURES_IN_A_ROW = 100
 _OF_THE_MACHINE = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
-# A store refuses an archived object with EPERM, and bad credentials with EACCES.
+# A store refuses an archived object with EPERM.
 _OF_ONE_ENTRY = {errno.EPERM, errno.ENOENT, errno.EEXIST, errno.EISDIR, errno.ENOTDIR}
 _OF_ONE_ENTRY |= {errno.ELOOP, errno.ENAMETOOLONG, errno.ESTALE}
+# Both these and a denied file are EACCES. A store's error code comes first in the message.
+_BAD_CREDENTIALS = re.compile(
+    r"^\w*(AccessKey|Authenticat|AuthorizationHeader|Signature|Skewed|Token)|^No usable|HTTP 401"
+)
 
 
 def is_outage(error: OSError) -> bool:
@@ -33,6 +37,12 @@ def _stops_all(error: OSError) -> bool:
         or isinstance(error, NoSuchBucketError)
         or hasattr(error, "gave_up")
     )
+
+
+def _is_of_one_entry(error: OSError) -> bool:
+    if error.errno == errno.EACCES:
+        return not _BAD_CREDENTIALS.search(_reason(error))
+    return error.errno in _OF_ONE_ENTRY
 
 
 def parts_of(error: OSError) -> list[OSError]:
@@ -74,7 +84,7 @@ class Failures:
 
     def add_attempt(self, error: OSError | None) -> None:
         """Note how work on an entry has ended. Raise if all further work seems bound to fail."""
-        if error and (_stops_all(error) or error.errno in _OF_ONE_ENTRY):
+        if error and (_stops_all(error) or _is_of_one_entry(error)):
             return self.add(error)
         with self._lock:
             if error is None:
