@@ -5,7 +5,9 @@ import dataclasses
 import errno
 
 import pytest
+import requests
 
+from keelfs.filesystems.azure import upload
 from tests.faults.test_downloads import (  # noqa: F401
     test_a_cut_reply_resumes_at_its_offset,
     test_a_failed_read_can_be_tried_again_without_losing_its_place,
@@ -113,7 +115,8 @@ def test_a_write_whose_blocks_a_rival_discards_is_sent_again(wire, small_parts):
 @pytest.mark.parametrize(("mode", "kind"), [("wb", BlockingIOError), ("xb", FileExistsError)])
 def test_a_stream_whose_blocks_a_rival_discards_says_so(wire, small_parts, mode, kind):
     rival_commits(wire, b"rival")
-    with pytest.raises(kind), wire.client.open(wire / "a", mode) as file:
+    said = "another writer of this name finished first" if mode == "wb" else None
+    with pytest.raises(kind, match=said), wire.client.open(wire / "a", mode) as file:
         file.write(content(2500))
     assert wire.get("a") == b"rival"
 
@@ -195,6 +198,67 @@ def test_a_reader_never_takes_a_pending_copy_for_an_empty_file(wire, end):
         with pytest.raises(OSError, match="has not ended") as error:
             wire.new_client(retry_timeout=0.05).read_bytes(wire / "b")
         assert error.value.errno == errno.EBUSY
+
+
+def copies_blocks(wire, *, empty=False):
+    """Stand in for Put Block From URL, which Azurite lacks. The source's URL needs its SAS."""
+
+    def copy(call):
+        asked = {name: call.headers[f"x-ms-source-{name}"] for name in ("range", "if-match")}
+        assert call.headers["x-ms-copy-source"].startswith(wire.relay.server.endpoint)
+        source = requests.get(call.headers["x-ms-copy-source"], headers=asked, timeout=30)
+        if not source.ok:
+            return faults.refuse(source.status_code, "CannotVerifyCopySource")(call)
+        if empty:
+            body = (
+                f"<BlockList><B><Block><Name>{call.query['blockid']}</Name></Block></B></BlockList>"
+            )
+            wire.relay.inject(faults.answer(200, body.encode()), "ListParts")
+        else:
+            wire.blob(call.key)._client.block_blob.stage_block(
+                block_id=call.query["blockid"],
+                content_length=len(source.content),
+                body=source.content,
+            )
+        return faults.answer(201)(call)
+
+    wire.relay.always(copy, "CopyObject", where=lambda call: "blockid" in call.query)
+
+
+@pytest.mark.parametrize("server", ["copies blocks", "stores empty blocks", "refuses"])
+@pytest.mark.parametrize("size", [10, 2500])
+def test_no_background_copy_replaces_a_blob(wire, small_parts, monkeypatch, size, server):
+    monkeypatch.setattr(upload, "part_size", lambda total, smallest: 1000)
+    wire.client.write_bytes(wire / "a", content(size), write_args={"ContentType": "text/x"})
+    if server != "refuses":
+        copies_blocks(wire, empty=server != "copies blocks")
+    wire.client.rename(wire / "a", wire.put("b", b"old"), overwrite=True)
+    whole = [call for call in wire.relay.seen("CopyObject") if "blockid" not in call.query]
+    assert [call.headers["if-none-match"] for call in whole] == ["*"]
+    assert (wire.keys(), wire.get("b")) == (["b"], content(size))
+    assert wire.blob("b").get_blob_properties().content_settings.content_type == "text/x"
+    streamed = any("sig" not in call.query for call in wire.relay.seen("GetObject"))
+    assert streamed == (size == 10 or server != "copies blocks")
+
+
+def test_a_copy_that_fails_keeps_the_blob_that_it_was_to_replace(wire, small_parts):
+    copies_blocks(wire)
+    wire.relay.always(faults.refuse(500, "InternalError"), COMMIT)
+    source, target = wire.put("a", content(2500)), wire.put("b", b"old")
+    with pytest.raises(OSError, match="InternalError"):
+        wire.new_client(max_attempts=2).rename(source, target, overwrite=True)
+    assert (wire.get("a"), wire.get("b")) == (content(2500), b"old")
+
+
+def test_what_a_failed_copy_left_is_no_empty_file(wire):
+    wire.client.copy(wire.put("a", b""), wire / "b")
+    copy_goes_through(wire, "pending", "failed")
+    client = wire.new_client(retry_timeout=60)
+    for call in (client.read_bytes, client.stat):
+        with pytest.raises(PermissionError, match="left an empty blob"):
+            call(wire / "b")
+    client.remove(wire / "b")
+    assert wire.keys() == ["a"]
 
 
 def test_a_source_that_changes_just_before_its_copy(wire):

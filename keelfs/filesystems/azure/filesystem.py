@@ -1,6 +1,7 @@
 """The Azure Blob Storage backend."""
 
 import errno
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +20,9 @@ from keelfs.filesystems.object_store.requests import Request
 from keelfs.filesystems.object_store.sorting import sorted_once
 from keelfs.filesystems.rules import tree_order
 from keelfs.filesystems.types import FileInfo, WriteOptions, Writer
+
+# An emulator cannot copy blocks, and an account's firewall may keep Azure from reading its own.
+_CANNOT_COPY = (errno.ENOTSUP, errno.EINVAL, errno.EACCES, errno.ENOENT)
 
 
 class AzureFileSystem(ObjectStore):
@@ -84,10 +88,10 @@ class AzureFileSystem(ObjectStore):
         return carried(self.headers_of(info), tier=moving)
 
     def file_to_extend(self, url: str, options: WriteOptions) -> FileInfo | None:
-        found = tasks.run(self.objects.head(self.objects.parse(url)))
-        if found and found[0].is_dir:
+        info = tasks.run(self.objects.describe(self.objects.parse(url)))
+        if info and info.is_dir:
             raise os_error(errno.EISDIR, url)
-        return found and found[0]
+        return info
 
     def extend(self, old: FileInfo, options: WriteOptions) -> Writer:
         upload = self.upload(old.url, options._replace(inherited=self.attributes(old, moving=True)))
@@ -103,12 +107,27 @@ class AzureFileSystem(ObjectStore):
         if one != other:
             return None
         kept = self.attributes(source, moving=options.moving)
-        upload = self.upload(url, options._replace(inherited=kept, content_type=None))
-        if any(upload.headers.get(name) != kept.get(name) for name in CONTENT):
-            return None  # Azure's copy can change the metadata, but not these
-        info = tasks.run(upload.copy(source))
-        progress(source.size)
-        return info
+        options = options._replace(inherited=kept, content_type=None)
+        upload = self.upload(url, options._replace(overwrite=False))
+        # Azure's copy of a whole blob can change the metadata, but not these.
+        alike = all(upload.headers.get(name) == kept.get(name) for name in CONTENT)
+        if alike and options.if_version is None:
+            try:
+                info = tasks.run(upload.copy(source))
+                progress(source.size)
+                return info
+            except FileExistsError:
+                if not options.overwrite:
+                    raise
+        if source.size <= writing.PART:
+            return None  # through the client, it takes fewer requests
+        start = functools.partial(self.upload, url, options)
+        try:
+            return writing.in_parts(start, lambda to: to.copy_blocks(source, progress))
+        except OSError as error:
+            if error.errno not in _CANNOT_COPY:
+                raise
+            return None  # any other reason will show again when the client streams it
 
     def remove_many(self, targets: Iterable[FileInfo]) -> None:
         by_depth: dict[int, list[Address]] = defaultdict(list)

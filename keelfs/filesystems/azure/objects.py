@@ -24,6 +24,7 @@ from keelfs.filesystems.types import FileInfo, Version
 METADATA = "x-ms-meta-"
 TIER = "x-ms-access-tier"
 COPY_STATUS = "x-ms-copy-status"
+COPY_FAILURES = ("failed", "aborted")
 
 _ARGUMENTS = write_args.CONTENT | {"Metadata": METADATA, "StorageClass": TIER}
 _IS_CONTAINER = re.compile(r"[A-Za-z0-9$][A-Za-z0-9-]{0,62}(@[A-Za-z0-9.-]+)?").fullmatch
@@ -56,7 +57,7 @@ class _BatchDelete(Request):
         container, boundary = batch[0]._replace(key=""), f"batch_{os.urandom(12).hex()}"
         query = {"restype": "container", "comp": "batch"}
         kind = {"content-type": f"multipart/mixed; boundary={boundary}"}
-        secret = requester.credentials.get(container.url) if requester.credentials else None
+        secret = requester.secret(container.url)
         lines = []
         for number, address in enumerate(batch):
             headers: dict[str, str] = {}
@@ -117,6 +118,13 @@ class AzureObjects(Objects):
                 raise reply.transfer.blame(busy)
             await tasks.sleep(seconds := min(seconds * 2, _LONGEST_PAUSE))
         return None
+
+    async def describe(self, address: Address) -> FileInfo | None:
+        found = await self.head(address)
+        if found and not found[0].size and found[1].get(COPY_STATUS) in COPY_FAILURES:
+            reason = "A copy to this name failed and left an empty blob; delete or replace it"
+            raise os_error(errno.EPERM, address.url, reason)
+        return found and found[0]
 
     def _described(self, url: str, reply: Reply) -> tuple[FileInfo, dict[str, str]]:
         headers = reply.headers

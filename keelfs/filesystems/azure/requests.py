@@ -30,6 +30,7 @@ from keelfs.http import Transfer, Trouble, routes
 log = tasks.logger("keelfs.azure")
 
 _CLOCK_SKEW = 900  # seconds
+_COPY_SECONDS = 3600
 # For the codes whose status says something else than it does on other stores.
 _STATUS_BY_CODE = {
     "BlobAlreadyExists": 412,
@@ -65,7 +66,10 @@ class AzureReply(Reply):
         if self.message.startswith("Provided contentMD5"):  # Azurite has no code for it
             self.code = "Md5Mismatch"
         elif self.code == "InvalidBlockList":
-            self.message = "Another writer of this name ended first, which discards these blocks"
+            self.message = (
+                "Nothing was stored: another writer of this name finished first, "
+                "and Azure then discards what others have sent. Write the file again"
+            )
 
     @property
     def reason(self) -> str:
@@ -149,6 +153,17 @@ class AzureRequester(Requester):
         blob = f"{endpoint.account}/{address.bucket.partition('@')[0]}/{address.key}"
         query = signing.blob_sas(key, blob, method, expiry, delegation)
         return f"{endpoint.origin}{path}?{encode_query(query)}"
+
+    def source_headers(self, address: Address) -> dict[str, str]:
+        """Name a blob for Azure to read blocks from. An account key alone does not allow that."""
+        endpoint, path = self.locate(address)
+        secret, query = self.secret(address.url), encode_query(version_query(address))
+        if secret and secret.key:
+            return {"x-ms-copy-source": self.presign(address, _COPY_SECONDS, "GET")}
+        headers = {"x-ms-copy-source": f"{endpoint.origin}{path}?{query}".removesuffix("?")}
+        if secret and not secret.sas:  # `authorise` adds a SAS
+            headers["x-ms-copy-source-authorization"] = f"Bearer {secret.token}"
+        return headers
 
     def _user_key(self, address: Address, expiry: str) -> tuple[bytes, Mapping[str, str]]:
         """Ask for a key that signs in the name of the token's owner."""

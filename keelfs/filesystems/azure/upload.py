@@ -7,11 +7,17 @@ import hashlib
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from keelfs import tasks
 from keelfs.errors import file_changed, os_error, redact
-from keelfs.filesystems.azure.objects import COPY_STATUS, METADATA, TIER, AzureObjects
+from keelfs.filesystems.azure.objects import (
+    COPY_FAILURES,
+    COPY_STATUS,
+    METADATA,
+    TIER,
+    AzureObjects,
+)
 from keelfs.filesystems.azure.requests import AzureRequester, version_query
 from keelfs.filesystems.object_store import write_args
 from keelfs.filesystems.object_store.address import Address
@@ -21,8 +27,10 @@ from keelfs.filesystems.object_store.upload import (
     CONDITION_FAILED,
     DATA_FACTOR,
     MAX_PARTS,
+    SERVER_WORK_FACTOR,
     Upload,
 )
+from keelfs.filesystems.object_store.writing import COPY_PART, part_size
 from keelfs.filesystems.types import FileInfo, WriteOptions
 
 CONTENT = frozenset(write_args.CONTENT.values())
@@ -106,8 +114,10 @@ class AzureUpload(Upload):
             self.size = sum(size for _, size in blocks)
 
     async def send_part(self, number: int, data: memoryview) -> None:
-        request = await self._with_data("PutBlock", {}, {}, data)
+        await self._put_block(number, await self._with_data("PutBlock", {}, {}, data))
+        self.requester.session.counters.bytes_written += len(data)
 
+    async def _put_block(self, number: int, request: Request) -> None:
         async def send(*accept: int) -> Reply:
             # Blocks belong to the name, so two writers must never choose the same ID.
             self._blocks[number] = base64.b64encode(os.urandom(self._id_bytes)).decode()
@@ -119,7 +129,6 @@ class AzureUpload(Upload):
                 raise reply.error(self.address.url)
             await self._join_stored_blocks("all")  # all of a name's IDs must be of one length
             await send()
-        self.requester.session.counters.bytes_written += len(data)
 
     async def join_parts(self) -> FileInfo:
         # `Latest` also finds the blocks that an attempt whose reply was lost has committed.
@@ -140,8 +149,31 @@ class AzureUpload(Upload):
 
     # As a copy.
 
+    def copy_blocks(self, source: FileInfo, progress: Callable[[int], object]) -> None:
+        """Have Azure read the source into blocks, which change nothing until they are joined."""
+        origin = self.objects.address_of(source)
+        for start in range(0, source.size, size := part_size(source.size, COPY_PART)):
+            self.parts.make_room(progress, copied=True)
+            headers = self.requester.source_headers(origin)
+            end = min(start + size, source.size)
+            headers["x-ms-source-range"] = f"bytes={start}-{end - 1}"
+            headers["x-ms-source-if-match"] = f'"{source.version}"'
+            request = Request("PutBlockFromURL", "PUT", self.address, None, headers)
+            request.timeout_factor = SERVER_WORK_FACTOR
+            self.start_part(end - start, self._put_block, request)
+        self.parts.drain(0, progress)
+        # An emulator may take such a request for an empty block. One that a rival has discarded
+        # will fail the commit.
+        stored = dict(tasks.run(self._join_stored_blocks("uncommitted")))
+        if any(stored.get(name) == 0 for name in self._blocks.values()):
+            raise os_error(errno.ENOTSUP, self.address.url, "The server cannot copy a block")
+
     async def copy(self, source: FileInfo) -> FileInfo:
-        """Copy within the account, and wait until Azure has finished."""
+        """Copy to a name that is free, and wait until Azure has finished.
+
+        Azure empties the target first and may fail later, so this must never replace a blob.
+        """
+        assert not self.options.overwrite
         self.mark()
         self.size, origin = source.size, self.objects.address_of(source)
         endpoint, path = self.requester.locate(origin)
@@ -168,7 +200,7 @@ class AzureUpload(Upload):
         if found is None or found[1].get(mark) != self.headers[mark]:
             raise os_error(errno.EIO, url, "The copy was replaced before its end could be seen")
         info, headers = found
-        if (status := headers.get(COPY_STATUS)) in ("failed", "aborted"):
+        if (status := headers.get(COPY_STATUS)) in COPY_FAILURES:
             with contextlib.suppress(OSError):  # what is left would pass for an empty file
                 await tasks.in_thread(self.objects.delete_blob, self.address, headers["etag"])
             reason = redact(headers.get("x-ms-copy-status-description", "no reason given"))

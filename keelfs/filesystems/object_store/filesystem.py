@@ -71,8 +71,8 @@ class ObjectStore(HttpFileSystem):
 
     async def stat_async(self, url: str) -> FileInfo:
         address = self.objects.parse(url, in_bucket=False)
-        if not address.names_directory and (found := await self.objects.head(address)):
-            return Version.of(found[0], address.version_id) if address.version_id else found[0]
+        if not address.names_directory and (info := await self.objects.describe(address)):
+            return Version.of(info, address.version_id) if address.version_id else info
         if address.version_id:
             raise os_error(errno.ENOENT, url, "A directory has no versions")
         listing = Listing(self.objects, address)
@@ -182,9 +182,9 @@ class ObjectStore(HttpFileSystem):
             if reply.status != 416:
                 return download.info if reply.ok else None
         # No byte lies in the range, so a GET says nothing about the object.
-        if (found := await self.objects.head(address)) is None:
+        if (info := await self.objects.describe(address)) is None:
             raise os_error(errno.ENOENT, url)
-        if (info := found[0]).is_dir:
+        if info.is_dir:
             raise os_error(errno.EISDIR, url)
         first, last, _ = slice(start, end).indices(info.size)
         if last > first or not same_content(info, download.info or info):

@@ -106,6 +106,11 @@ class Objects(abc.ABC):
         """
         raise os_error(errno.ENOTSUP, address.url, "This store's versions cannot be listed")
 
+    async def describe(self, address: Address) -> FileInfo | None:
+        """As `head`, for a caller that takes the object for a file."""
+        found = await self.head(address)
+        return found and found[0]
+
     def delete_each(self, addresses: Iterable[Address]) -> None:
         tasks.for_each(self.delete, addresses, DELETES_AT_ONCE)
 
