@@ -9,6 +9,8 @@ import random
 import shutil
 import subprocess
 import sys
+import time
+import typing
 
 import ml_dtypes
 import numpy as np
@@ -86,6 +88,33 @@ def test_any_state_comes_back(value, wait):
     same(saved.load(), value)
 
 
+class Moments(typing.NamedTuple):
+    count: int
+    mean: dict
+
+
+@pytest.mark.parametrize("wait", [True, False])
+def test_named_tuples_come_back_as_their_class(tmp_path, wait):
+    saved, value = Checkpoints(tmp_path), (Moments(3, {"w": np.ones(2)}), {Moments(1, 2): 3})
+    saved.save(1, value, wait=wait)
+    same(saved.load(), value)
+    mean = {"w": (weights := np.zeros(2))}
+    same(loaded := saved.load(into=(Moments(0, mean), {})), value)
+    assert loaded[0].mean is mean and mean["w"] is weights
+
+
+@pytest.mark.parametrize(("module", "name"), [("this", "Point"), ("os", "system")])
+def test_a_stored_named_tuple_imports_and_calls_nothing(tmp_path, module, name):
+    (tmp_path / "step-00000001.keelfs.json").write_text(
+        '{"format":"keelfs.checkpoint","version":1,"id":"0123456789abcdef","ranks":1,"state":'
+        f'{{"type":"namedtuple","module":"{module}","class":"{name}","fields":["x"],"items":[1]}}}}'
+    )
+    loaded = Checkpoints(tmp_path).load(1)
+    assert (repr(loaded), "this" in sys.modules) == (f"{name}(x=1)", False)
+    own = collections.namedtuple(name, "x")
+    same(Checkpoints(tmp_path).load(1, into=own(0)), own(1))
+
+
 def test_random_states_go_on_where_they_were(tmp_path):
     python, legacy, modern = random.Random(1), np.random.RandomState(1), np.random.default_rng(1)
     saved = Checkpoints(tmp_path)
@@ -143,7 +172,7 @@ class Model:
         (print, "builtin_function"),
         (Kind.A, "Kind"),
         (Model(), r"state_dict\(\)"),
-        (collections.namedtuple("Point", "x")(1), "Point"),
+        (time.gmtime(0), "struct_time"),
         (np.array([None]), "no array of numbers"),
         (np.zeros(1, "i4,f4"), "dtype"),
         (np.ma.array([1]), "MaskedArray"),

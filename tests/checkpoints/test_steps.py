@@ -171,12 +171,29 @@ saved = keelfs.tensors.Checkpoints({moto_place.url!r})
 atexit.register(saved.save, 2, [], wait=False)
 saved.save(1, numpy.ones(1_200_000), wait=False)
 keelfs.tensors.Checkpoints({str(tmp_path / "file")!r}).save(1, [], wait=False)
+log = open({str(tmp_path / "log")!r}, "w")
+log.write("never flushed")
 """
     environ = os.environ | moto_place.server.environ
     done = subprocess.run([sys.executable, "-c", code], env=environ, capture_output=True, text=True)
     assert f"Saving step 1 to {tmp_path}/file failed" in done.stderr
+    assert (done.returncode, (tmp_path / "log").read_text()) == (1, "never flushed")
     saved = Checkpoints(moto_place.url, client=moto_place.client)
     assert (saved.steps(), saved.load(1).sum()) == ([1, 2], 1_200_000)
+
+
+def test_a_failure_that_was_handled_leaves_the_exit_status_alone(tmp_path):
+    (tmp_path / "file").touch()
+    code = f"""
+import contextlib, keelfs
+failing = keelfs.tensors.Checkpoints({str(tmp_path / "file")!r})
+failing.save(1, [], wait=False)
+with contextlib.suppress(OSError):
+    failing.wait()
+keelfs.tensors.Checkpoints({str(tmp_path / "run")!r}).save(1, [], wait=False)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, "failed" in done.stderr) == (0, True)
 
 
 def test_a_signal_handler_may_save_in_the_middle_of_a_save(tmp_path, monkeypatch):
@@ -245,7 +262,7 @@ def test_a_rival_process_at_any_call_never_leaves_a_broken_step(memory_place):
         url, client, rivals = memory_place / str(number), keelfs.Client(), [3]
 
         def rival(url=url, rivals=rivals):
-            manager._turns.clear()  # as in another process
+            manager._saves_by_url.clear()  # as in another process
             while rivals:
                 Checkpoints(url, keep=2).save(rivals.pop(), state(3))
 

@@ -93,6 +93,7 @@ def test_into_keeps_its_tensors_and_device_moves_the_rest(tmp_path):
         (torch.empty(2, device="meta"), "meta device"),
         (torch.eye(2).to_sparse(), "not dense"),
         (torch.nn.Linear(1, 1), r"save its state_dict\(\)"),
+        (torch.nn.UninitializedParameter(), "uninitialized"),
         ({torch.ones(1): 1}, "tensor as a key"),
     ],
 )

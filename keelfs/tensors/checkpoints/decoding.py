@@ -1,6 +1,8 @@
 """Puts a state together again from its tree."""
 
 import collections
+import functools
+import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, NamedTuple
 
@@ -43,6 +45,10 @@ class Decoder(NamedTuple):
             return self._mapping(node, target if isinstance(target, Mapping) else {}, path)
         if "items" not in node:
             return values.decode(node)
+        if kind == "namedtuple":
+            items = self.decode(list(node["items"]), target, path)
+            # Not through the class's own `__new__`, which may be any code.
+            return tuple.__new__(_named_tuple_class(node, target), items)
         build = values.import_torch().Size if kind == "Size" else _SEQUENCES[kind]
         limit = [node["maxlen"]] if "maxlen" in node else []
         return build(self.decode(list(node["items"]), target, path), *limit)
@@ -67,6 +73,26 @@ class Decoder(NamedTuple):
         if self.ranks == self.saved_ranks:
             return self.rank in holders
         return len(holders) == self.saved_ranks or not choosing
+
+
+def _named_tuple_class(node: Node, target: Any) -> Any:
+    """The saved class if the program has it, or else one like it. Nothing is imported."""
+    names, fields = node["class"].split("."), tuple(node["fields"])
+    if len(fields) != len(node["items"]):
+        raise ValueError("a named tuple does not have one item for each field")
+    found: Any = sys.modules.get(node["module"])
+    for name in names:
+        found = getattr(found, "__dict__", {}).get(name)
+    for kind in found, type(target):
+        is_tuple = isinstance(kind, type) and issubclass(kind, tuple)
+        if is_tuple and (kind.__name__, getattr(kind, "_fields", None)) == (names[-1], fields):
+            return kind
+    return _stand_in(names[-1], fields)
+
+
+@functools.cache
+def _stand_in(name: str, fields: tuple[str, ...]) -> Any:
+    return collections.namedtuple(name, fields, rename=True)
 
 
 def tensors_in(state: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -94,11 +120,12 @@ def pour(state: Any, target: Any, filled: set[int]) -> Any:
         if hasattr(state, "_metadata") and isinstance(target, collections.OrderedDict):
             vars(target).update(vars(state))
         return target
-    if type(state) in (list, tuple) and isinstance(target, type(state)):
+    is_sequence = type(state) in (list, tuple) or values.is_named_tuple(state)
+    if is_sequence and isinstance(target, type(state)):
         targets = dict(enumerate(target))
         items = [pour(item, targets.get(at), filled) for at, item in enumerate(state)]
         if not isinstance(target, list):
-            return tuple(items)
+            return tuple.__new__(type(state), items)
         filled.add(id(target))
         target[:] = items
         return target

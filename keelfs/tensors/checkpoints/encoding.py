@@ -86,9 +86,12 @@ class Encoded:
             items = [item_node(item, (*path, at)) for at, item in enumerate(value)]
             limit = {"maxlen": value.maxlen} if kind is collections.deque else {}
             return {"type": kind.__name__, "items": items, **limit}
+        if values.is_named_tuple(value):
+            origin = {"module": kind.__module__, "class": kind.__qualname__, "fields": kind._fields}
+            return {"type": "namedtuple", **origin, "items": self._node(list(value), path)}
         try:
             return self._leaf(value, path)
-        except TypeError as error:
+        except (TypeError, ValueError) as error:
             raise TypeError(f"{values.spelled(path)} cannot be stored: {error}") from None
 
     def _mapping(self, value: Any, path: Path) -> Node:

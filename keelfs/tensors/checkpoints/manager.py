@@ -1,6 +1,7 @@
 """`Checkpoints`."""
 
 import contextlib
+import ctypes
 import errno
 import os
 import threading
@@ -10,6 +11,7 @@ from typing import Any
 from keelfs import tasks, urls
 from keelfs.client import Client, default_client
 from keelfs.errors import FileChangedError, is_absence, os_error, redact
+from keelfs.tasks.exiting import at_exit
 from keelfs.tensors.checkpoints.folder import Description, Folder
 from keelfs.tensors.checkpoints.loading import Loading
 from keelfs.tensors.checkpoints.ranks import Ranks
@@ -19,7 +21,7 @@ from keelfs.tensors.checkpoints.snapshot import Snapshot
 log = tasks.logger("keelfs.tensors")
 
 
-class _Turn:
+class _Saves:
     """The saves to one URL in this process, through however many `Checkpoints`."""
 
     def __init__(self) -> None:
@@ -28,8 +30,19 @@ class _Turn:
         self.background: Future[None] | None = None
 
 
-_turns: dict[tuple[str, str], _Turn] = {}
-os.register_at_fork(after_in_child=_turns.clear)
+def _fail_exit_if_a_save_is_lost() -> None:
+    """Exit with status 1 if no call has raised a failure: a scheduler would call the job done."""
+    outcomes = [saves.background for saves in _saves_by_url.values()]
+    if any(each and each.done() and each.exception() for each in outcomes):
+        # Python ignores an exit handler's `SystemExit`, and `os._exit` here would lose what open
+        # files have buffered. C's exit handlers run after Python has closed those.
+        libc = ctypes.CDLL(None)
+        libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(1), None)
+
+
+_saves_by_url: dict[tuple[str, str], _Saves] = {}
+os.register_at_fork(after_in_child=_saves_by_url.clear)
+at_exit.append(_fail_exit_if_a_save_is_lost)
 
 
 class Checkpoints:
@@ -53,10 +66,10 @@ class Checkpoints:
         self._keep = keep
         self._snapshot = Snapshot()
 
-    def _turn(self) -> _Turn:
+    def _saves(self) -> _Saves:
         backend, url = self._folder.client.backend(self._folder.url), self._folder.url
         key = backend.store_id(url), urls.as_directory(backend.key(url))
-        return _turns.setdefault(key, _Turn())
+        return _saves_by_url.setdefault(key, _Saves())
 
     def save(self, step: int, state: Any, wait: bool = True) -> None:
         """Save nested dicts, lists and tuples of tensors, arrays and plain values as `step`.
@@ -64,11 +77,11 @@ class Checkpoints:
         Unless `wait`, return once the state is copied to host memory, and upload it in the
         background. An earlier save is waited for first, and its failure is raised here.
         """
-        turn = self._turn()
-        with turn.lock:
+        saves = self._saves()
+        with saves.lock:
             self.wait()
             # A signal handler may have interrupted a save, which still needs the snapshot.
-            nested, turn.is_saving = turn.is_saving, True
+            nested, saves.is_saving = saves.is_saving, True
             try:
                 # Once the program is exiting, nothing would wait for another thread.
                 wait = wait or nested or not threading.main_thread().is_alive()
@@ -76,21 +89,21 @@ class Checkpoints:
                 ranks = Ranks(self._folder.url)
                 saving = Saving(self._folder, ranks, self._snapshot if copying else None)
                 saving.capture(step, state)
-                saving.write(self._keep) if wait else self._start(saving, turn)
+                saving.write(self._keep) if wait else self._start(saving, saves)
             finally:
-                turn.is_saving = nested
+                saves.is_saving = nested
 
-    def _start(self, saving: Saving, turn: _Turn) -> None:
+    def _start(self, saving: Saving, saves: _Saves) -> None:
         outcome: Future[None] = Future()
         returning = threading.Event()
         try:
-            turn.background = outcome
+            saves.background = outcome
             # No daemon: the interpreter waits for it before it exits.
             arguments = saving, outcome, returning
             threading.Thread(target=self._write, args=arguments, daemon=False).start()
         except BaseException:
             outcome.cancel()
-            turn.background = None
+            saves.background = None
             raise
         finally:
             returning.set()
@@ -112,12 +125,12 @@ class Checkpoints:
 
     def wait(self) -> None:
         """Wait for the save that is under way, if any, and raise its failure."""
-        turn = self._turn()
-        with turn.lock:
-            while (background := turn.background) is not None:
+        saves = self._saves()
+        with saves.lock:
+            while (background := saves.background) is not None:
                 failure = background.exception()
-                if turn.background is background:  # a signal handler may have started another
-                    turn.background = None
+                if saves.background is background:  # a signal handler may have started another
+                    saves.background = None
                 if failure is not None:
                     raise failure
 
@@ -135,7 +148,7 @@ class Checkpoints:
         New torch tensors go to `device`. The tensors of `into`, which may be sharded over any
         number of ranks, are filled in place, and the rest of it is replaced by what was saved.
         """
-        if (background := self._turn().background) is not None:
+        if (background := self._saves().background) is not None:
             background.exception()
         description = self._describe(step)
         while True:

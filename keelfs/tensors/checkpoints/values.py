@@ -29,6 +29,16 @@ def is_tensor(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def is_named_tuple(value: Any) -> bool:
+    """Whether this is a named tuple that holds nothing but its fields."""
+    return (
+        isinstance(value, tuple)
+        and hasattr(value, "_fields")
+        and len(value._fields) == len(value)
+        and not getattr(value, "__dict__", None)
+    )
+
+
 def import_torch() -> Any:
     """The torch module, for a checkpoint that holds its types."""
     return importlib.import_module("keelfs.tensors.torch.memory").torch
