@@ -112,6 +112,26 @@ def test_weights_that_hide_nothing_stay(memory_place, old, new):
     assert stored(memory_place) == old | new
 
 
+ADAPTER = {"adapter_config.json": b"old", "adapter_model.safetensors": b"old"}
+
+
+@pytest.mark.parametrize("new", [SINGLE, shards(2, b"new"), {"pytorch_model.bin": b"new"}])
+def test_an_earlier_adapter_is_set_aside_for_a_new_model(memory_place, new):
+    stage(memory_place, ADAPTER)
+    stage(memory_place, new)
+    aside = {"adapter_config.json.old": b"old", "adapter_model.safetensors": b"old"}
+    assert stored(memory_place) == aside | new
+
+
+@pytest.mark.parametrize(
+    "new", [SINGLE | ADAPTER, {"merged/model.safetensors": b"new"}, {"head.safetensors": b"new"}]
+)
+def test_an_adapter_that_hides_no_new_model_stays(memory_place, new):
+    stage(memory_place, ADAPTER)
+    stage(memory_place, new)
+    assert stored(memory_place) == ADAPTER | new
+
+
 @pytest.mark.parametrize("call", ["copy_many", "rename_many"])
 def test_a_failed_upload_mixes_no_models_and_says_where_the_files_are(
     memory_place, monkeypatch, call

@@ -36,8 +36,10 @@ _SAFETENSORS_STEMS = {
     "adapter_model": "adapter_model",
     "diffusion_pytorch_model": "diffusion_pytorch_model",
 }
-# The turns in which files go up. The configuration of the whole folder is last.
-_TURNS = _DATA, _INDEX, _CONFIGURATION, _TOP_CONFIGURATION = range(4)
+_FULL_MODEL_STEMS = ("model", "pytorch_model")
+_ADAPTER_CONFIG = "adapter_config.json"
+# The phases in which files go up. The configuration of the whole folder is last.
+_PHASES = _DATA, _INDEX, _CONFIGURATION, _TOP_CONFIGURATION = range(4)
 
 # A model: its directory, stem, variant and suffix.
 _Model = tuple[str, str, str | None, str]
@@ -89,14 +91,14 @@ def _upload(client: Folders, directory: str, url: str, progress: Progress | None
         done += sum(map(sizes.__getitem__, paths))
 
     data, indexes, *configuration = [
-        [path for path in sizes if _turn_of(path) == turn] for turn in _TURNS
+        [path for path in sizes if _phase_of(path) == phase] for phase in _PHASES
     ]
     try:
         send(data)
         if contested:
             models = set(map(_model_of, contested))
             stale = (
-                path for path in earlier if _turn_of(path) == _INDEX and _model_of(path) in models
+                path for path in earlier if _phase_of(path) == _INDEX and _model_of(path) in models
             )
             client.remove_many(urls.join(url, path) for path in stale)
             moves = [(urls.join(holding, path), urls.join(url, path)) for path in contested]
@@ -112,14 +114,31 @@ def _upload(client: Folders, directory: str, url: str, progress: Progress | None
     for shards in False, True:
         stale = (path for path in earlier - sizes.keys() if _is_shard(path) == shards)
         client.remove_many(urls.join(url, path) for path in stale)
+    _disable_earlier_adapters(client, url, sizes)
     for paths in configuration:
         send(paths)
 
 
+def _disable_earlier_adapters(client: Folders, url: str, paths: Collection[str]) -> None:
+    """transformers would load an adapter in place of a new model that lies beside it."""
+    folders = {folder for folder, stem, *_ in _models_in(paths) if stem in _FULL_MODEL_STEMS}
+    for folder in folders:
+        path = posixpath.join(folder, _ADAPTER_CONFIG)
+        if path not in paths and _ADAPTER_CONFIG in _names_in(client, urls.join(url, folder)):
+            # Renamed, not deleted: there may be no other copy of the adapter.
+            config = urls.join(url, path)
+            with contextlib.suppress(FileNotFoundError):  # another rank has done it
+                client.rename(config, f"{config}.old", overwrite=True, durable=True)
+
+
+def _models_in(paths: Collection[str]) -> set[_Model]:
+    # Shards alone are no model: each rank may upload its own.
+    return {model for path in paths if not _is_shard(path) and (model := _model_of(path))}
+
+
 def _earlier_weights(client: Folders, directory: str, url: str, paths: Collection[str]) -> set[str]:
     """The files at `url` that belong to the models which these paths replace."""
-    # Shards alone are no new model: each rank may upload its own.
-    models = {model for path in paths if not _is_shard(path) and (model := _model_of(path))}
+    models = _models_in(paths)
     # A loader takes safetensors where it finds them, so they would hide a new PyTorch file.
     models |= {
         (folder, _SAFETENSORS_STEMS[stem], variant, "safetensors")
@@ -131,7 +150,7 @@ def _earlier_weights(client: Folders, directory: str, url: str, paths: Collectio
         for folder in {model[0] for model in models}
         for name in _names_in(client, urls.join(url, folder))
     )
-    indexes = [path for path in paths if _model_of(path) and _turn_of(path) == _INDEX]
+    indexes = [path for path in paths if _model_of(path) and _phase_of(path) == _INDEX]
     named = b"".join(pathlib.Path(directory, path).read_bytes() for path in indexes)
     return {
         path
@@ -160,7 +179,7 @@ def _contents(directory: str) -> tuple[dict[str, int], list[str]]:
     return sizes, empty
 
 
-def _turn_of(path: str) -> int:
+def _phase_of(path: str) -> int:
     if path in ("config.json", "modules.json", "model_index.json"):
         return _TOP_CONFIGURATION
     name = posixpath.basename(path)
