@@ -71,9 +71,11 @@ _CACHE_DIR = setting_option(
 
 
 def _disk_cache(session: Session) -> DiskCache:
-    if (disk := session.client.disk_cache()) is None:
-        raise click.ClickException("There is no disk cache: give --cache-dir or KEELFS_CACHE_DIR")
-    return disk
+    """With no `cache_dir`, this is the user's cache folder, where `local` keeps its copies."""
+    from keelfs.cache.disk import DiskCache
+
+    settings = session.client.settings()
+    return DiskCache(settings.cache_dir, settings.cache_dir_bytes)
 
 
 @click.group(invoke_without_command=True, params=[_CACHE_DIR, *CONNECTION_OPTIONS])
@@ -108,7 +110,8 @@ def clear(session: Session) -> None:
 @click.argument("operands", metavar="URL...", nargs=-1, required=True)
 def warm(session: Session, operands: tuple[str, ...]) -> None:
     """Bring files and directories into the cache."""
-    _disk_cache(session)
+    if session.client.disk_cache() is None:
+        raise click.ClickException("There is no disk cache: give --cache-dir or KEELFS_CACHE_DIR")
     total = 0
     with session.bar("warming") as bar:
         for url, progress in [(i.url, bar.part(i.size)) for i in session.expand(operands)]:

@@ -239,7 +239,7 @@ def test_cache(run, moto_place):
         return json.loads(run("cache", "--cache-dir=disk", "show", "--json").out)["bytes"]
 
     moto_place.client.write_many({moto_place / f"d/{n}": bytes(1 << 20) for n in range(2)})
-    assert "--cache-dir" in run("cache", "clear").failure
+    assert "--cache-dir" in run("cache", "warm", moto_place / "d").failure
     assert run("cache", "warm", "--cache-dir=disk", moto_place / "d").lines == ["2.0 MiB cached"]
     assert used() >= 2 << 20
     assert os.path.abspath("disk") in run("cache", "--cache-dir=disk").lines[0]

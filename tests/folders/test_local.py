@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import hashlib
+import json
 import os
 import pathlib
 import shutil
@@ -295,3 +296,14 @@ def test_the_command_prints_the_path(moto_place, url, cache):
     output = subprocess.check_output(command, env=os.environ | moto_place.server.environ, text=True)
     path = pathlib.Path(output.removesuffix("\n"))
     assert path.is_relative_to(cache) and len(contents(path)) == 2
+
+
+def test_the_cache_command_sees_copies_in_the_default_place(moto_place, url, tmp_path):
+    def run(*words):
+        environ = os.environ | moto_place.server.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+        return subprocess.check_output([sys.executable, "-m", "keelfs", *words], env=environ)
+
+    path = run("local", url).strip()
+    assert json.loads(run("cache", "show", "--json"))["bytes"] > 100_000
+    run("cache", "clear")
+    assert not os.path.exists(path)

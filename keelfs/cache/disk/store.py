@@ -8,6 +8,7 @@ the data. `ledger` holds the bytes in use, in decimal, and its bytes serve as lo
 import contextlib
 import errno
 import os
+import pathlib
 import re
 import stat
 import struct
@@ -67,10 +68,16 @@ def _checksum(name: str, number: int, data: memoryview) -> int:
     return crc32.iscsi(data, (int(name[:8], 16) + number) & 0xFFFFFFFF)
 
 
+def _user_cache_dir() -> str:
+    home = os.environ.get("XDG_CACHE_HOME", "")
+    return os.path.join(home if os.path.isabs(home) else pathlib.Path.home() / ".cache", "keelfs")
+
+
 class DiskCache:
     """The files of the disk tier. Failing to store is never an error; a bad entry is a miss."""
 
-    def __init__(self, cache_dir: str, limit: int) -> None:
+    def __init__(self, cache_dir: str | None, limit: int) -> None:
+        cache_dir = cache_dir or _user_cache_dir()
         self.directory = os.path.join(cache_dir, f"keelfs-v{FORMAT}-{os.geteuid()}")
         self.limit = limit
         self._ledger = os.path.join(self.directory, "ledger")

@@ -47,7 +47,7 @@ def local(
         client.stat(url, fresh=True)
         return pathlib.Path(local_path(url))
     backend, settings = client.backend(url), client.settings(url)
-    cache = DiskCache(settings.cache_dir or _user_cache(), settings.cache_dir_bytes)
+    cache = DiskCache(settings.cache_dir, settings.cache_dir_bytes)
     address = f"{backend.store_id(url)}\n{backend.key(url).rstrip('/')}"
     source = hashlib.sha256(address.encode(errors="surrogatepass")).hexdigest()[:40]
     with cache.copies.lock(source):
@@ -70,11 +70,6 @@ def local(
             copy.remove_all_but(same)
     reason = "It changed each time it was copied; exclude the files that are being written"
     raise failure or file_changed(url, reason)
-
-
-def _user_cache() -> str:
-    home = os.environ.get("XDG_CACHE_HOME", "")
-    return os.path.join(home if os.path.isabs(home) else pathlib.Path.home() / ".cache", "keelfs")
 
 
 def _list(client: Folders, url: str, include: Patterns, exclude: Patterns) -> _Listing:
