@@ -83,6 +83,20 @@ def test_other_files_are_never_deleted(memory_place):
     assert saved.steps() == [3]
 
 
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_run_that_starts_from_links_to_anothers_step_leaves_that_whole(tmp_path, step):
+    Checkpoints(tmp_path / "base").save(1, state(1))
+    (tmp_path / "fork").mkdir()
+    for path in (tmp_path / "base").iterdir():
+        (tmp_path / "fork" / path.name).symlink_to(path)
+    next((tmp_path / "base").glob("*/rank-0.safetensors")).with_name("scores.json").touch()
+    fork = Checkpoints(tmp_path / "fork", keep=1)
+    same(fork.load(), state(1))
+    fork.save(step, state(2))
+    same((fork.steps(), fork.load()), ([step], state(2)))
+    same(Checkpoints(tmp_path / "base").load(), state(1))
+
+
 def test_a_step_whose_data_was_deleted_is_not_listed(tmp_path):
     saved = Checkpoints(tmp_path)
     saved.save(1, state(1))

@@ -179,6 +179,8 @@ class Folder:
 
     def _remove(self, save: Save) -> None:
         directory = self.data_url(save)
+        if self.client.backend(directory).is_link(directory):  # the files may be another run's
+            return
         # First, since on S3 an empty directory is not listed and its uploads would be forgotten.
         with contextlib.suppress(OSError):
             self.client.clean(directory, older_than=_ANY_AGE)
