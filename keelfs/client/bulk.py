@@ -15,6 +15,7 @@ from keelfs.filesystems import FileInfo, Progress
 
 _BATCH = 1000
 _AT_ONCE = 8
+_NEEDS_RECURSIVE = "Moving a directory needs recursive=True"
 
 
 def refuse_all_buckets(names: Iterable[str]) -> None:
@@ -60,6 +61,63 @@ def remove_all(
         failures.for_each(remove_tree, sorted(directories - prefixes, reverse=True), 1)
 
 
+def remove_named(
+    client: Client,
+    names: list[str],
+    recursive: bool,
+    maxdepth: int | None,
+    check: Callable[[str], object],
+    rmdir: Callable[[str], object],
+    store: str | None,
+) -> set[str]:
+    """Delete what names and patterns stand for, once `check` has passed each directory.
+
+    Unless `recursive`, a named directory is left to `rmdir`. Returns the URLs of the files. In a
+    `store`, such as `s3://`, a directory exists only while it holds something, and those that went
+    with the files are returned too.
+    """
+    refuse_all_buckets(names)
+    patterns = selecting.patterns_among(client, names)
+    named = _to_remove(client, [name for name in names if name not in patterns], recursive, store)
+    to_depth = recursive and maxdepth is not None
+    tops = [*patterns, *(info.url for info in named if info.is_dir and to_depth)]
+    found = selecting.expand(client, tops, patterns, to_depth, maxdepth, bool(named))
+    found = named + [selecting.unfollowed(client, info) for info in found]
+    if names and not found:
+        raise os_error(errno.ENOENT, names[0])
+    directories = [info.url for info in (found if recursive else named) if info.is_dir]
+    for url in directories if recursive else ():
+        check(url)
+    files = {info.url for info in found if not info.is_dir}
+    whole = [info for info in found if not info.is_dir or (recursive and not to_depth)]
+    remove_all(client, whole, report=lambda action, url: files.add(url))
+    for url in sorted(directories if to_depth or not recursive else [], reverse=True):
+        if recursive or (store and urls.parent(url) != store):
+            remove_if_empty(client, [url])
+        else:
+            rmdir(url)
+    roots = set(map(urls.without_slash, directories)) if recursive else ()
+    for url in list(files) if store else ():
+        while enclosing(url := urls.parent(url), roots) and urls.parent(url) != store:
+            files.add(url)
+    return files
+
+
+def _to_remove(
+    client: Client, names: list[str], recursive: bool, store: str | None
+) -> list[FileInfo]:
+    if store and not recursive:
+        # A store deletes a missing key without complaint, so nothing needs looking up.
+        return [FileInfo(u, 0, 0, u[-1] == "/" or urls.parent(u) == store, None) for u in names]
+    found = selecting.existing(client, names)
+    if store:  # a name may be both a key and a prefix
+        return found + [selecting.directory(info.url) for info in found]
+    there = {info.url + slash for info in found for slash in ("", "/")}
+    for name in () if recursive else set(names) - there:
+        raise os_error(errno.ENOENT, name)
+    return found
+
+
 def remove_if_empty(client: Client, directories: Iterable[str]) -> None:
     """Delete those of the directories that are empty, the deepest first. A bucket stays."""
     for url in sorted(map(urls.as_directory, directories), reverse=True):
@@ -69,6 +127,24 @@ def remove_if_empty(client: Client, directories: Iterable[str]) -> None:
             is_bucket = error.errno == errno.EPERM and client.backend(url).capabilities.flat
             if error.errno != errno.ENOTEMPTY and not is_absence(error) and not is_bucket:
                 raise
+
+
+def move_whole(client: Client, source: str, target: str, recursive: bool) -> bool:
+    """Move a file or a directory as `mv` does. Return False if that takes `move_all`."""
+    if not (found := selecting.existing(client, [source])):
+        return False  # it may be a pattern
+    info = found[0]
+    if info.is_dir and not recursive:
+        raise os_error(errno.EISDIR, source, _NEEDS_RECURSIVE)
+    into = not source.endswith("/") and selecting.takes_entries(client, target)
+    target = urls.join(target, info.name) if into else urls.without_slash(target)
+    try:
+        client.rename_many([(info, target)], overwrite=True)
+    except OSError as error:
+        if info.is_dir and error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+            return False  # the two are merged, file by file
+        raise
+    return True
 
 
 def move_all(
@@ -81,7 +157,7 @@ def move_all(
     pairs = [pair for pair in pairs if not enclosing(pair[0].url.rpartition("/")[0], links)]
     directories = [info.url for info, _ in pairs if info.is_dir]
     for url in () if recursive else directories:
-        raise os_error(errno.EISDIR, url, "Moving a directory needs recursive=True")
+        raise os_error(errno.EISDIR, url, _NEEDS_RECURSIVE)
     files = placing.make_directories(client, pairs, failures)
     if failures:  # so nothing is to be deleted
         return client.copy_many(files, overwrite=True)

@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Callable, Iterable, Iterator
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
 from keelfs import tasks, urls
 from keelfs.cache import Mount
@@ -152,37 +152,7 @@ class Listing(Routing):
         followlinks: bool = False,
     ) -> Iterator[tuple[str, list[str], list[str]]]:
         """As `os.walk`, with sorted names. With no `onerror`, only absence is passed over."""
-        top = to_url(url)
-        backend = self._mount(top).backend
-
-        def scan(directory: str) -> _Level | OSError:
-            try:
-                return directory, *self._names(directory)
-            except OSError as error:
-                return error
-
-        # For each directory on the way down: itself, and the listings of its subdirectories.
-        stack: list[tuple[_Level | None, Iterator[_Level | OSError]]] = [(None, map(scan, [top]))]
-        while stack:
-            above, listings = stack[-1]
-            level = next(listings, None)
-            if level is None:
-                stack.pop()
-                if above is not None and not topdown:
-                    yield above
-            elif not isinstance(level, OSError):
-                if topdown:
-                    yield level
-                inside = urls.as_directory(level[0])
-                below = [inside + (name or "/") for name in level[1]]
-                if not followlinks:
-                    below = [each for each in below if not backend.is_link(each)]
-                ahead = min(backend.parallelism, _LISTED_AHEAD, len(below) or 1)
-                stack.append((level, tasks.parallel_map(scan, below, ahead)))
-            elif onerror is not None:
-                onerror(level)
-            elif not is_absence(level):
-                raise level
+        yield from walk_levels(self, to_url(url), topdown, onerror, followlinks=followlinks)
 
     def glob(self, pattern: URL) -> list[str]:
         """Return the sorted URLs that match a pattern with `*`, `?`, `[...]` and `**`.
@@ -200,6 +170,50 @@ class Listing(Routing):
         """Return an HTTP URL that works without credentials for `expires` seconds."""
         url = to_url(url)
         return self._mount(url).backend.sign(url, expires, method)
+
+
+def walk_levels(
+    client: Listing,
+    top: str,
+    topdown: bool,
+    onerror: Callable[[OSError], object] | None,
+    *,
+    followlinks: bool = False,
+    maxdepth: int | None = None,
+    names: Callable[[str], Iterable[Any]] | None = None,
+) -> Iterator[_Level]:
+    """As `Client.walk`. `names` may give a directory's subdirectories and files as mappings."""
+    backend = client.backend(top)
+
+    def scan(directory: str) -> _Level | OSError:
+        try:
+            inner, files = (names or client._names)(directory)
+        except OSError as error:
+            return error
+        return directory, inner, files
+
+    # For each directory on the way down: itself, and the listings of its subdirectories.
+    stack: list[tuple[_Level | None, Iterator[_Level | OSError]]] = [(None, map(scan, [top]))]
+    while stack:
+        above, listings = stack[-1]
+        level = next(listings, None)
+        if level is None:
+            stack.pop()
+            if above is not None and not topdown:
+                yield above
+        elif not isinstance(level, OSError):
+            if topdown:
+                yield level
+            inside = urls.as_directory(level[0])
+            below = [inside + (name or "/") for name in level[1] if len(stack) != maxdepth]
+            if not followlinks:
+                below = [each for each in below if not backend.is_link(each)]
+            ahead = min(backend.parallelism, _LISTED_AHEAD, len(below) or 1)
+            stack.append((level, tasks.parallel_map(scan, below, ahead)))
+        elif onerror is not None:
+            onerror(level)
+        elif not is_absence(level):
+            raise level
 
 
 def check_depth(maxdepth: int | None) -> None:

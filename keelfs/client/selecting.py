@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from keelfs import tasks, urls
 from keelfs.client.globbing import is_pattern
-from keelfs.client.listing import Listing, forget_listings
-from keelfs.client.listing import check_depth as check_depth
+from keelfs.client.listing import Listing, check_depth, forget_listings
 from keelfs.client.transfer.trees import OnError
 from keelfs.errors import is_absence, os_error
 from keelfs.filesystems import FileInfo
@@ -146,3 +145,21 @@ def select(
         raise os_error(errno.ENOENT, names[0])
     unique = {(i.url, i.is_dir): i for i in (directory(i.url) if i.is_dir else i for i in found)}
     return [unique[key] for key in sorted(unique)]
+
+
+def expand(
+    client: Listing,
+    names: list[str],
+    patterns: set[str],
+    deep: bool,
+    maxdepth: int | None,
+    empty_ok: bool,
+) -> list[FileInfo]:
+    """Describe what the patterns match, and if `deep`, all that is at or below the names."""
+    wanted = names if deep else sorted(patterns)
+    try:
+        return select(client, wanted, patterns, recursive=deep, maxdepth=maxdepth)
+    except OSError as error:
+        if empty_ok and is_absence(error):
+            return []
+        raise

@@ -12,7 +12,7 @@ from fsspec.compression import compr
 from fsspec.core import get_compression
 
 from keelfs.buffers import Buffer
-from keelfs.client import TextWriteFile, patterns_among
+from keelfs.client import TextWriteFile, patterns_among, selecting
 from keelfs.client.files.compression import NAMES, Compressor, FileCompressor, codec_for, inferred
 from keelfs.client.opening import new_draft, parse_mode
 from keelfs.errors import os_error
@@ -81,7 +81,8 @@ class Contents(Listing):
         given = list(map(self._to_url, path if is_several(path) else [path]))
         patterns = patterns_among(self.client, given)
         names = set() if recursive else set(given) - patterns
-        found = self._select(given, patterns, recursive, maxdepth, bool(names) or is_several(path))
+        empty_ok = bool(names) or is_several(path)
+        found = selecting.expand(self.client, given, patterns, recursive, maxdepth, empty_ok)
         if is_several(path) and not recursive and not found:
             names |= patterns  # as missing files, each with its place in the result
         wanted = sorted(names.union(info.url for info in found if not info.is_dir))

@@ -1,14 +1,9 @@
 """The methods that delete, and that make directories."""
 
-import errno
 import os
 from typing import Any
 
-from keelfs import urls
-from keelfs.client import bulk, patterns_among, selecting
-from keelfs.client.transfer.trees import enclosing
-from keelfs.errors import is_absence, os_error
-from keelfs.filesystems import FileInfo
+from keelfs.client import bulk
 from keelfs.fsspec.base import Base
 from keelfs.fsspec.options import refuse_unknown
 
@@ -50,50 +45,12 @@ class Deleting(Base):
         As s3fs does, a store returns the paths.
         """
         refuse_unknown(options)
-        client, is_store = self.client, not self._keeps_empty_directories
-        bulk.refuse_all_buckets(names := self._all_as_given(path))
-        patterns = patterns_among(client, names)
-        named = self._to_remove([name for name in names if name not in patterns], recursive)
-        to_depth = recursive and maxdepth is not None
-        tops = [*patterns, *(info.url for info in named if info.is_dir and to_depth)]
-        try:
-            found = selecting.select(client, tops, patterns, recursive=to_depth, maxdepth=maxdepth)
-        except OSError as error:
-            if not named or not is_absence(error):
-                raise
-            found = []
-        found = named + [selecting.unfollowed(client, info) for info in found]
-        if names and not found:
-            raise os_error(errno.ENOENT, names[0])
-        directories = [info.url for info in (found if recursive else named) if info.is_dir]
-        for url in directories if recursive else ():
-            self._check_removable(url)
-        files = {info.url for info in found if not info.is_dir}
-        whole = [info for info in found if not info.is_dir or (recursive and not to_depth)]
-        bulk.remove_all(client, whole, report=lambda action, url: files.add(url))
-        for url in sorted(directories if to_depth or not recursive else [], reverse=True):
-            is_prefix = is_store and urls.parent(url) != self._url_start
-            bulk.remove_if_empty(client, [url]) if recursive or is_prefix else self.rmdir(url)
-        if not is_store:
-            return None
-        roots = set(map(urls.without_slash, directories)) if recursive else ()
-        for url in list(files):  # s3fs also names the directories that went with them
-            while enclosing(url := urls.parent(url), roots) and urls.parent(url) != self._url_start:
-                files.add(url)
-        return sorted(url.removeprefix(self._url_start) for url in files)
-
-    def _to_remove(self, names: list[str], recursive: bool) -> list[FileInfo]:
-        if not self._keeps_empty_directories and not recursive:
-            # A store deletes a missing key without complaint, so nothing needs looking up.
-            root = self._url_start
-            return [FileInfo(u, 0, 0, u[-1] == "/" or urls.parent(u) == root, None) for u in names]
-        found = selecting.existing(self.client, names)
-        if not self._keeps_empty_directories:  # a name may be both a key and a prefix
-            return found + [selecting.directory(info.url) for info in found]
-        there = {info.url + slash for info in found for slash in ("", "/")}
-        for name in () if recursive else set(names) - there:
-            raise os_error(errno.ENOENT, name)
-        return found
+        names, is_store = self._all_as_given(path), not self._keeps_empty_directories
+        check, root = self._check_removable, self._url_start if is_store else None
+        removed = bulk.remove_named(
+            self.client, names, recursive, maxdepth, check, self.rmdir, root
+        )
+        return sorted(url.removeprefix(self._url_start) for url in removed) if is_store else None
 
     def _check_removable(self, url: str) -> None:
         """Raise for a directory that is surely not meant to be deleted."""

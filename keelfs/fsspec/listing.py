@@ -2,7 +2,6 @@
 
 import datetime
 import glob
-import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
@@ -10,13 +9,11 @@ from fsspec.utils import tokenize
 
 from keelfs import urls
 from keelfs.client import forget_listings, patterns_among, selecting, stat_or_none
+from keelfs.client.listing import check_depth, walk_levels
 from keelfs.errors import is_absence
 from keelfs.filesystems import FileInfo
 from keelfs.fsspec.base import Base, text_of
 from keelfs.fsspec.options import refuse_unknown
-
-_Level = tuple[str, Any, Any]
-_OnError = str | Callable[[OSError], object]
 
 
 class Listing(Base):
@@ -109,7 +106,7 @@ class Listing(Base):
     def _listed(self, path: Any, maxdepth: int | None, options: dict[str, Any]) -> str:
         """Check the arguments of a listing, and return its URL. The name `a//` is not `a`."""
         url, text = self._to_url(path), text_of(path)
-        selecting.check_depth(maxdepth)
+        check_depth(maxdepth)
         if options.pop("refresh", False):
             forget_listings(self.client, url)
         refuse_unknown(options)
@@ -148,7 +145,7 @@ class Listing(Base):
         pattern = glob.escape(urls.join(url, prefix)) + "*"
         if maxdepth is not None and (maxdepth := maxdepth - prefix.count("/")) < 1:
             return self._report([], detail)
-        found = self._select([pattern], {pattern}, True, maxdepth, missing_ok=True)
+        found = selecting.expand(self.client, [pattern], {pattern}, True, maxdepth, True)
         return self._report((info for info in found if withdirs or not info.is_dir), detail)
 
     def glob(
@@ -169,18 +166,6 @@ class Listing(Base):
         found = selecting.matches(self.client, pattern, maxdepth)
         return self._report((info for info in found if withdirs or not info.is_dir), detail)
 
-    def _select(
-        self, names: list[str], patterns: set[str], deep: bool, depth: int | None, missing_ok: bool
-    ) -> list[FileInfo]:
-        """Describe what the patterns match, and if `deep`, all that is at or below the names."""
-        wanted = names if deep else sorted(patterns)
-        try:
-            return selecting.select(self.client, wanted, patterns, recursive=deep, maxdepth=depth)
-        except OSError as error:
-            if missing_ok and is_absence(error):
-                return []
-            raise
-
     def expand_path(
         self,
         path: Any,
@@ -195,7 +180,7 @@ class Listing(Base):
         patterns = set() if assume_literal else patterns_among(self.client, names)
         # Unless it is to be descended into, a plain name is passed on without a look.
         plain = [] if recursive else [name for name in names if name not in patterns]
-        found = self._select(names, patterns, recursive, maxdepth, missing_ok=bool(plain))
+        found = selecting.expand(self.client, names, patterns, recursive, maxdepth, bool(plain))
         expanded: list[str] = self._report([*found, *map(selecting.directory, plain)], False)
         return expanded
 
@@ -217,10 +202,10 @@ class Listing(Base):
         path: Any,
         maxdepth: int | None = None,
         topdown: bool = True,
-        on_error: _OnError = "omit",
+        on_error: str | Callable[[OSError], object] = "omit",
         detail: bool = False,
         **options: Any,
-    ) -> Iterator[_Level]:
+    ) -> Iterator[tuple[str, Any, Any]]:
         """As `os.walk`. With `on_error="omit"`, only absence is passed over."""
         url, start = self._listed(path, maxdepth, options), len(self._url_start)
 
@@ -230,27 +215,12 @@ class Listing(Base):
             elif on_error == "raise" or not is_absence(error):
                 raise error
 
-        def levels() -> Iterator[_Level]:
-            stack = [(url, maxdepth or math.inf)]
-            while stack:
-                top, depth = stack.pop()
-                try:
-                    found = self.client.scandir(top)
-                except OSError as error:
-                    report(error)
-                    continue
-                inner, files = ({i.name: i for i in found if i.is_dir is d} for d in (True, False))
-                names, shown = (
-                    {name: self._describe(each[name]) for name in each} if detail else [*each]
-                    for each in (inner, files)
-                )
-                yield top, names, shown
-                is_link = self.client.backend(top).is_link
-                below = [(inner[name].url, depth - 1) for name in names if depth > 1]
-                stack += [each for each in below if not is_link(each[0])][:: -1 if topdown else 1]
+        def described(top: str) -> list[dict[str, Any]]:
+            found = self.client.scandir(top)
+            return [
+                {i.name: self._describe(i) for i in found if i.is_dir is d} for d in (True, False)
+            ]
 
-        if not detail and not maxdepth:  # the client lists ahead, and describes nothing
-            walked: Iterable[_Level] = self.client.walk(url, topdown, report)
-        else:
-            walked = levels() if topdown else reversed(list(levels()))
+        how: Any = {"maxdepth": maxdepth, "names": described if detail else None}
+        walked = walk_levels(self.client, url, topdown, report, **how)
         return ((top[start:], names, files) for top, names, files in walked)

@@ -1,9 +1,8 @@
 """The methods that copy and move."""
 
 import contextlib
-import errno
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fsspec.callbacks import DEFAULT_CALLBACK
@@ -11,9 +10,10 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import isfilelike, other_paths
 
 from keelfs import tasks, urls
-from keelfs.client import Failures, bulk, patterns_among, placing, selecting
+from keelfs.client import Client, Failures, bulk, patterns_among, placing
+from keelfs.client.selecting import select, takes_entries
 from keelfs.client.versions import plain_url
-from keelfs.errors import is_absence, os_error
+from keelfs.errors import is_absence
 from keelfs.fsspec.base import is_several, local_text
 from keelfs.fsspec.contents import overwrites
 from keelfs.fsspec.deleting import Deleting
@@ -23,6 +23,9 @@ _STEP = 1 << 20
 # From this size, a file goes by itself so that its callback can follow its bytes.
 _WATCHED = 64 << 20
 
+# The sources or the targets of a transfer, with their final slashes. A list has rules of its own.
+_Side = str | list[str]
+
 
 def _local(path: Any) -> str:
     text = local_text(path)
@@ -30,19 +33,8 @@ def _local(path: Any) -> str:
     return urls.as_directory(url) if text.endswith("/") else url
 
 
-class Names(NamedTuple):
-    """One side of a transfer: URLs with their final slashes, and whether they came as a list."""
-
-    urls: list[str]
-    several: bool
-
-
-_Sides = tuple[Names, Names]
-
-
-def _names(paths: Any, to_url: Callable[[Any], str]) -> Names:
-    several = is_several(paths)
-    return Names(list(map(to_url, paths if several else [paths])), several)
+def _urls(paths: Any, to_url: Callable[[Any], str]) -> _Side:
+    return list(map(to_url, paths)) if is_several(paths) else to_url(paths)
 
 
 def _progress(callback: Any) -> Callable[[int, int], object]:
@@ -52,6 +44,41 @@ def _progress(callback: Any) -> Callable[[int, int], object]:
         callback.absolute_update(done)
 
     return report
+
+
+class _Transfer(NamedTuple):
+    """What a call is asked to copy or move."""
+
+    sources: _Side
+    targets: _Side
+    recursive: bool
+    maxdepth: int | None
+    missing_ok: bool = False
+
+    def pairs(self, client: Client, failures: Failures) -> list[placing.Pair]:
+        """Pair each source with its destination, by fsspec's rules."""
+        sources, targets, recursive, depth, missing_ok = self
+        several, names = (False, [sources]) if isinstance(sources, str) else (True, sources)
+        if several and isinstance(targets, list):
+            pairs = placing.paired(client, names, targets, missing_ok=missing_ok)
+            return placing.with_contents(client, pairs, depth, failures.add) if recursive else pairs
+        into = tasks.in_thread(
+            lambda: not several and isinstance(targets, str) and takes_entries(client, targets)
+        )
+        rules: Any = {"recursive": recursive, "maxdepth": depth, "missing_ok": missing_ok}
+        try:
+            patterns = patterns_among(client, names)
+            found = select(client, names, patterns, onerror=failures.add, **rules)
+            is_directory = into.result()
+        finally:
+            tasks.stop([into])
+        if not several and (not recursive or depth is not None):
+            found = [info for info in found if not info.is_dir]
+        if isinstance(targets, list) or not found:
+            return list(zip(found, targets, strict=bool(found)))
+        keeps_name = len(found) == 1 if patterns else is_directory and names[0][-1] != "/"
+        tails = other_paths(list(map(plain_url, found)), "", keeps_name, flatten=several)
+        return placing.place_tails(client, targets, found, tails, failures.add, recursive)
 
 
 class Transfers(Deleting):
@@ -68,8 +95,8 @@ class Transfers(Deleting):
     ) -> None:
         """Download files in parallel. Each is whole or absent, and inside `lpath`."""
         refuse_unknown(options)
-        sides = _names(rpath, self._as_given), _names(lpath, _local)
-        self._transfer(sides, callback, recursive, maxdepth)
+        sides = _urls(rpath, self._as_given), _urls(lpath, _local)
+        self._transfer(_Transfer(*sides, recursive, maxdepth), callback)
 
     def put(
         self,
@@ -83,8 +110,8 @@ class Transfers(Deleting):
     ) -> None:
         """Upload files in parallel."""
         extra = self._write_args(options)
-        sides = _names(lpath, _local), _names(rpath, self._as_given)
-        self._transfer(sides, callback, recursive, maxdepth, extra, overwrites(mode))
+        sides = _urls(lpath, _local), _urls(rpath, self._as_given)
+        self._transfer(_Transfer(*sides, recursive, maxdepth), callback, extra, overwrites(mode))
 
     def copy(
         self,
@@ -98,10 +125,10 @@ class Transfers(Deleting):
     ) -> None:
         """Copy files in parallel, on the server. `on_error="ignore"` passes over missing ones."""
         extra = self._write_args(options)
-        sides = _names(path1, self._as_given), _names(path2, self._as_given)
+        sides = _urls(path1, self._as_given), _urls(path2, self._as_given)
         missing_ok = on_error == "ignore" or (on_error is None and recursive)
         try:
-            self._transfer(sides, callback, recursive, maxdepth, extra, missing_ok=missing_ok)
+            self._transfer(_Transfer(*sides, recursive, maxdepth, missing_ok), callback, extra)
         except OSError as error:
             if on_error != "ignore" or not is_absence(error):
                 raise
@@ -150,9 +177,7 @@ class Transfers(Deleting):
         extra = self._write_args(options)
         self._copy_one(self._to_url(path1), self._to_url(path2), extra, True, None)
 
-    def _copy_one(
-        self, source: str, url: str, extra: Mapping[str, Any] | None, overwrite: bool, callback: Any
-    ) -> None:
+    def _copy_one(self, source: str, url: str, extra: Any, overwrite: bool, callback: Any) -> None:
         if not (info := self.client.stat(source, fresh=True)).is_dir:
             progress = None if callback in (None, DEFAULT_CALLBACK) else _progress(callback)
             pairs = [(info, url)]
@@ -160,50 +185,13 @@ class Transfers(Deleting):
         elif self._keeps_empty_directories:
             self.client.makedirs(url)
 
-    def _plan(
-        self,
-        sides: _Sides,
-        failures: Failures,
-        recursive: bool,
-        depth: int | None,
-        missing_ok: bool,
-    ) -> list[placing.Pair]:
-        """Pair each source with its destination, by fsspec's rules."""
-        client, (sources, targets), names = self.client, sides, sides[0].urls
-        if sources.several and targets.several:
-            pairs = placing.paired(client, names, targets.urls, missing_ok=missing_ok)
-            return placing.with_contents(client, pairs, depth, failures.add) if recursive else pairs
-        alone = not sources.several and not targets.several
-        into = tasks.in_thread(lambda: alone and selecting.takes_entries(client, targets.urls[0]))
-        rules: Any = {"recursive": recursive, "maxdepth": depth, "missing_ok": missing_ok}
-        try:
-            patterns = patterns_among(client, names)
-            found = selecting.select(client, names, patterns, onerror=failures.add, **rules)
-            is_directory = into.result()
-        finally:
-            tasks.stop([into])
-        if not sources.several and (not recursive or depth is not None):
-            found = [info for info in found if not info.is_dir]
-        if targets.several or not found:
-            return list(zip(found, targets.urls, strict=bool(found)))
-        keeps_name = len(found) == 1 if patterns else is_directory and names[0][-1] != "/"
-        tails = other_paths(list(map(plain_url, found)), "", keeps_name, flatten=sources.several)
-        return placing.place_tails(client, targets.urls[0], found, tails, failures.add, recursive)
-
     def _transfer(
-        self,
-        sides: _Sides,
-        callback: Any,
-        recursive: bool,
-        maxdepth: int | None,
-        extra: Mapping[str, Any] | None = None,
-        overwrite: bool = True,
-        missing_ok: bool = False,
+        self, transfer: _Transfer, callback: Any, extra: Any = None, overwrite: bool = True
     ) -> None:
         """Copy files. `callback` counts them, and a branch of it follows each one's bytes."""
         copy = functools.partial(self.client.copy_many, overwrite=overwrite, write_args=extra)
         with Failures() as failures:
-            pairs = self._plan(sides, failures, recursive, maxdepth, missing_ok)
+            pairs = transfer.pairs(self.client, failures)
             files = placing.make_directories(self.client, pairs, failures)
             if callback in (None, DEFAULT_CALLBACK):
                 return copy(files)
@@ -235,35 +223,18 @@ class Transfers(Deleting):
     ) -> None:
         """Move files, and directories if `recursive`. None is deleted before it has been copied."""
         refuse_unknown(options)
-        sources, targets = _names(path1, self._as_given), _names(path2, self._as_given)
-        bulk.refuse_all_buckets(sources.urls)
+        sources, targets = _urls(path1, self._as_given), _urls(path2, self._as_given)
+        bulk.refuse_all_buckets(self._all_as_given(path1))
         if sources == targets:
             return
-        whole = not sources.several and not targets.several and maxdepth is None
-        if whole and self._rename(sources.urls[0], targets.urls[0], recursive):
+        whole = isinstance(sources, str) and isinstance(targets, str) and maxdepth is None
+        if whole and bulk.move_whole(self.client, str(sources), str(targets), recursive):
             return
         with Failures() as failures:
-            pairs = self._plan((sources, targets), failures, recursive, maxdepth, False)
-            if not recursive and not targets.several:  # patterns may have matched directories
+            pairs = _Transfer(sources, targets, recursive, maxdepth).pairs(self.client, failures)
+            if not recursive and isinstance(targets, str):  # patterns may have matched directories
                 pairs = [pair for pair in pairs if not pair[0].is_dir]
             bulk.move_all(self.client, pairs, failures, recursive=recursive)
-
-    def _rename(self, source: str, target: str, recursive: bool) -> bool:
-        """Move a file or a directory as a whole, if that is what the call comes to."""
-        if not (found := selecting.existing(self.client, [source])):
-            return False  # it may be a pattern
-        info = found[0]
-        if info.is_dir and not recursive:
-            raise os_error(errno.EISDIR, source, "Moving a directory needs recursive=True")
-        into = not source.endswith("/") and selecting.takes_entries(self.client, target)
-        target = urls.join(target, info.name) if into else urls.without_slash(target)
-        try:
-            self.client.rename_many([(info, target)], overwrite=True)
-        except OSError as error:
-            if info.is_dir and error.errno in (errno.ENOTEMPTY, errno.EEXIST):
-                return False  # the two are merged, file by file
-            raise
-        return True
 
     def mv_file(self, path1: Any, path2: Any) -> None:
         """Move one file. Its name is never a pattern."""
