@@ -8,9 +8,8 @@ from keelfs.aio.bridge import clean_up, offload
 from keelfs.aio.readers import BinaryReader
 from keelfs.aio.writers import FileWriter, discard
 from keelfs.client import WriteFile
-from keelfs.client.files import callers
-from keelfs.client.files.write_files import warn_discarded
 from keelfs.fsspec.contents import Contents
+from keelfs.fsspec.deleting import Deleting
 from keelfs.fsspec.transfers import Transfers
 
 
@@ -27,16 +26,8 @@ def add_twins(kind: type, names: str) -> None:
         setattr(kind, f"_{name}", twin(name))
 
 
-class KeelFileSystem(Contents, Transfers):
+class KeelFileSystem(Contents, Deleting, Transfers):
     """An fsspec filesystem on a `keelfs.Client`. It takes keelfs's settings as options."""
-
-    def put(self, lpath: Any, rpath: Any, *args: Any, **options: Any) -> None:
-        """Upload files in parallel."""
-        if callers.uploads_a_failed_write():
-            for path in rpath:
-                warn_discarded(self._to_url(path))
-        else:
-            super().put(lpath, rpath, *args, **options)
 
     async def _walk(self, *args: Any, **options: Any) -> AsyncIterator[tuple[str, Any, Any]]:
         """As `walk`, on worker threads."""

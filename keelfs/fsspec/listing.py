@@ -9,6 +9,7 @@ from fsspec.utils import tokenize
 
 from keelfs import urls
 from keelfs.client import forget_listings, patterns_among, selecting, stat_or_none
+from keelfs.client.globbing import with_directories
 from keelfs.client.listing import check_depth, walk_levels
 from keelfs.errors import is_absence
 from keelfs.filesystems import FileInfo
@@ -93,15 +94,17 @@ class Listing(Base):
         """Drop what is cached about a path and all below it, or about everything."""
         self.client.invalidate(None if path is None else self._to_url(path))
 
-    def _report(self, found: Iterable[FileInfo], detail: bool) -> Any:
-        if detail:
-            # Sorted so that, where a file and a directory share a name, the file comes last.
-            ordered = sorted(found, key=lambda info: (self._name_of(info), not info.is_dir))
-            return {entry["name"]: entry for entry in map(self._describe, ordered)}
+    def _names_of(self, found: Iterable[FileInfo]) -> list[str]:
         start, name_of = len(self._url_start), self._name_of
-        names = [name_of(info) if info.is_dir else info.url[start:] for info in found]
-        names.sort()
+        names = sorted([name_of(info) if info.is_dir else info.url[start:] for info in found])
         return list(dict.fromkeys(names))
+
+    def _report(self, found: Iterable[FileInfo], detail: bool) -> Any:
+        if not detail:
+            return self._names_of(found)
+        # Sorted so that, where a file and a directory share a name, the file comes last.
+        ordered = sorted(found, key=lambda info: (self._name_of(info), not info.is_dir))
+        return {entry["name"]: entry for entry in map(self._describe, ordered)}
 
     def _listed(self, path: Any, maxdepth: int | None, options: dict[str, Any]) -> str:
         """Check the arguments of a listing, and return its URL. The name `a//` is not `a`."""
@@ -125,8 +128,7 @@ class Listing(Base):
             found = [self.client.stat(url, fresh=True)]
         if self._lists_details if detail is None else detail:
             return list(map(self._describe, found))
-        names: list[str] = self._report(found, False)
-        return names
+        return self._names_of(found)
 
     def find(
         self,
@@ -146,6 +148,8 @@ class Listing(Base):
         if maxdepth is not None and (maxdepth := maxdepth - prefix.count("/")) < 1:
             return self._report([], detail)
         found = selecting.expand(self.client, [pattern], {pattern}, True, maxdepth, True)
+        if found and maxdepth is None:  # as in s3fs, with the directories on the way
+            found = [selecting.directory(url), *with_directories(url, found)]
         return self._report((info for info in found if withdirs or not info.is_dir), detail)
 
     def glob(
@@ -181,8 +185,7 @@ class Listing(Base):
         # Unless it is to be descended into, a plain name is passed on without a look.
         plain = [] if recursive else [name for name in names if name not in patterns]
         found = selecting.expand(self.client, names, patterns, recursive, maxdepth, bool(plain))
-        expanded: list[str] = self._report([*found, *map(selecting.directory, plain)], False)
-        return expanded
+        return self._names_of([*found, *map(selecting.directory, plain)])
 
     def du(
         self,

@@ -17,13 +17,9 @@ from keelfs.registry import declared, workers
 
 _OWN = "keel+"
 _BUILT_IN: dict[str, type[KeelFileSystem]] = {
-    "file": KeelFileFileSystem,
-    "local": KeelFileFileSystem,
-    "memory": KeelMemoryFileSystem,
-    "ram": KeelMemoryFileSystem,
-    "s3": KeelS3FileSystem,
-    "s3a": KeelS3FileSystem,
-    "s3n": KeelS3FileSystem,
+    **dict.fromkeys(("file", "local"), KeelFileFileSystem),
+    **dict.fromkeys(("memory", "ram"), KeelMemoryFileSystem),
+    **dict.fromkeys(("s3", "s3a", "s3n"), KeelS3FileSystem),
 }
 _OTHER_SPELLINGS = {"s3": ["s3a"], "gs": ["gcs"], "az": ["abfs", "abfss"]}
 _registered: set[str] = set()

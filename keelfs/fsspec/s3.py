@@ -26,6 +26,7 @@ _FROM_HEADERS = {
     "StorageClass": ("x-amz-storage-class", "STANDARD"),
     "VersionId": ("x-amz-version-id", None),
 }
+_OF_COPY_OBJECT = {"MetadataDirective", "TaggingDirective", "preserve_etag"}
 _VERBS = ("DELETE", "GET", "HEAD", "PUT")
 
 
@@ -110,6 +111,8 @@ class KeelS3FileSystem(Versions):
 
     def _write_args(self, options: dict[str, Any]) -> Mapping[str, Any] | None:
         extra = take_write_args(options)
+        if options.pop("preserve_etag", None):
+            extra["preserve_etag"] = True
         if any(name.startswith("SSECustomer") for name in extra):
             raise SettingError("A customer's key goes in the filesystem's s3_additional_kwargs")
         if (pays := options.get("requester_pays")) is not None and pays == self.requester_pays:
@@ -164,12 +167,9 @@ class KeelS3FileSystem(Versions):
     def find(self, path: Any, maxdepth: int | None = None, *args: Any, **options: Any) -> Any:
         """List all below a directory. As in s3fs, a bucket lists itself only with `maxdepth`."""
         found = super().find(path, maxdepth, *args, **options)
-        if maxdepth is not None or not _is_bucket(self._to_url(path)):
-            return found
-        bucket = self._strip_protocol(path)
-        if isinstance(found, dict):
-            return {name: info for name, info in found.items() if name != bucket}
-        return [name for name in found if name != bucket]
+        if maxdepth is None and "/" not in (top := self._strip_protocol(path)) and top in found:
+            del found[top if isinstance(found, dict) else found.index(top)]
+        return found
 
     def walk(self, path: Any, *args: Any, **options: Any) -> Iterator[Any]:
         """As `os.walk`, but what is missing is empty."""
@@ -199,11 +199,11 @@ class KeelS3FileSystem(Versions):
         described.headers = lambda: self._backend(info.url, version_id).headers(info.url)
         return described
 
-    def modified(self, path: Any, refresh: bool = False, **options: Any) -> datetime.datetime:
+    def modified(self, path: Any, version_id: str | None = None, refresh: bool = False) -> Any:  # type: ignore[override]
         """Return when an object was written. A directory has no time."""
-        if self.info(path, refresh, **options)["type"] == "directory":
+        if (info := self.info(path, refresh, version_id=version_id))["type"] == "directory":
             raise os_error(errno.EISDIR, self._to_url(path))
-        return super().modified(path, version_id=options.get("version_id"))  # type: ignore[no-any-return]
+        return info["LastModified"]
 
     def checksum(self, path: Any, refresh: bool = False) -> int:
         """Return an object's ETag as a number."""
@@ -236,6 +236,15 @@ class KeelS3FileSystem(Versions):
             paying = restore(client, type(self), self.storage_options, *self.storage_args)
             return paying.open(path, mode, *args, **options)
         return super().open(path, mode, *args, **options)
+
+    def _copy_many(self, pairs: Any, **options: Any) -> None:
+        """What only CopyObject's own arguments can ask for goes through boto3, file by file."""
+        if _OF_COPY_OBJECT.isdisjoint(extra := options["write_args"] or {}):
+            return super()._copy_many(pairs, **options)
+        for info, url in pairs:
+            _other_call("copy_from", changes=True)(self, url, info, **extra)
+            if finished := options.get("finished"):
+                finished(url)
 
     def _written(self, info: FileInfo) -> dict[str, str]:
         return {"ETag": f'"{info.version}"'}

@@ -19,6 +19,10 @@ def _taking_version_id(name: str) -> Callable[..., Any]:
     plain = getattr(KeelFileSystem, name)
 
     def method(self: "Versions", *args: Any, version_id: str | None = None, **options: Any) -> Any:
+        as_in_s3fs = args[1:] and (args[3:] or "start" in options or isinstance(args[1], str))
+        if as_in_s3fs and name == "cat_file":  # it has the version where fsspec has `start`
+            options.update(zip(("start", "end"), args[2:], strict=False))
+            args, version_id = args[:1], args[1]
         if not version_id:
             return plain(self, *args, **options)
         given = args[0] if args else options.pop("rpath" if "rpath" in options else "path")
@@ -49,9 +53,7 @@ class Versions(KeelFileSystem):
         path = self._strip_protocol(path)
         return path.partition(VERSION_QUERY)[::2] if self.version_aware else (path, "")
 
-    cat_file, get_file, info, modified = map(
-        _taking_version_id, ("cat_file", "get_file", "info", "modified")
-    )
+    cat_file, get_file, info = map(_taking_version_id, ("cat_file", "get_file", "info"))
 
     def open(self, path: Any, mode: str = "rb", *args: Any, **options: Any) -> Any:
         """If `version_aware`, a reader keeps its version even when the object is replaced."""

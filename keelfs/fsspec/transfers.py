@@ -11,12 +11,13 @@ from fsspec.utils import isfilelike, other_paths
 
 from keelfs import tasks, urls
 from keelfs.client import Client, Failures, bulk, patterns_among, placing
+from keelfs.client.files import callers
+from keelfs.client.files.write_files import warn_discarded
 from keelfs.client.selecting import select, takes_entries
 from keelfs.client.versions import plain_url
 from keelfs.errors import is_absence
-from keelfs.fsspec.base import is_several, local_text
+from keelfs.fsspec.base import Base, is_several, local_text
 from keelfs.fsspec.contents import overwrites
-from keelfs.fsspec.deleting import Deleting
 from keelfs.fsspec.options import refuse_unknown
 
 _STEP = 1 << 20
@@ -81,7 +82,7 @@ class _Transfer(NamedTuple):
         return placing.place_tails(client, targets, found, tails, failures.add, recursive)
 
 
-class Transfers(Deleting):
+class Transfers(Base):
     """The part of `KeelFileSystem` that copies. It decides nothing from a cached answer."""
 
     def get(
@@ -109,6 +110,10 @@ class Transfers(Deleting):
         **options: Any,
     ) -> None:
         """Upload files in parallel."""
+        if callers.uploads_a_failed_write():
+            for path in rpath:
+                warn_discarded(self._to_url(path))
+            return
         extra = self._write_args(options)
         sides = _urls(lpath, _local), _urls(rpath, self._as_given)
         self._transfer(_Transfer(*sides, recursive, maxdepth), callback, extra, overwrites(mode))
@@ -180,16 +185,18 @@ class Transfers(Deleting):
     def _copy_one(self, source: str, url: str, extra: Any, overwrite: bool, callback: Any) -> None:
         if not (info := self.client.stat(source, fresh=True)).is_dir:
             progress = None if callback in (None, DEFAULT_CALLBACK) else _progress(callback)
-            pairs = [(info, url)]
-            self.client.copy_many(pairs, overwrite=overwrite, progress=progress, write_args=extra)
+            self._copy_many([(info, url)], overwrite=overwrite, progress=progress, write_args=extra)
         elif self._keeps_empty_directories:
             self.client.makedirs(url)
+
+    def _copy_many(self, pairs: Any, **options: Any) -> None:
+        self.client.copy_many(pairs, **options)
 
     def _transfer(
         self, transfer: _Transfer, callback: Any, extra: Any = None, overwrite: bool = True
     ) -> None:
         """Copy files. `callback` counts them, and a branch of it follows each one's bytes."""
-        copy = functools.partial(self.client.copy_many, overwrite=overwrite, write_args=extra)
+        copy = functools.partial(self._copy_many, overwrite=overwrite, write_args=extra)
         with Failures() as failures:
             pairs = transfer.pairs(self.client, failures)
             files = placing.make_directories(self.client, pairs, failures)

@@ -167,3 +167,13 @@ def test_an_empty_variable_does_not_empty_every_bucket(s3, path, maxdepth):
     with pytest.raises(ValueError, match="name a bucket"):
         s3.fs.mv(path, s3 / "moved/", recursive=True, maxdepth=maxdepth)
     assert s3.files() == ["a"]
+
+
+def test_a_directive_is_for_a_copy_on_the_server(s3, tmp_path):
+    s3.fs.pipe(s3 / "d/a", b"1", Metadata={"old": "1"})
+    s3.fs.copy(s3 / "d", s3 / "e", recursive=True, MetadataDirective="REPLACE", ContentType="a/b")
+    assert (s3.fs.metadata(s3 / "e/a"), s3.fs.info(s3 / "e/a")["ContentType"]) == ({}, "a/b")
+    (tmp_path / "file").touch()
+    with pytest.raises(keelfs.SettingError, match="within S3"):
+        s3.fs.put(tmp_path / "file", s3 / "d/a", preserve_etag=True)
+    assert s3.read("d/a") == b"1"

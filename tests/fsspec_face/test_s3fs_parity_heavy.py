@@ -30,7 +30,10 @@ CALLS = [
     "fs.find(B + '/d', withdirs=True, maxdepth=1)",
     "fs.find(B, withdirs=True), fs.find(B, withdirs=True, maxdepth=1)",
     "fs.mkdir('no-such-bucket/a', create_parents=False)",
-    "fs.find(B, prefix='d')",
+    "fs.find(B, prefix='d'), fs.find(B, prefix='d', withdirs=True)",
+    "[fs.find(B + '/d', prefix=start, withdirs=True) for start in ('b', 'e', 'e/f', 'no')]",
+    "fs.find(B + '/d', prefix='e', withdirs=True, maxdepth=1)",
+    "fs.cat_file(B + '/d.txt', None, 1, 3), fs.cat_file(B + '/d.txt', None, start=2)",
     "list(fs.walk(B)), list(fs.walk(B + '/d', maxdepth=1))",
     *(
         f"fs.glob(B + '/{pattern}')"
@@ -97,6 +100,13 @@ CHANGES = [
     "fs.call_s3('delete_object', Bucket=B, Key='a') and fs.exists(B + '/a')",
     "fs.make_bucket_versioned(B) and fs.is_bucket_versioned(B)",
     "fs.cp_file(B + '/a', B + '/x', preserve_etag=False)",
+    *(
+        f"fs.setxattr(B + '/a', old='1'), fs.copy(B + '/a', B + '/{name}', Metadata=dict(new='2'), "
+        f"MetadataDirective='{directive}') and None, fs.metadata(B + '/{name}')"
+        for name, directive in [("a", "REPLACE"), ("x", "REPLACE"), ("x", "COPY")]
+    ),
+    "fs.pipe(B + '/x', bytes(6 << 20)) and None, fs.merge(B + '/y', [B + '/x', B + '/a']), "
+    "fs.cp_file(B + '/y', B + '/z', preserve_etag=True), fs.info(B + '/z')['ETag']",
     "fs.rm(B + '/no', recursive=True)",
     "fs.rm(B + '/d')",
     "fs.rm(B + '/d', recursive=True)",

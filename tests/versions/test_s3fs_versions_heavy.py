@@ -38,6 +38,8 @@ CALLS = [
     "[entry['VersionId'] for entry in fs.ls(B + '/d', detail=True)]",
     "'versionId=' + V in fs.url(Q), fs._get_kwargs_from_urls('s3://' + Q)",
     "fs.get_file(Q, L), read(L), fs.get_file(P, L, version_id=V), read(L)",
+    "fs.cat_file(P, V), fs.cat_file(P, V, 1), fs.cat_file(P, V, 1, 2), fs.modified(P, V)",
+    "fs.cp_file(Q, O + '/2', MetadataDirective='REPLACE'), fs.cat(O + '/2'), fs.metadata(O + '/2')",
     "fs.cp_file(Q, O + '/1'), fs.cat_file(O + '/1'), fs.metadata(O + '/1').get('age')",
 ]
 

@@ -9,8 +9,10 @@ from typing import Any
 
 import botocore.exceptions
 
-from keelfs.errors import NoSuchBucketError, os_error, redact
-from keelfs.urls import VERSION_QUERY, split_scheme
+from keelfs.errors import NoSuchBucketError, SettingError, os_error, redact
+from keelfs.filesystems.object_store.write_args import CONTENT
+from keelfs.filesystems.types import FileInfo, version_id_of
+from keelfs.urls import VERSION_QUERY, scheme_of, split_scheme
 
 _ERRNO = {400: errno.EINVAL, 403: errno.EACCES, 404: errno.ENOENT, 412: errno.ESTALE}
 # A copy that replaces the metadata would lose these.
@@ -107,13 +109,39 @@ class OtherCalls:
 
     def merge(self, filelist: list[str], **arguments: Any) -> None:
         """Join objects on the server. Each but the last needs 5 MiB."""
+        sources = (OtherCalls(self._backend, "s3://" + split_scheme(path)[1]) for path in filelist)
+        self._copy_parts([{"CopySource": source._address} for source in sources], arguments)
+
+    def copy_from(self, info: FileInfo, preserve_etag: bool = False, **arguments: Any) -> None:
+        """Call CopyObject. To preserve the ETag of an upload in parts, copy the same parts."""
+        self._check_writable()
+        if scheme_of(info.url) != "s3":
+            raise SettingError("preserve_etag and the directives are for copies within S3")
+        source = OtherCalls(self._backend, info.url)
+        if version_id := version_id_of(info):
+            source = OtherCalls(self._backend.at_version(info.url, version_id), info.url)
+        head = source.call("head_object")
+        copy = {"CopySource": source._address, "CopySourceIfMatch": head["ETag"]}
+        if not (preserve_etag and (count := head["ETag"].strip('"').partition("-")[2])):
+            self.call("copy_object", **copy | arguments)
+            return
+        parts, end = [], 0
+        for number in range(1, int(count) + 1):
+            start, end = end, end + source.call("head_object", PartNumber=number)["ContentLength"]
+            parts.append(copy | {"CopySourceRange": f"bytes={start}-{end - 1}"})
+        replace = arguments.pop("MetadataDirective", None) == "REPLACE"
+        kept = (
+            {} if replace else {name: head[name] for name in (*CONTENT, "Metadata") if name in head}
+        )
+        self._copy_parts(parts, kept | arguments)
+
+    def _copy_parts(self, sources: list[dict[str, Any]], arguments: dict[str, Any]) -> None:
         self._check_writable()
         upload = self.call("create_multipart_upload", **arguments)["UploadId"]
         call, parts = functools.partial(self.call, UploadId=upload), []
         try:
-            for number, path in enumerate(filelist, 1):
-                source = OtherCalls(self._backend, "s3://" + split_scheme(path)[1])._address
-                part = call("upload_part_copy", CopySource=source, PartNumber=number)
+            for number, source in enumerate(sources, 1):
+                part = call("upload_part_copy", PartNumber=number, **source)
                 part["CopyPartResult"].pop("LastModified", None)
                 parts.append(part["CopyPartResult"] | {"PartNumber": number})
             call("complete_multipart_upload", MultipartUpload={"Parts": parts})
