@@ -11,7 +11,7 @@ from keelfs.allocation import ask_for_huge_pages
 # Anything with the buffer protocol; `collections.abc.Buffer` needs Python 3.12.
 Buffer: TypeAlias = Any
 
-LEAD = 32 << 10
+MAX_COPIED_PREFIX = 32 << 10
 """A reply goes into its last buffer with no copy if at most this many bytes are for others."""
 
 _MAPPED_FROM = 256 << 10

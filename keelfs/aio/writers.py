@@ -119,7 +119,7 @@ class FileWriter:
 
     async def _finish(self) -> None:
         try:
-            if self._draft.kept:  # cancelling would lose all that was appended
+            if self._draft.kept_on_failure:  # cancelling would lose all that was appended
                 async with self._lock:
                     await self._end(self._binary.finish)
             else:
@@ -132,7 +132,7 @@ class FileWriter:
         """Publish the file. The end of a failing block that passes this call on discards it."""
         if not self.closed and self._watch.cause() is Cause.FAILURE:
             await self._end(self._draft.give_up)
-            if not self._draft.kept:
+            if not self._draft.kept_on_failure:
                 warn_discarded(self.name)
         else:
             await self._finish()

@@ -34,7 +34,7 @@ def start_append(backend: Appendable, url: str, options: WriteOptions) -> Writer
                 raise
             old = None
         check_condition(url, old, options)
-        sized = options._replace(size_hint=new.size, once=True)
+        sized = options._replace(size_hint=new.size, caller_retries=True)
         if old is None:
             writer = backend.create(url, sized._replace(overwrite=False))
         elif not new.size:

@@ -103,13 +103,13 @@ class WriteOptions(NamedTuple):
     if_version: str | None = None
     durable: bool = False
     size_hint: int | None = None
-    once: bool = False
+    caller_retries: bool = False
     """A failed condition makes the caller write again, so report one only when it is certain."""
     write_args: Mapping[str, Any] | None = None
     """This write's additions to the setting of that name."""
     follow_symlinks: bool = True
     """If not, a symbolic link of this name is replaced, and what it leads to is left alone."""
-    may_look: bool = False
+    may_check_first: bool = False
     """If the server cannot decide the condition, looking just before the write will do."""
     moving: bool = False
     """The source of this copy is to be deleted, so the copy should also be stored as it was."""

@@ -126,7 +126,7 @@ class DeferredWriteFile(FsspecWriteFile):
     autocommit = _waiting = False
 
     def __init__(self, draft: Draft, fs: Any, path: str) -> None:
-        draft.kept = False
+        draft.kept_on_failure = False
         draft.remedy = "Call commit(), or write it in a transaction"
         super().__init__(draft, fs, path)
 

@@ -47,7 +47,8 @@ class Output:
     def write(self, content: Any) -> Any:
         """Write text or bytes, and return the bytes."""
         writer = self._writer or self._resume()
-        writer.draft.kept = self._is_append  # after a flush we append, though the user did not ask
+        # After a flush we append, though the user did not ask.
+        writer.draft.kept_on_failure = self._is_append
         if isinstance(content, str):
             try:
                 content = content.encode()
@@ -69,7 +70,8 @@ class Output:
             self._replacing = not self._may_show_early()
         if self._replacing or (self._appending and is_local(self._url)):  # already visible
             writer.flush()
-            writer.draft.kept = self._appending  # all is shown, so an exit would lose nothing
+            # All is shown, so an exit would lose nothing.
+            writer.draft.kept_on_failure = self._appending
             return
         writer.finish()
         self._writer = None

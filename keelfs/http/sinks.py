@@ -90,7 +90,7 @@ class BufferSink(Sink):
             return None
         if len(self._views) == 1:
             return self._views[0]
-        if self.missing - len(self._views[0]) <= buffers.LEAD:
+        if self.missing - len(self._views[0]) <= buffers.MAX_COPIED_PREFIX:
             return None
         # A C stream has one buffer, so bytes for several are collected and then copied.
         rounded = self.missing + -self.missing % _HUGE_PAGE  # one page fault, in place of hundreds

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from keelfs.buffers import LEAD
+from keelfs.buffers import MAX_COPIED_PREFIX
 from keelfs.errors import redact
 from keelfs.filesystems.types import Span
 
@@ -103,7 +103,7 @@ def _stretches(runs: Sequence[Span], targets: Sequence[Span]) -> Iterator[tuple[
         index = bisect.bisect_right(ends, start)
         while start < end:
             first, last = large[index] if index < len(large) else (end, end)
-            if first - start > LEAD or first >= end:
+            if first - start > MAX_COPIED_PREFIX or first >= end:
                 last = first
             else:
                 index += 1

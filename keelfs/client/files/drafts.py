@@ -72,7 +72,7 @@ class Draft:
         self.pending = bytearray()
         self.guard = Guard()
         # What becomes of it if nobody closes it.
-        self.kept = "a" in mode
+        self.kept_on_failure = "a" in mode
         self.publishes_if_dropped = False
         self.ends_in_background = False
         self.remedy = "Call close(), or write it in a `with` block"
@@ -84,7 +84,7 @@ class Draft:
         # An append has none: each piece is a whole stream, so that the file is readable throughout.
         self._compressor = compressor() if compressor and "a" not in mode else None
         self._process = tasks.this_process()
-        self._position = self._size = 0  # of `pending`; of all that went before it
+        self._position = self._size = 0  # where `pending` begins; the size without it
         self._stored = 0
         self._appended_to: int | None = None if "a" in mode else 0
         self._failure = (errno.EIO, "The file was never opened")
@@ -189,7 +189,8 @@ class Draft:
         try:
             writer.write(memoryview(encoded))
         except OSError as error:
-            if self.kept and not self._new_compressor:  # half a stream would spoil the file
+            # Half a stream would spoil the file.
+            if self.kept_on_failure and not self._new_compressor:
                 with contextlib.suppress(OSError):
                     writer.commit()
             self._discard(error)
@@ -253,7 +254,8 @@ class Draft:
                 self.guard.run(self._spoil, error)
 
     def _spoil(self, error: BaseException) -> None:
-        if not self.kept:  # an append replaces nothing, so what came before is still good
+        # An append replaces nothing, so what came before is still good.
+        if not self.kept_on_failure:
             self._discard(error)
 
     def _discard(self, error: BaseException) -> None:
@@ -262,7 +264,7 @@ class Draft:
             code, cause = errno.EIO, type(error).__name__
             if isinstance(error, OSError) and error.errno:
                 code, cause = error.errno, str(error.strerror)
-            what = "The rest of the append" if self.kept else "The file"
+            what = "The rest of the append" if self.kept_on_failure else "The file"
             self._failure = (code, f"{what} was discarded because a write failed ({cause})")
             self.pending, self._compressor = bytearray(), None
             writer.abort()
@@ -302,7 +304,9 @@ class Draft:
 
     def give_up(self) -> None:
         """End because the program has failed: that discards anything but an append."""
-        self.guard.run(lambda: self._end(self.kept and not self.failed and not self.empty))
+        self.guard.run(
+            lambda: self._end(self.kept_on_failure and not self.failed and not self.empty)
+        )
 
     def abandon(self) -> None:
         """Discard without waiting for the thread that is inside."""

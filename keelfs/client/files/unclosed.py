@@ -65,7 +65,7 @@ def _end(draft: Draft, publish: bool, *, exiting: bool = False) -> None:
         if draft.failed:
             draft.abort()
             report(draft.url, "was not completed: a write to it failed", draft.remedy)
-        elif draft.kept:
+        elif draft.kept_on_failure:
             draft.keep_at_exit() if exiting else draft.give_up()
         elif publish:
             draft.commit()
@@ -87,7 +87,7 @@ def _end_all() -> None:
     wait_for_dropped()
     deadline = time.monotonic() + _PATIENCE_SECONDS
     # Appends come last, since one of them may be standard error.
-    for draft in sorted(_drafts, key=lambda draft: draft.kept):
+    for draft in sorted(_drafts, key=lambda draft: draft.kept_on_failure):
         if draft.inherited:
             continue
         if draft.guard.lock.acquire(timeout=max(deadline - time.monotonic(), 0.05)):

@@ -139,7 +139,7 @@ class WriteFile(io.BufferedIOBase):
                 self.finish()
             elif cause is Cause.FAILURE:
                 self.draft.give_up()
-                if not self.draft.kept:
+                if not self.draft.kept_on_failure:
                     warn_discarded(self.name)
 
     def _dealloc_warn(self, wrapper: object) -> None:

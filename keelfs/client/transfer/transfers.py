@@ -137,7 +137,7 @@ def _copy_version(
     if not options.overwrite and not backend.capabilities.conditional_writes:
         check_condition(url, backend.find_entry(url), options)
         options = options._replace(overwrite=True)
-    options = options._replace(size_hint=source.size, may_look=True)
+    options = options._replace(size_hint=source.size, may_check_first=True)
     if shares_backend(origin, source.url, target, url) and (
         info := target.copy(source, url, options, advance)
     ):

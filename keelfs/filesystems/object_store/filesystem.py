@@ -208,15 +208,15 @@ class ObjectStore(HttpFileSystem):
     def create(self, url: str, options: WriteOptions) -> Writer:
         upload = self.upload(url, options)
         upload.check_early()
-        upload.require()
+        upload.require_conditions()
         self._prepare_for_exit(url)
         return writing.StreamWriter(upload, options.size_hint)
 
     def append(self, url: str, options: WriteOptions) -> Writer:
         # What would fail on closing fails now.
-        self.upload(url, options._replace(if_version="")).require()
+        self.upload(url, options._replace(if_version="")).require_conditions()
         if options.if_version is None:
-            self.upload(url, options._replace(overwrite=False)).require()
+            self.upload(url, options._replace(overwrite=False)).require_conditions()
         self._prepare_for_exit(url)
         backend = copy.copy(self)  # reading the old object may take this write's encryption key
         backend.objects = self.objects.writing_with(options.write_args)
@@ -232,7 +232,7 @@ class ObjectStore(HttpFileSystem):
             return self.upload(url, options).put(data)
         upload = self.upload(url, options)
         upload.check_early()
-        upload.require()
+        upload.require_conditions()
         return writing.put(lambda: self.upload(url, options), data)
 
     async def put_async(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:

@@ -73,7 +73,7 @@ class Upload(abc.ABC):
         version = version_of(reply.xml.findtext("ETag") or reply.headers.get("etag"))
         return FileInfo(self.address.url, self.size, mtime * 10**9, False, version)
 
-    def require(self, *, in_parts: bool = False) -> None:  # noqa: B027
+    def require_conditions(self, *, in_parts: bool = False) -> None:  # noqa: B027
         """Raise `ENOTSUP` if the server would not decide this write's condition."""
 
     def may_use_parts(self) -> bool:
@@ -88,7 +88,9 @@ class Upload(abc.ABC):
         return tasks.run(self.put_async(data))
 
     async def put_async(self, data: memoryview) -> FileInfo:
-        if self.options.if_version is not None and not (self.options.once or self.checks_version):
+        if self.options.if_version is not None and not (
+            self.options.caller_retries or self.checks_version
+        ):
             # Were a reply lost, a stale version could not be told from a write that was overtaken.
             with contextlib.suppress(PermissionError):
                 await self.check_condition()
@@ -154,7 +156,7 @@ class Upload(abc.ABC):
             if request.unsure:
                 failure.strerror = f"{failure.strerror}; {_UNSURE}"
             raise
-        if request.unsure and (options.once or options.overwrite):
+        if request.unsure and (options.caller_retries or options.overwrite):
             reason = f"A reply was lost, and the next was {reply.reason}; {_UNSURE}"
             raise reply.transfer.blame(os_error(errno.EIO, url, reason))
         if reply.status == 409 and options.conditional:  # the rival's write may have settled it
@@ -181,7 +183,7 @@ class Upload(abc.ABC):
 
     def check_early(self) -> None:
         """Fail before the data is sent if the condition is false already. The commit decides."""
-        if self.options.conditional and not self.options.once:
+        if self.options.conditional and not self.options.caller_retries:
             with contextlib.suppress(PermissionError):
                 tasks.run(self.check_condition())
 

@@ -50,7 +50,7 @@ def in_parts(start: Callable[[], U], add_parts: Callable[[U], None]) -> FileInfo
 
 def _in_one_request(upload: Upload, size: int) -> bool:
     if size > MAX_PART:
-        upload.require(in_parts=True)
+        upload.require_conditions(in_parts=True)
     return size <= PART or not upload.may_use_parts()
 
 
@@ -95,7 +95,7 @@ class StreamWriter(Writer):
 
     def _hold_back(self, data: memoryview) -> None:
         if self._held_back and self._held_back.tell() + len(data) > MAX_PART:
-            self._upload.require(in_parts=True)
+            self._upload.require_conditions(in_parts=True)
         try:
             # Unbuffered, so that a forked child has nothing to flush into its parent's file.
             self._held_back = self._held_back or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115

@@ -61,13 +61,13 @@ class S3Upload(Upload):
         header = header_for(self.options)
         return self._conditions.honours(self.objects, self.address, operation, header)
 
-    def require(self, *, in_parts: bool = False) -> None:
+    def require_conditions(self, *, in_parts: bool = False) -> None:
         operation = COMPLETE if in_parts else PUT
-        if self.options.conditional and not self.options.may_look:
+        if self.options.conditional and not self.options.may_check_first:
             self._require(operation, self.honoured(operation))
 
     def _require(self, operation: str, honoured: bool | None) -> None:
-        if honoured is False and not self.options.may_look:
+        if honoured is False and not self.options.may_check_first:
             reason = (
                 "This server cannot decide a conditional write: it ignores or refuses "
                 f"{header_for(self.options).title()} on {operation}"
@@ -76,7 +76,11 @@ class S3Upload(Upload):
 
     def may_use_parts(self) -> bool:
         options = self.options
-        return not options.conditional or options.may_look or self.honoured(COMPLETE) is not False
+        return (
+            not options.conditional
+            or options.may_check_first
+            or self.honoured(COMPLETE) is not False
+        )
 
     def _probe(self, operation: str) -> None:
         """Ask about the condition on this thread, where Ctrl-C waits for the probe's clean-up."""
@@ -95,7 +99,7 @@ class S3Upload(Upload):
             # Some servers ignore If-Match when the key is missing. This also proves that the
             # version is the server's own text, and so fit for a header. A small append has just
             # read that version.
-            if not (options.once and self.size < MIN_PART):
+            if not (options.caller_retries and self.size < MIN_PART):
                 await self.check_condition()
             bare = self.address.bucket in self._conditions.bare_etags
             return {"if-match": options.if_version if bare else f'"{options.if_version}"'}
@@ -133,7 +137,7 @@ class S3Upload(Upload):
         try:
             return await self.publish(request, self._send_conditional(request))
         except OSError as error:
-            if self._drops_refused(error, headers):
+            if self._drop_refused_header(error, headers):
                 return await self.send_whole(data)
             raise
 
@@ -195,7 +199,7 @@ class S3Upload(Upload):
         try:
             return await self.objects.begin_upload(self.address, headers)
         except OSError as error:
-            if self._drops_refused(error, headers):
+            if self._drop_refused_header(error, headers):
                 return await self._create()
             raise
 
@@ -211,7 +215,7 @@ class S3Upload(Upload):
         try:
             reply = await self.requester.send(request)
         except OSError as error:
-            if self._drops_refused(error, headers):
+            if self._drop_refused_header(error, headers):
                 return await self.send_part(number, data)
             raise
         self.requester.session.counters.bytes_written += len(data)
@@ -265,7 +269,7 @@ class S3Upload(Upload):
             return checksum(self._algorithm, data)
         return content_md5(data) if self.requester.account.checksums else {}
 
-    def _drops_refused(self, error: OSError, sent: dict[str, str]) -> bool:
+    def _drop_refused_header(self, error: OSError, sent: dict[str, str]) -> bool:
         """Give up a header that the caller did not ask for, if the server has refused it."""
         said, storage_class = str(error.strerror).lower(), write_args.STORAGE_CLASS
         if "invalidstorageclass" in said and storage_class not in self.objects.write_headers:
