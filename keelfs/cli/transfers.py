@@ -121,19 +121,28 @@ def _chosen(
 
     only = () if operands[1:] else (operands[0], operands[0][:-1])
     named = {i for i, url in pairs if not i.is_dir or not (i.url in only or url.endswith("/"))}
-    if not named or not any(patterns):
+    if not any(patterns):
+        return pairs, {}
+
+    def dry_run(info: FileInfo, url: str, **chosen: Any) -> bool:
+        """Have a mistaken pattern refused before anything changes. Tell if a file is taken."""
+        with contextlib.suppress(OSError):  # the real run reports it
+            result = session.client.copytree(info.url, url, overwrite=True, dry_run=True, **chosen)
+            return result.copied > 0
+        return True
+
+    for info, url in pairs:
+        if info not in named and session.client.backend(url).is_link(url):  # it is to be replaced
+            dry_run(info, url, include=patterns[0], exclude=patterns[1])
+    if not named:
         return pairs, {}
     roots = {urls.parent(info.url) for info in named}
     chosen = selection(session.client, patterns[0], patterns[1], roots)
     left_out = {i for i in named if not (chosen.enters if i.is_dir else chosen.takes)(i.name)}
     below = {info.url: chosen.below(info.name) for info in named if info.is_dir}
-    # A dry run shows the patterns every path, so that a mistaken one is refused before any copy.
     for info, url in (p for p in pairs if p[0].url in below and p[0] not in left_out):
-        with contextlib.suppress(OSError):  # the real run reports it
-            options: Any = {"include": below[info.url], "overwrite": True, "dry_run": True}
-            result = session.client.copytree(info.url, url, **options)
-            if not result.copied and not chosen.takes(info.name + "/"):
-                left_out.add(info)
+        if not dry_run(info, url, include=below[info.url]) and not chosen.takes(info.name + "/"):
+            left_out.add(info)
     chosen.check_understood()
     return [pair for pair in pairs if pair[0] not in left_out], below
 

@@ -147,6 +147,17 @@ def move_whole(client: Client, source: str, target: str, recursive: bool) -> boo
     return True
 
 
+def _copy_markers(client: Client, pairs: list[placing.Pair], failures: Failures) -> None:
+    """In a store, an empty directory is a key of its own, and that key may even hold data."""
+    parents = {urls.parent(info.url) for info, _ in pairs}
+    for info in (info for info, _ in pairs if info.is_dir and info.size):
+        failures.add(os_error(errno.EINVAL, info.url + "/", "This directory marker holds data"))
+    empty = (
+        url for info, url in pairs if info.is_dir and info.url not in parents and not info.size
+    )
+    failures.for_each(client.makedirs, empty, _AT_ONCE)
+
+
 def move_all(
     client: Client, pairs: list[placing.Pair], failures: Failures, *, recursive: bool
 ) -> None:
@@ -159,6 +170,8 @@ def move_all(
     for url in () if recursive else directories:
         raise os_error(errno.EISDIR, url, _NEEDS_RECURSIVE)
     files = placing.make_directories(client, pairs, failures)
+    if directories and client.backend(directories[0]).capabilities.flat:
+        _copy_markers(client, pairs, failures)
     if failures:  # so nothing is to be deleted
         return client.copy_many(files, overwrite=True)
     client.rename_many(files, overwrite=True)

@@ -14,7 +14,15 @@ from keelfs.client.spool import Spool
 from keelfs.client.transfer import transfers
 from keelfs.client.transfer.failures import Failures
 from keelfs.client.transfer.transfers import Copy
-from keelfs.client.transfer.trees import Deletions, Entry, Tree, pair_up, without_implied
+from keelfs.client.transfer.trees import (
+    Deletions,
+    Entry,
+    Tree,
+    enclosing,
+    key_of,
+    pair_up,
+    without_implied,
+)
 from keelfs.errors import file_changed, os_error
 from keelfs.filesystems import FileInfo, Progress, ReadableFileSystem, Version, WriteOptions
 from keelfs.filesystems.rules import check_condition, same_content
@@ -68,6 +76,7 @@ class Moving(Copying):
                 self._refuse_manifest_below(url)
             if targets.setdefault(source.url, url) != url:
                 raise os_error(errno.EINVAL, source.url, "This cannot be moved to two places")
+        self._refuse_moves_into_moved(moves)
         widths = (self._mount(source.url).backend.parallelism for source in sources)
         width = min(max(widths, default=1), len(moves) or 1)
         # The source is to be deleted, so its copy must survive a crash.
@@ -103,6 +112,18 @@ class Moving(Copying):
                 for first in range(0, len(copied), _DELETED_AT_ONCE):
                     _delete_unchanged(copied[first : first + _DELETED_AT_ONCE], failures, width)
                 failures.for_each(lambda tree: _delete_moved(*tree), emptied, 1)
+
+    def _refuse_moves_into_moved(self, moves: list[Pair]) -> None:
+        """Which lands first would decide whether a file in that directory is replaced or moved."""
+
+        def key(url: str) -> str:
+            return urls.without_slash(key_of(self._mount(url), url))
+
+        trees = ((key(source.url), key(url)) for source, url in moves if source.is_dir)
+        moved = {source for source, url in trees if not urls.is_within(url, source)}
+        for _, url in moves if moved else ():
+            if enclosing(key(url), moved):
+                raise os_error(errno.EINVAL, url, "This lies in a directory that is moved too")
 
     def _to_move(self, url: str) -> FileInfo:
         """Describe a source, which may be a link that leads nowhere."""

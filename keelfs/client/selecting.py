@@ -143,7 +143,8 @@ def select(
         found += entries
     if not found:
         raise os_error(errno.ENOENT, names[0])
-    unique = {(i.url, i.is_dir): i for i in (directory(i.url) if i.is_dir else i for i in found)}
+    plain = (directory(i.url)._replace(size=i.size) if i.is_dir else i for i in found)
+    unique = {(info.url, info.is_dir): info for info in plain}
     return [unique[key] for key in sorted(unique)]
 
 

@@ -173,3 +173,11 @@ def test_a_directory_with_nothing_included_leaves_the_target_alone(run):
     assert run("cp", "-r", "--include=*.json", "src/*", "out").lines == []
     assert os.path.islink("out/latest")
     assert sorted(os.listdir("out")) == ["a.json", "latest", "step1"]
+
+
+@pytest.mark.parametrize("pattern", ["d/f", "a,b"])
+def test_a_pattern_is_refused_before_a_link_is_replaced(run, pattern):
+    fill(".", {"d/f": b"", "out/big/old": b""})
+    os.symlink("big", "out/d")
+    assert "Cannot use the pattern" in run("cp", "-r", "--exclude", pattern, "d", "out").failure
+    assert os.path.islink("out/d")

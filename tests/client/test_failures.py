@@ -1,5 +1,6 @@
 """No single entry stops a tree, and a failure that is not an entry's is not repeated."""
 
+import contextlib
 import errno
 import os
 import pickle
@@ -231,3 +232,22 @@ def test_a_copy_keeps_a_type_and_a_nameless_source_takes_its_targets(moto_place,
     client.copy(tmp_path / "tmp1", moto_place / "large.html")
     for name, expected in (("copy.json", "text/x-own"), ("large.html", "text/html")):
         assert client.backend(moto_place.url).headers(moto_place / name)["content-type"] == expected
+
+
+def test_nothing_is_moved_into_a_directory_that_is_moved_too(place):
+    fill(place.url, GOOD, place.client)
+    pairs = [(place / "a", place / "d/b"), (place / "d", place / "e")]
+    with pytest.raises(OSError, match="moved too"):
+        place.client.rename_many(pairs, overwrite=True)
+    assert contents(place.url, place.client) == GOOD
+
+
+@pytest.mark.parametrize("data", [b"", b"data"])
+def test_a_move_that_merges_loses_no_marker(moto_place, data):
+    s3, bucket = moto_place.server.boto3(), moto_place.url[5:]
+    for key, body in {"d/a": b"1", "d/x/": data, "e/b": b"2"}.items():
+        s3.put_object(Bucket=bucket, Key=key, Body=body)
+    with pytest.raises(OSError, match="holds data") if data else contextlib.nullcontext():
+        CALLS["mv"](moto_place, moto_place / "d", moto_place / "e")
+    keys = [each["Key"] for each in s3.list_objects_v2(Bucket=bucket)["Contents"]]
+    assert keys == (["d/a", "d/x/", "e/a", "e/b"] if data else ["e/a", "e/b", "e/x/"])
