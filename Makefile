@@ -25,14 +25,14 @@ test: $(VENV)/test.installed $(TOOLS)/zstd
 test-all: test $(VENV)/test-all.installed servers
 	$(BIN)/python $(PYTEST) --heavy -m heavy
 
-# `make test` on the oldest dependencies that pyproject.toml allows, less the tests of code that
-# uses none of them directly.
-test-lowest: LEFT_OUT = posix tasks listing writers/test_signals.py test_benchmarks*
+# On the oldest dependencies that pyproject.toml allows: the light tests of the code that calls them.
+test-lowest: USERS = s3 http web cli fsspec_face fsspec_backend faces tensors writers/test_compression.py \
+	cache/test_disk_cache.py test_docs.py test_package.py
 test-lowest: $(UV) $(TOOLS)/zstd
 	$(UV) venv --quiet --clear --python $(PYTHON) .venv-lowest
 	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > .venv-lowest/pins.txt
 	$(call install,.venv-lowest) -r .venv-lowest/pins.txt -r requirements/test.txt -e .
-	.venv-lowest/bin/python $(PYTEST) $(addprefix --ignore=,$(wildcard $(LEFT_OUT:%=tests/%)))
+	.venv-lowest/bin/python $(PYTEST) $(addprefix tests/,$(USERS))
 
 # `make test` on another Python: `make test-python PYTHON=python3.14t`.
 test-python: OTHER = .venv-$(notdir $(PYTHON))

@@ -256,6 +256,8 @@ def test_a_result_that_is_not_cached_is_freed_without_the_collector(cached, url)
             if not getattr(sys, "_is_gil_enabled", lambda: True)():
                 # With no GIL, an object is freed by the thread that made it, when that next runs.
                 tasks.for_each(time.sleep, [0.05] * 64, 64)
+                tasks.sleep(0).result()
+                client.stat(url, fresh=True)
         references, alone = sys.getrefcount(data), sys.getrefcount(unshared)
         assert references == alone
     finally:

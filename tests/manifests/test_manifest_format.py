@@ -91,6 +91,7 @@ def test_writing_takes_no_memory_for_each_file(monkeypatch):
     tracemalloc.start()
     try:
         table.write(Sink(), "/data", ((f"{n:0100}", info) for n in range(20_000)))
-        assert tracemalloc.get_traced_memory()[1] < 1 << 20
+        # The names and versions take 4 MB. Python's file buffers take up to 1.3 MB.
+        assert tracemalloc.get_traced_memory()[1] < 3 << 19
     finally:
         tracemalloc.stop()
