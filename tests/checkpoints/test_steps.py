@@ -180,18 +180,19 @@ def test_a_background_failure_is_raised_once(memory_place, monkeypatch, caplog, 
 def test_exit_waits_for_the_save_and_tells_of_a_failure(moto_place, tmp_path):
     (tmp_path / "file").touch()
     code = f"""
-import atexit, numpy, keelfs
+import atexit, sys, numpy, keelfs
 saved = keelfs.tensors.Checkpoints({moto_place.url!r})
 atexit.register(saved.save, 2, [], wait=False)
 saved.save(1, numpy.ones(1_200_000), wait=False)
 keelfs.tensors.Checkpoints({str(tmp_path / "file")!r}).save(1, [], wait=False)
-log = open({str(tmp_path / "log")!r}, "w")
-log.write("never flushed")
+# Only Python's own shutdown flushes this, after the exit handlers.
+sys.stdout = open(1, "w", closefd=False)
+atexit.register(print, "never flushed", end="")
 """
     environ = os.environ | moto_place.server.environ
     done = subprocess.run([sys.executable, "-c", code], env=environ, capture_output=True, text=True)
     assert f"Saving step 1 to {tmp_path}/file failed" in done.stderr
-    assert (done.returncode, (tmp_path / "log").read_text()) == (1, "never flushed")
+    assert (done.returncode, done.stdout) == (1, "never flushed")
     saved = Checkpoints(moto_place.url, client=moto_place.client)
     assert (saved.steps(), saved.load(1).sum()) == ([1, 2], 1_200_000)
 
