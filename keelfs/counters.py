@@ -3,6 +3,8 @@
 import bisect
 import itertools
 import math
+import sys
+import threading
 import weakref
 from collections import Counter
 
@@ -26,6 +28,7 @@ class Counters:
     """Running totals of one client. Its backends and caches add to them."""
 
     def __init__(self) -> None:
+        self._shares: dict[tuple[str, int], int] = {}
         self.requests = 0
         self.retries = 0
         self.throttled = 0
@@ -48,7 +51,29 @@ class Counters:
 
     def totals(self) -> Totals:
         counts = vars(self).copy()
-        return Counter(counts.pop("_latencies").copy() | counts)
+        shares = counts.pop("_shares").copy()
+        totals: Totals = Counter(counts.pop("_latencies").copy() | counts)
+        for (name, _), count in shares.items():
+            totals[name] += count
+        return totals
+
+
+def _shared_among_threads(name: str) -> property:
+    """A counter of which each thread reads and writes its own share, so that `+=` loses nothing."""
+
+    def read(counters: Counters) -> int:
+        return counters._shares.get((name, threading.get_ident()), 0)
+
+    def write(counters: Counters, count: int) -> None:
+        counters._shares[name, threading.get_ident()] = count
+
+    return property(read, write)
+
+
+if not getattr(sys, "_is_gil_enabled", lambda: True)():
+    for _name in list(vars(Counters())):
+        if not _name.startswith("_"):
+            setattr(Counters, _name, _shared_among_threads(_name))
 
 
 def summary(totals: Totals) -> dict[str, float]:

@@ -36,8 +36,7 @@ class Session:
 
     async def perform(self, transfer: Transfer, retry: Retry, timeout_factor: float = 1) -> None:
         """Make a request's next attempt, and report it."""
-        with tasks.mutex:  # with no GIL, two threads could count as one
-            self.counters.requests += 1
+        self.counters.requests += 1
         retry.attempts += 1
         # A slow link is given longer each time, so that it gets through in the end.
         transfer.stall_seconds = self._timeout * timeout_factor * min(1 + retry.failures / 2, 3)

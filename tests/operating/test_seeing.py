@@ -108,6 +108,17 @@ def test_percentiles_are_within_a_twentieth():
     assert [stats[f"list_p{n}_ms"] for n in (50, 90, 99)] == pytest.approx([500, 900, 990], 0.05)
 
 
+def test_threads_that_count_at_once_lose_nothing():
+    counters = keelfs.counters.Counters()
+
+    def count(_):
+        for _ in range(20_000):
+            counters.requests += 1
+
+    keelfs.tasks.for_each(count, range(8), 8)
+    assert counters.totals()["requests"] == 160_000
+
+
 def test_workers_are_counted_once_however_they_start(tmp_path, monkeypatch):
     (script := tmp_path / "main.py").write_text(
         "import multiprocessing, sys, keelfs\n"

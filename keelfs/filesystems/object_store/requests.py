@@ -124,8 +124,7 @@ class Requester(abc.ABC):
             try:
                 await session.perform(transfer, retry, request.timeout_factor)
             finally:
-                with tasks.mutex:
-                    session.counters.bytes_read += request.newly_received()
+                session.counters.bytes_read += request.newly_received()
             request.check(reply := self.reply_type(transfer, request.expects_document))
             if 0 < transfer.status < 500 or reply.code:
                 session.answered(transfer.route.origin, well=reply.ok or reply.trouble is None)
