@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+import time
+import weakref
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from typing import Any, TypeVar
 
 from keelfs import tasks
@@ -10,17 +12,10 @@ from keelfs import tasks
 T = TypeVar("T")
 
 THREADS_PER_LOOP = 128
+_BATCH_SECONDS = 0.02
 
-
-class _Slots:
-    """A loop's allowance of threads. It is kept only while in use, since it refers to the loop."""
-
-    def __init__(self) -> None:
-        self.free = asyncio.Semaphore(THREADS_PER_LOOP)
-        self.users = 0
-
-
-_slots: dict[asyncio.AbstractEventLoop, _Slots] = {}
+# A loop's allowance of threads is kept only while in use, since it refers to the loop.
+_slots: weakref.WeakValueDictionary[object, asyncio.Semaphore] = weakref.WeakValueDictionary()
 
 
 async def offload(
@@ -31,16 +26,8 @@ async def offload(
     Cancelling is passed on to the call, and raised here once that has stopped. If the call
     succeeds all the same, `undo` gets its result: to abort a writer, say, that nobody will see.
     """
-    loop = asyncio.get_running_loop()
-    slots = _slots.get(loop) or _slots.setdefault(loop, _Slots())
-    slots.users += 1
-    try:
-        async with slots.free:
-            return await outcome_of(tasks.in_thread(function, *args), undo)
-    finally:
-        slots.users -= 1
-        if not slots.users:
-            del _slots[loop]
+    async with _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(THREADS_PER_LOOP)):
+        return await outcome_of(tasks.in_thread(function, *args), undo)
 
 
 async def outcome_of(job: tasks.Future[T], undo: Callable[[T], object] | None = None) -> T:
@@ -57,12 +44,39 @@ async def outcome_of(job: tasks.Future[T], undo: Callable[[T], object] | None = 
     return job.result()
 
 
-async def clean_up(function: Callable[[], object]) -> None:
+async def clean_up(function: Callable[..., object], *args: Any) -> None:
     """Await a call that must run to its end. Cancelling meanwhile is raised afterwards."""
-    job = tasks.in_thread(function)
+    job = tasks.in_thread(function, *args)
     if cancelled := await _wait_despite_cancelling(job):
         raise cancelled
     job.result()
+
+
+async def stream(start: Callable[[], Iterable[T]], batch_items: int) -> AsyncGenerator[T, None]:
+    """Start an iteration and run it on worker threads, many items at a time."""
+
+    def batches() -> Generator[list[T], None, None]:
+        batch, deadline = [], time.monotonic() + _BATCH_SECONDS
+        try:
+            for item in start():
+                batch.append(item)
+                if len(batch) == batch_items or time.monotonic() > deadline:
+                    yield batch
+                    batch, deadline = [], time.monotonic() + _BATCH_SECONDS
+        except Exception:
+            yield batch  # the items that came before the failure
+            raise
+        if batch:
+            yield batch
+
+    source: Any = batches()
+    try:
+        while (batch := await offload(next, source, None)) is not None:
+            for item in batch:
+                yield item
+    finally:
+        if source.gi_suspended:  # closing waits for the requests in flight
+            await clean_up(source.close)
 
 
 def on_loop(callback: Callable[..., object]) -> Callable[..., object]:

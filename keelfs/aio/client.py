@@ -2,11 +2,10 @@
 
 import contextlib
 import functools
-import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, overload
 
-from keelfs.aio.bridge import clean_up, offload, on_loop, outcome_of
+from keelfs.aio.bridge import clean_up, offload, on_loop, outcome_of, stream
 from keelfs.aio.readers import BinaryReader, TextReader
 from keelfs.aio.writers import FileWriter, discard
 from keelfs.buffers import Buffer
@@ -23,7 +22,6 @@ File = TypeVar("File", bound=BinaryReader | TextReader | FileWriter)
 
 _CALLBACKS = frozenset({"finished", "progress", "report"})
 _BATCH_ITEMS = 2000
-_BATCH_SECONDS = 0.02
 
 
 def _awaitable(
@@ -40,39 +38,6 @@ def _awaitable(
 
     call.__qualname__ = f"Client.{name}"
     return call
-
-
-async def _stream(start: Callable[[], Iterable[T]], batch_items: int) -> AsyncGenerator[T, None]:
-    """Start an iteration and run it on worker threads, many items at a time."""
-
-    def items() -> Generator[T, None, None]:
-        yield from start()
-
-    source = items()
-
-    def fetch() -> tuple[list[T], Exception | None]:
-        batch, deadline = [], time.monotonic() + _BATCH_SECONDS
-        try:
-            for item in source:
-                batch.append(item)
-                if len(batch) == batch_items or time.monotonic() > deadline:
-                    break
-        except Exception as error:  # raised after the items that came before it
-            return batch, error
-        return batch, None
-
-    try:
-        while True:
-            batch, error = await offload(fetch)
-            for item in batch:
-                yield item
-            if error is not None:
-                raise error
-            if not batch:
-                return
-    finally:
-        if getattr(source, "gi_suspended", False):  # closing waits for the requests in flight
-            await clean_up(source.close)
 
 
 class Opening(Generic[File]):
@@ -144,7 +109,7 @@ class Client:
 
     def find(self, url: URL, *, directories: bool = False) -> AsyncGenerator[FileInfo, None]:
         """As `keelfs.Client.find`, for `async for`."""
-        return _stream(lambda: self.blocking.find(url, directories=directories), _BATCH_ITEMS)
+        return stream(lambda: self.blocking.find(url, directories=directories), _BATCH_ITEMS)
 
     def walk(
         self,
@@ -157,7 +122,7 @@ class Client:
         relay = onerror and on_loop(onerror)
         levels = functools.partial(self.blocking.walk, url, topdown, relay, followlinks)
         # From the top down, the caller may prune a directory's names before the walk goes on.
-        return _stream(levels, 1 if topdown else _BATCH_ITEMS)
+        return stream(levels, 1 if topdown else _BATCH_ITEMS)
 
     async def configure(self, prefix: URL | None = None, **values: Any) -> None:
         """As `keelfs.Client.configure`."""
@@ -247,14 +212,12 @@ class Client:
     @contextlib.asynccontextmanager
     async def staged(self, url: URL, **options: Any) -> AsyncGenerator[Any, None]:
         """As `keelfs.Client.staged`, for `async with`."""
-        if options.get("progress"):
-            options["progress"] = on_loop(options["progress"])
-        block = await offload(lambda: self.blocking.staged(url, **options))
+        block = await _awaitable(Blocking.staged)(self, url, **options)
         directory = await offload(block.__enter__)
         try:
             yield directory
         except BaseException as error:
-            await clean_up(functools.partial(block.__exit__, type(error), error, None))
+            await clean_up(block.__exit__, type(error), error, None)
             raise
         await offload(block.__exit__, None, None, None)
 

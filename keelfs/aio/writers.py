@@ -1,7 +1,6 @@
 """Files for writing from asyncio. Small writes fill the blocking file's buffer, with no thread."""
 
 import asyncio
-import functools
 import io
 import os
 from collections.abc import Callable, Iterable
@@ -10,13 +9,13 @@ from typing import Any, Self, TypeVar
 from keelfs.aio.bridge import clean_up, offload
 from keelfs.client import TextWriteFile, WriteFile
 from keelfs.client.files.callers import Cause, Watch
-from keelfs.client.files.drafts import Draft
 from keelfs.client.files.write_files import warn_discarded
 from keelfs.filesystems import FileInfo
 
 T = TypeVar("T")
 
 _BUFFER = 1 << 20
+_BYTES = (bytes, bytearray)
 # A line end in UTF-32.
 _MOST_BYTES_PER_CHARACTER = 8
 
@@ -34,12 +33,11 @@ class FileWriter:
     """
 
     def __init__(self, file: WriteFile | TextWriteFile) -> None:
-        self.name = file.name
-        self.mode = file.mode
+        self.name, self.mode = file.name, file.mode
         self._file: Any = file
         self._binary: Any = getattr(file, "buffer", file)
-        self._draft: Draft = self._binary.draft
-        self._draft.capacity, self._draft.ends_in_background = _BUFFER, True
+        self._draft = draft = file.draft
+        draft.capacity, draft.ends_in_background = _BUFFER, True
         self._calls_in_thread = 0
         self._lock = asyncio.Lock()
         self._watch = Watch()
@@ -53,8 +51,7 @@ class FileWriter:
     @property
     def info(self) -> FileInfo | None:
         """The published file, once closed."""
-        info: FileInfo | None = self._file.info
-        return info
+        return self._draft.info
 
     async def _in_thread(self, action: Callable[..., T], *args: Any) -> T:
         self._calls_in_thread += 1
@@ -64,13 +61,10 @@ class FileWriter:
         except (io.UnsupportedOperation, GeneratorExit):
             raise
         except BaseException as error:
-            await self._fail(error)
+            await clean_up(self._draft.fail, error)
             raise
         finally:
             self._calls_in_thread -= 1
-
-    async def _fail(self, error: BaseException) -> None:
-        await clean_up(functools.partial(self._binary.fail, error))
 
     def _write_through(self, data: Any) -> int:
         count: int = self._file.write(data)
@@ -82,18 +76,16 @@ class FileWriter:
         """Write all of `data`, and return its length. The caller may change it afterwards."""
         room = 0 if self._calls_in_thread else _BUFFER - len(self._draft.pending)
         if self._file is self._binary:
-            if type(data) is bytes and len(data) < room:
+            if (type(data) in _BYTES and len(data) < room) or (
+                type(data) is memoryview and data.nbytes < room and data.c_contiguous
+            ):
                 return self._binary.write(data)  # type: ignore[no-any-return]
-            if type(data) in (bytearray, memoryview):
-                view = memoryview(data)
-                if view.nbytes < room and view.c_contiguous:
-                    return int(self._binary.write(view))
         elif type(data) is str and len(data) * _MOST_BYTES_PER_CHARACTER < room:
             try:
                 # The file's own method would discard on failure, and that can take a request.
                 return io.TextIOWrapper.write(self._file, data)
             except UnicodeError as error:
-                await self._fail(error)
+                await clean_up(self._draft.fail, error)
                 raise
         return await self._in_thread(self._write_through, data)
 
@@ -142,7 +134,7 @@ class FileWriter:
         await self._end(self._file.abort)
 
     async def __aenter__(self) -> Self:
-        self._binary.expect_close()
+        self._draft.expect_close()
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *rest: object) -> None:
@@ -153,4 +145,4 @@ class FileWriter:
 
     def __del__(self) -> None:
         if (opener := vars(self).get("_opener")) is not None and opener.cancelling():
-            self._binary.expect_close()  # a cancelled write publishes nothing
+            self._draft.expect_close()  # a cancelled write publishes nothing

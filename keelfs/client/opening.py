@@ -5,15 +5,13 @@ import io
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, overload
 
-from keelfs import urls
 from keelfs.client.files.compression import CompressedReadFile, Compressor, codec_for
 from keelfs.client.files.drafts import Draft
 from keelfs.client.files.read_files import DirectReadFile, ReadFile, TextReadFile
 from keelfs.client.files.write_files import TextWriteFile, WriteFile
 from keelfs.client.reading import Reading
 from keelfs.client.writing import Writing
-from keelfs.filesystems import FileInfo, Version, WriteOptions
-from keelfs.filesystems.types import version_id_of
+from keelfs.filesystems import Version, WriteOptions
 from keelfs.urls import URL, to_url
 
 _PLAIN = WriteOptions()
@@ -79,14 +77,12 @@ class Opening(Reading, Writing):
         kind, text = parse_mode(mode, encoding, errors, newline)
         codec = None if compression is None else codec_for(url, compression)
         if kind == "r":
-            reopen = self._reduce_file
-            reader: Any = self._open_for_reading(url, if_version, version_id, reopen)
+            reader: Any = self._open_for_reading(url, if_version, version_id)
             if version_id is not None:
                 reader.info = Version.of(reader.info, version_id)
             if codec:
-                reopen = functools.partial(reopen, compression=codec.name)
-                reader = CompressedReadFile(reader, codec, reopen)
-            return reader if text is None else TextReadFile(reader, reopen, **text)
+                reader = CompressedReadFile(reader, codec)
+            return reader if text is None else TextReadFile(reader, **text)
         if version_id is not None:
             raise ValueError("A version cannot be changed; version_id is for reading")
         options = WriteOptions(
@@ -98,17 +94,6 @@ class Opening(Reading, Writing):
         compressor = codec.compressor if codec else None
         writer = WriteFile(new_draft(self, url, kind, compressor, options, durable))
         return writer if text is None else TextWriteFile(writer, **text)
-
-    def _reduce_file(
-        self,
-        info: FileInfo,
-        position: int,
-        text: dict[str, Any] | None,
-        compression: str | None = None,
-    ) -> tuple[Any, ...]:
-        # Another process may have another working directory.
-        url = info.url if urls.split_scheme(info.url)[0] else self.backend(info.url).key(info.url)
-        return _reopen, (self, url, info.version, position, text, compression, version_id_of(info))
 
 
 def parse_mode(
@@ -129,7 +114,7 @@ def parse_mode(
 
 def open_and_read(client: Opening, url: URL) -> tuple[DirectReadFile | ReadFile, bytes]:
     """Return a reader at its end, and all its content. That saves a round trip over two calls."""
-    return client._open_and_read(to_url(url), client._reduce_file)
+    return client._open_and_read(to_url(url))
 
 
 def new_draft(
@@ -146,25 +131,3 @@ def new_draft(
     mount, options = client._prepare_write(url, options, durable)
     start = mount.append if kind == "a" else mount.create
     return Draft(mount, url, kind + "b", functools.partial(start, url, options), compressor)
-
-
-def _reopen(
-    client: Opening,
-    url: str,
-    version: str | None,
-    position: int,
-    text: dict[str, Any] | None,
-    compression: str | None = None,
-    version_id: str | None = None,
-) -> Any:
-    mode = "rb" if text is None else "r"
-    file = client.open(
-        url,
-        mode,
-        compression=compression,
-        if_version=version,
-        version_id=version_id,
-        **(text or {}),
-    )
-    file.seek(position)
-    return file

@@ -9,7 +9,7 @@ from typing import Literal, overload
 from keelfs import buffers, tasks, urls
 from keelfs.buffers import Buffer
 from keelfs.cache import Mount
-from keelfs.client.files.read_files import DirectReadFile, ReadFile, Reopen, read_direct, views_of
+from keelfs.client.files.read_files import DirectReadFile, ReadFile, read_direct, views_of
 from keelfs.client.routing import Routing, batch_width
 from keelfs.errors import file_changed, is_absence, os_error
 from keelfs.filesystems import DirectFile, Progress
@@ -228,24 +228,24 @@ class Reading(Routing):
             return file.memory_map()
 
     def _open_for_reading(
-        self, url: str, version: str | None, version_id: str | None, reopen: Reopen
+        self, url: str, version: str | None, version_id: str | None
     ) -> DirectReadFile | ReadFile:
         mount = self._mount_at(url, version_id)
         if file := open_direct(mount, url, version):
-            return DirectReadFile(file, reopen)
+            return DirectReadFile(file, self)
         read = Read(mount, url, [(0, window_size(mount))])
         head = _read_newest(mount, url, read, version, None)[0]
-        reader = ReadFile(snapshot := Snapshot(mount, url, read.plan.file), head, reopen)
+        reader = ReadFile(snapshot := Snapshot(mount, url, read.plan.file), head, self)
         if ColumnPrefetcher.suits(snapshot, head):
             reader.prefetcher = ColumnPrefetcher(snapshot, mount.caches.blocks.budget)
         return reader
 
-    def _open_and_read(self, url: str, reopen: Reopen) -> tuple[DirectReadFile | ReadFile, bytes]:
+    def _open_and_read(self, url: str) -> tuple[DirectReadFile | ReadFile, bytes]:
         mount = self._mount(url)
         if file := open_direct(mount, url, None):
-            return (direct := DirectReadFile(file, reopen)), direct.read()
+            return (direct := DirectReadFile(file, self)), direct.read()
         read = Read(mount, url, [(0, None)])
         content = _read_newest(mount, url, read, None, None)[0]
-        reader = ReadFile(Snapshot(mount, url, read.plan.file), b"", reopen)
+        reader = ReadFile(Snapshot(mount, url, read.plan.file), b"", self)
         reader.seek(len(content))
         return reader, content

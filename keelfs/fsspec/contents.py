@@ -18,7 +18,7 @@ from keelfs.client.opening import new_draft, parse_mode
 from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo, WriteOptions
 from keelfs.fsspec.base import is_several
-from keelfs.fsspec.files import AutocommitWriteFile, DeferredWriteFile, FsspecReadFile
+from keelfs.fsspec.files import DeferredWriteFile, FsspecReadFile, FsspecWriteFile
 from keelfs.fsspec.listing import Listing
 from keelfs.fsspec.options import refuse_unknown
 
@@ -197,7 +197,7 @@ class Contents(Listing):
                 raise os_error(errno.ENOTSUP, url, reason)
             compressor = _compressor(url, kind, compression)
             draft = new_draft(self.client, url, kind, compressor, WriteOptions(write_args=extra))
-            writer = AutocommitWriteFile if autocommit else DeferredWriteFile
+            writer = FsspecWriteFile if autocommit else DeferredWriteFile
             file: Any = writer(draft, self, path)
             if not autocommit and self._intrans:
                 self.transaction.files.append(file)

@@ -12,7 +12,6 @@ from keelfs.client import BinaryReadFile, WriteFile
 from keelfs.client.files import callers
 from keelfs.client.files.drafts import Draft
 from keelfs.client.files.shared_reader import SharedReadFile
-from keelfs.client.files.write_files import SelfClosingWriteFile
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.types import version_id_of
 from keelfs.urls import VERSION_QUERY
@@ -89,6 +88,8 @@ class FsspecWriteFile(_Attributes, WriteFile):
 
     def __init__(self, draft: Draft, fs: Any, path: str) -> None:
         self.fs, self.path = fs, path
+        # The blocks of `fsspec.open` and of pandas never call our `__enter__`.
+        draft.self_closing = self.autocommit and not callers.opener_will_close()
         super().__init__(draft)
 
     @property
@@ -109,15 +110,6 @@ class FsspecWriteFile(_Attributes, WriteFile):
         self.draft.commit()
 
     discard = WriteFile.abort
-
-
-class AutocommitWriteFile(SelfClosingWriteFile, FsspecWriteFile):
-    """A writer outside a transaction."""
-
-    def __init__(self, draft: Draft, fs: Any, path: str) -> None:
-        super().__init__(draft, fs, path)
-        if callers.opener_will_close():  # their blocks never call our `__enter__`
-            self.expect_close()
 
 
 class DeferredWriteFile(FsspecWriteFile):

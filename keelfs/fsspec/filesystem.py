@@ -4,7 +4,7 @@ import functools
 from collections.abc import AsyncIterator
 from typing import Any
 
-from keelfs.aio.bridge import clean_up, offload
+from keelfs.aio.bridge import clean_up, offload, stream
 from keelfs.aio.readers import BinaryReader
 from keelfs.aio.writers import FileWriter, discard
 from keelfs.client import WriteFile
@@ -29,14 +29,8 @@ def add_twins(kind: type, names: str) -> None:
 class KeelFileSystem(Contents, Deleting, Transfers):
     """An fsspec filesystem on a `keelfs.Client`. It takes keelfs's settings as options."""
 
-    async def _walk(self, *args: Any, **options: Any) -> AsyncIterator[tuple[str, Any, Any]]:
-        """As `walk`, on worker threads."""
-        levels: Any = self.walk(*args, **options)
-        try:
-            while level := await offload(next, levels, None):
-                yield level
-        finally:
-            await clean_up(levels.close)
+    def _walk(self, *args: Any, **options: Any) -> AsyncIterator[tuple[str, Any, Any]]:
+        return stream(functools.partial(self.walk, *args, **options), 1)
 
     async def open_async(self, path: Any, mode: str = "rb", **options: Any) -> Any:
         """Open one of `keelfs.aio`'s binary file objects."""

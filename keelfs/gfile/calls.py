@@ -8,18 +8,10 @@ from typing import Any, NamedTuple
 
 import keelfs
 from keelfs import registry, urls
-from keelfs.client import default_client, stat_or_none
 from keelfs.errors import is_absence
-from keelfs.gfile import names
-from keelfs.gfile.errors import (
-    FailedPreconditionError,
-    NotFoundError,
-    OpError,
-    failure,
-    translated,
-    translating,
-)
-from keelfs.gfile.names import Name, text_of, url_of
+from keelfs.gfile import errors, names
+from keelfs.gfile.errors import OpError, failure, translated, translating
+from keelfs.gfile.names import Name, stat_now, text_of, url_of
 
 
 class FileStatistics(NamedTuple):
@@ -56,7 +48,7 @@ def stat(path: Name) -> FileStatistics:
 
 
 def _not_a_directory(error: OSError) -> OpError:
-    return translated(error, NotFoundError if is_absence(error) else None)
+    return translated(error, errors.NotFoundError if is_absence(error) else None)
 
 
 def listdir(path: Name) -> list[str]:
@@ -82,7 +74,7 @@ def walk(
             onerror(_not_a_directory(error))
 
     if not (given := text_of(top)):
-        return on_failure(OSError(errno.ENOENT, os.strerror(errno.ENOENT), given))
+        return on_failure(failure(errno.ENOENT, given))
     url = url_of(given)
     prefix, skip = urls.as_directory(given), len(urls.as_directory(url))
     try:
@@ -105,7 +97,7 @@ def glob(pattern: Name | Iterable[Name]) -> list[str]:
 def _matches(pattern: str) -> list[str]:
     directory, segments = names.split_pattern(pattern)
     if not segments:
-        return [pattern] if pattern and _is_there(url_of(pattern)) else []
+        return [pattern] if pattern and stat_now(url_of(pattern)) else []
     segments = list(map(names.to_fnmatch, segments))
     if names.is_local(directory):
         if "." in segments or ".." in segments:  # TensorFlow matches only what a listing gives
@@ -114,11 +106,6 @@ def _matches(pattern: str) -> list[str]:
     base = urls.as_directory(url_of(directory))
     found = keelfs.glob(base + "/".join(segments))
     return found if base == directory else [directory + url[len(base) :] for url in found]
-
-
-def _is_there(url: str) -> bool:
-    """As `exists`, never from the cache."""
-    return stat_or_none(default_client(), url, fresh=True) is not None
 
 
 @translating
@@ -140,7 +127,7 @@ def makedirs(path: Name) -> None:
         if text_of(path):
             keelfs.makedirs(url_of(path))
     except FileExistsError as error:
-        raise translated(error, FailedPreconditionError) from None
+        raise translated(error, errors.FailedPreconditionError) from None
 
 
 @translating
@@ -156,8 +143,8 @@ def rmtree(path: Name) -> None:
     try:
         keelfs.rmtree(url)
     except NotADirectoryError as error:
-        if not _is_there(url):
-            raise translated(error, NotFoundError) from None
+        if not stat_now(url):
+            raise translated(error, errors.NotFoundError) from None
         if keelfs.isdir(url):  # a link to one
             raise
         keelfs.remove(url)
@@ -171,8 +158,8 @@ def _transfer(call: Callable[..., None], src: Name, dst: Name, overwrite: bool) 
     except OSError as error:
         # If the source is wrong and the target exists, TensorFlow reports the target.
         refused = is_absence(error) or error.errno in (errno.EISDIR, errno.EINVAL)
-        if refused and not overwrite and _is_there(target):
-            raise failure(errno.EEXIST, target, os.strerror(errno.EEXIST)) from None
+        if refused and not overwrite and stat_now(target):
+            raise failure(errno.EEXIST, target) from None
         raise
 
 

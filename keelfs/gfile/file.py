@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import keelfs
-from keelfs.client import default_client, stat_or_none
+from keelfs.client import default_client
 from keelfs.client.files import unclosed
 from keelfs.client.files.callers import Cause, Watch
 from keelfs.client.files.drafts import Guard
 from keelfs.client.files.write_files import warn_discarded
 from keelfs.client.opening import open_and_read
 from keelfs.gfile.errors import FailedPreconditionError, failure, translated, translating
-from keelfs.gfile.names import Name, text_of, url_of
+from keelfs.gfile.names import Name, stat_now, text_of, url_of
 from keelfs.gfile.output import Output
 
 _MODES = ("r", "w", "a", "r+", "w+", "a+")
@@ -40,7 +40,7 @@ class GFile:
         self._kind, self._binary = mode.replace("b", ""), "b" in mode
         if self._kind not in _MODES:
             reason = f"Invalid mode {mode!r}: use r, w or a, with an optional + and b"
-            raise failure(errno.EINVAL, text_of(name), reason)
+            raise self._refusal(errno.EINVAL, reason)
         self._resume_at = self._size_at_opening = 0
         # For `r+`: how much had been read from the start when the last seek came, and where it led.
         self._read_without_gap = self._last_seek = 0
@@ -211,7 +211,7 @@ class GFile:
         return self._output
 
     def _check_nothing_is_lost(self, url: str) -> None:
-        info = stat_or_none(default_client(), url, fresh=True)
+        info = stat_now(url)
         if info and info.size and (self._read_without_gap < info.size or self._reader.tell()):
             reason = "Writing in mode r+ replaces the whole file: read it all and seek(0) first"
             raise failure(errno.ENOTSUP, url, reason, FailedPreconditionError)
@@ -244,11 +244,9 @@ class GFile:
 
     @translating
     def _finish(self, keep: bool) -> None:
-        self._close_reader()
         if keep and not self._closed and self._output is None and self._kind[0] != "r":
-            self._output = Output(
-                url_of(self._name), append="a" in self._kind, in_block=self._in_block
-            )
+            self._open_output()  # to make an empty file
+        self._close_reader()
         output, self._output, self._closed = self._output, None, True
         self._resume_at = self._read_without_gap = self._last_seek = 0
         self._written = None

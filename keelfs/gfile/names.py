@@ -7,6 +7,8 @@ import string
 from typing import TypeAlias
 
 from keelfs import urls
+from keelfs.client import default_client, stat_or_none
+from keelfs.filesystems import FileInfo
 from keelfs.gfile.errors import failure
 
 Name: TypeAlias = str | bytes | os.PathLike[str]
@@ -44,7 +46,7 @@ def url_of(name: Name) -> str:
     """Return the URL to give the client. TensorFlow tidies a plain path by its text alone."""
     url = name if type(name) is str else text_of(name)
     if not url:
-        raise failure(errno.ENOENT, url, "No such file or directory")
+        raise failure(errno.ENOENT, url)
     if (url[-1] == "/" or "/." in url) and ":/" not in url:
         tidy = os.path.normpath(url)
         # A name `~` below the working directory must not become the home directory.
@@ -55,6 +57,11 @@ def url_of(name: Name) -> str:
 def is_local(url: str) -> bool:
     """Tell whether a URL is on the local filesystem."""
     return urls.scheme_of(url) == "file"
+
+
+def stat_now(url: str) -> FileInfo | None:
+    """Describe what has a name, if anything does, and never from the cache."""
+    return stat_or_none(default_client(), url, fresh=True)
 
 
 def split_pattern(pattern: str) -> tuple[str, list[str]]:

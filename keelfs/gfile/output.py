@@ -5,98 +5,79 @@ import errno
 from typing import Any
 
 import keelfs
-from keelfs.client import WriteFile, default_client, stat_or_none
-from keelfs.client.files.write_files import SelfClosingWriteFile
-from keelfs.client.opening import new_draft
+from keelfs.client import WriteFile, default_client
 from keelfs.errors import os_error
-from keelfs.gfile.names import is_local
-
-_LOST = "What was written is lost, because a flush failed"
+from keelfs.gfile.names import is_local, stat_now
 
 
 class Output:
     """The client's writers show nothing until closed, so a flush closes one and opens another."""
 
     def __init__(self, url: str, *, append: bool, in_block: bool) -> None:
-        self._url = url
-        self._is_append = self._appending = append
+        self._url, self._is_append, self._in_block = url, append, in_block
         self._replacing = False
-        # The new file as our last flush left it.
+        # The new file as our last flush left it. From then on we append, though nobody asked.
         self._created: keelfs.FileInfo | None = None
-        self._in_block = in_block
-        self._writer: WriteFile | None = self._open("a" if append else "w", None)
+        self._writer: WriteFile | None = self._open()
 
-    def _open(self, kind: str, version: str | None) -> WriteFile:
-        options = keelfs.WriteOptions(if_version=version)
-        writer = SelfClosingWriteFile(new_draft(default_client(), self._url, kind, options=options))
-        if self._in_block:
-            writer.expect_close()
+    def _open(self) -> WriteFile:
+        # Had someone replaced our new file, we would be adding to theirs. A local one stays open.
+        version = self._created.version if self._created and not is_local(self._url) else None
+        mode = "ab" if self._is_append or self._created else "wb"
+        writer: WriteFile = keelfs.open(self._url, mode, if_version=version)
+        writer.draft.self_closing = not self._in_block
+        self._writer = writer
         return writer
 
     def enter_block(self) -> None:
         self._in_block = True
-        if self._writer is not None:
-            self._writer.expect_close()
-
-    def _resume(self) -> WriteFile:
-        # Had someone replaced our new file, we would be adding to theirs. A local one stays open.
-        version = self._created.version if self._created and not is_local(self._url) else None
-        self._writer = self._open("a", version)
-        return self._writer
+        if self._writer:
+            self._writer.draft.expect_close()
 
     def write(self, content: Any) -> Any:
         """Write text or bytes, and return the bytes."""
-        writer = self._writer or self._resume()
-        # After a flush we append, though the user did not ask.
-        writer.draft.kept_on_failure = self._is_append
-        if isinstance(content, str):
-            try:
-                content = content.encode()
-            except UnicodeError as error:
-                writer.fail(error)
-                raise
-        writer.write(content)
-        return content
+        draft = (self._writer or self._open()).draft
+        draft.kept_on_failure = self._is_append
+        try:
+            data = content.encode() if isinstance(content, str) else content
+        except UnicodeError as error:
+            draft.fail(error)
+            raise
+        draft.write(data)
+        return data
 
     def tell(self) -> int:
         return self._writer.tell() if self._writer else keelfs.stat(self._url, fresh=True).size
 
+    def _unfinished_writer(self) -> WriteFile | None:
+        if self._writer and self._writer.closed:
+            raise os_error(errno.EIO, self._url, "What was written is lost, because a flush failed")
+        return self._writer
+
     def flush(self) -> None:
-        if (writer := self._writer) is None:
+        if not (writer := self._unfinished_writer()):
             return
-        if writer.closed:
-            raise os_error(errno.EIO, self._url, _LOST)
-        if not self._appending and not self._replacing:
-            self._replacing = not self._may_show_early()
-        if self._replacing or (self._appending and is_local(self._url)):  # already visible
+        url, appending = self._url, writer.mode == "ab"
+        if not appending and not self._replacing:
+            # Only a new file is shown early, and only where it can be appended to.
+            backend = default_client().backend(url)
+            self._replacing = stat_now(url) is not None or not backend.decides_conditions(url)
+        if self._replacing or (appending and is_local(url)):
             writer.flush()
-            # All is shown, so an exit would lose nothing.
-            writer.draft.kept_on_failure = self._appending
+            writer.draft.kept_on_failure = appending  # all is shown, so an exit would lose nothing
             return
         writer.finish()
-        self._writer = None
-        if self._created or not self._appending:
-            self._created, self._appending = writer.info, True
-        if is_local(self._url):
-            self._resume()  # now, so that it follows the file if that is renamed
-
-    def _may_show_early(self) -> bool:
-        """Whether the file is new, on a filesystem where it can be appended to."""
-        backend = default_client().backend(self._url)
-        return self._file_now() is None and backend.decides_conditions(self._url)
-
-    def _file_now(self) -> keelfs.FileInfo | None:
-        return stat_or_none(default_client(), self._url, fresh=True)
+        self._writer, self._created = None, None if self._is_append else writer.info
+        if is_local(url):
+            self._open()  # now, so that it follows the file if that is renamed
 
     def close(self) -> None:
-        if self._writer is not None:
-            try:
-                if self._writer.closed:
-                    raise os_error(errno.EIO, self._url, _LOST)
-                self._writer.finish()
-            except BaseException:
-                self.discard()
-                raise
+        try:
+            if writer := self._unfinished_writer():
+                writer.finish()
+        except BaseException:
+            self.discard()
+            raise
 
     def discard(self) -> None:
         """Keep an append; drop anything else, and a new file unless it is another's by now."""
@@ -111,5 +92,5 @@ class Output:
                 return keelfs.remove_many([self._url])
         elif writer:
             writer.abort()
-        if created and (now := self._file_now()) and now.version == created.version:
+        if created and (now := stat_now(self._url)) and now.version == created.version:
             keelfs.remove(self._url)

@@ -19,9 +19,6 @@ from keelfs import urls
 from keelfs.buffers import Buffer
 from keelfs.client import Client, stat_or_none
 from keelfs.client.client import joint_client
-from keelfs.client.files.compression import codec_for
-from keelfs.client.files.write_files import SelfClosingWriteFile, TextWriteFile
-from keelfs.client.opening import new_draft, parse_mode
 from keelfs.errors import is_absence, os_error
 from keelfs.path.pure import PurePath
 from keelfs.urls import URL
@@ -180,13 +177,11 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
 
         The file objects choose their own `buffering`.
         """
-        url, client = self.__keelfs_url__, self._client
-        kind, text = parse_mode(mode, encoding, errors, newline)
-        if kind == "r":
-            return client.open(url, mode, compression=compression, **(text or {}))
-        codec = codec_for(url, compression)
-        file = SelfClosingWriteFile(new_draft(client, url, kind, codec and codec.compressor))
-        return file if text is None else TextWriteFile(file, **text)
+        text = {"encoding": encoding, "errors": errors, "newline": newline}
+        file = self._client.open(self.__keelfs_url__, mode, compression=compression, **text)
+        if "r" not in mode:
+            file.draft.self_closing = True
+        return file
 
     def __open_reader__(self) -> Any:
         return self.open("rb")

@@ -110,6 +110,9 @@ def test_a_leading_tilde_is_the_home_directory(tmp_path, monkeypatch):
     keelfs.write_bytes(Path("d") / "~" / "c", b"2")
     assert keelfs.glob("~/runs/*") == [f"{home}/runs/a", f"{home}/runs/b"]
     assert keelfs.stat("~/runs/a").size == Path("~/runs/a").stat().st_size == 1
+    with keelfs.gfile.GFile("~/log", "w") as file:
+        file.write("3")
+    assert (home / "log").read_text() == "3"
     assert Path("~").expanduser() == Path(home) and (tmp_path / "d/~/c").exists()
     assert sorted(keelfs.listdir(".")) == ["d", "home"]
 

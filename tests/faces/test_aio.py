@@ -364,7 +364,11 @@ async def test_threads_are_bounded_and_cancelling_waits_for_them(monkeypatch):
     for job in jobs:
         job.cancel()
     await asyncio.wait(jobs)
-    assert len(stopped) == 3 and all(job.cancelled() for job in jobs) and not bridge._slots
+    assert len(stopped) == 3 and all(job.cancelled() for job in jobs)
+    del job, jobs  # their tracebacks hold the loop's allowance
+    await asyncio.sleep(0)
+    gc.collect(1)
+    assert not bridge._slots
 
 
 @in_loop

@@ -241,3 +241,11 @@ def test_a_binary_file_outlives_the_text_file_that_it_came_from(local):
         del text
         binary.write(b"two")
     assert keelfs.read_bytes(local) == b"one two"
+
+
+def test_a_reconfigured_text_file_holds_nothing_back(local):
+    file = keelfs.Path(local).open("w")
+    file.reconfigure(write_through=False, newline="\r\n")
+    file.write("new\n")
+    del file
+    assert keelfs.read_bytes(local) == b"new\r\n"

@@ -36,11 +36,11 @@ class Cause(enum.Enum):
     FINALISER = enum.auto()
 
 
-def package_of(frame: FrameType) -> str:
+def _package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def outside_frames() -> Iterator[FrameType]:
+def _outside_frames() -> Iterator[FrameType]:
     """Yield the stack, innermost first, from the caller of keelfs on."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and str(frame.f_globals.get("__package__")).startswith(_OURS):
@@ -68,8 +68,8 @@ def causes() -> dict[int, Cause]:
     found = {}
     error = sys.exception()
     handler = error.__traceback__.tb_frame if error is not None and error.__traceback__ else None
-    for frame in outside_frames():
-        package, code = package_of(frame), frame.f_code
+    for frame in _outside_frames():
+        package, code = _package_of(frame), frame.f_code
         if error is not None and (
             _ends_failing_block(frame) or (frame is handler and package in _CLEANERS)
         ):
@@ -95,11 +95,19 @@ class Watch:
         return next((why for frame, why in causes().items() if frame not in self._earlier), None)
 
 
+def is_adding_to_tar() -> bool:
+    """Whether the caller is a tar file that is writing a member, and so has more to write."""
+    frame = next(_outside_frames(), None)
+    if frame is None or _package_of(frame) != "tarfile":
+        return False
+    return frame.f_code.co_name in ("addfile", "copyfileobj")
+
+
 def opener_will_close() -> bool:
     """Whether a file is being opened for `with fsspec.open(...)`, or for pandas's own use."""
-    frames = list(itertools.takewhile(lambda f: package_of(f) in _CLEANERS, outside_frames()))
+    frames = list(itertools.takewhile(lambda f: _package_of(f) in _CLEANERS, _outside_frames()))
     return bool(frames) and (
-        package_of(frames[-1]) == "pandas" or frames[-1].f_code.co_name == "__enter__"
+        _package_of(frames[-1]) == "pandas" or frames[-1].f_code.co_name == "__enter__"
     )
 
 
@@ -107,7 +115,7 @@ def uploads_a_failed_write() -> bool:
     """fsspec's caching layers write a local file, and `put` it however its block has ended."""
     if Cause.FAILURE not in causes().values():
         return False
-    for frame in outside_frames():
+    for frame in _outside_frames():
         if frame.f_code.co_qualname in ("LocalTempFile.commit", "OpenFiles.__exit__"):
             return "a" not in frame.f_locals["self"].mode
     return False
@@ -115,7 +123,7 @@ def uploads_a_failed_write() -> bool:
 
 def program_has_ended() -> bool:
     """In a finaliser: whether what frees the object is an exception that has ended the program."""
-    if (frame := next(outside_frames(), None)) is not None:
+    if (frame := next(_outside_frames(), None)) is not None:
         return frame.f_code.co_qualname == "BaseProcess._bootstrap"
     main = threading.main_thread()
     # Exit handlers have no caller either, but by then the main thread counts as ended.

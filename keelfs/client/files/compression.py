@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from keelfs.buffers import Buffer, writable_view
-from keelfs.client.files.read_files import DirectReadFile, ReadFile, Reopen
+from keelfs.client.files.read_files import DirectReadFile, Reader, ReadFile
 from keelfs.errors import os_error
 
 _SUFFIXES = {"gz": "gzip", "zst": "zstd", "zstd": "zstd", "bz2": "bz2", "xz": "xz"}
@@ -173,24 +173,17 @@ class Decompressed(io.RawIOBase):
         super().close()
 
 
-class CompressedReadFile(io.BufferedReader):
+class CompressedReadFile(Reader, io.BufferedReader):
     """The content of a compressed file. Seeking backwards reads again from the start."""
 
-    mode = "rb"
-
-    def __init__(self, file: DirectReadFile | ReadFile, codec: Codec, reopen: Reopen) -> None:
+    def __init__(self, file: DirectReadFile | ReadFile, codec: Codec) -> None:
         error = functools.partial(os_error, errno.EIO, file.info.url)
         super().__init__(Decompressed(file, codec, file.info.url, error), _OUTPUT_STEP)
-        self.info = file.info
-        """The file as it is stored."""
-        self._reopen = reopen
+        self._stand_on(file, compression=codec.name)
 
     def read_ranges(self, *args: object, **options: object) -> list[bytes]:
         """Raise `io.UnsupportedOperation`."""
         raise io.UnsupportedOperation("A compressed file cannot be read by ranges")
-
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return self._reopen(self.info, self.tell(), None)
 
 
 class _Outlet(io.RawIOBase):

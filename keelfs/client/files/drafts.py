@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from keelfs import buffers, tasks
 from keelfs.buffers import Buffer
 from keelfs.cache import Mount
-from keelfs.client.files import unclosed
+from keelfs.client.files import callers, unclosed
 from keelfs.client.files.compression import Compressor
 from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo, Writer
@@ -71,8 +71,11 @@ class Draft:
         self.capacity = _BUFFER
         self.pending = bytearray()
         self.guard = Guard()
+        self.watch = callers.Watch()
         # What becomes of it if nobody closes it.
         self.kept_on_failure = "a" in mode
+        self.self_closing = False
+        """Whether a write makes it publish if dropped: other people's code counts on that."""
         self.publishes_if_dropped = False
         self.ends_in_background = False
         self.remedy = "Call close(), or write it in a `with` block"
@@ -104,8 +107,8 @@ class Draft:
         return self._writer is None
 
     @property
-    def empty(self) -> bool:
-        return not self._size and not self.pending
+    def _has_content(self) -> bool:
+        return not self.failed and bool(self._size or self.pending)
 
     @property
     def seekable(self) -> bool:
@@ -123,6 +126,8 @@ class Draft:
     # Writing.
 
     def write(self, data: Buffer) -> int:
+        if self.self_closing and (not self.publishes_if_dropped or sys.exception() is not None):
+            return self._write_and_decide(data)
         # `Guard.run` and `_write` in short, for the small writes that are most of all calls.
         if type(data) is bytes and not self._process.forked:
             guard = self.guard
@@ -136,6 +141,20 @@ class Draft:
                     finally:
                         guard.busy = False
         return self.guard.run(self._write, data)
+
+    def _write_and_decide(self, data: Buffer) -> int:
+        """Compressors and archives never close the file below them, so their writes must tell."""
+        count = self.guard.run(self._write, data)
+        # Those write their end even in a failing block. A tar file writes it only on success.
+        if sys.exception() is not None and self.watch.cause() is callers.Cause.FAILURE:
+            self.expect_close()
+        else:
+            self.publishes_if_dropped = not callers.is_adding_to_tar()
+        return count
+
+    def expect_close(self) -> None:
+        """Say that a block will close the file, so that it is unfinished if it is ever dropped."""
+        self.self_closing = self.publishes_if_dropped = False
 
     def write_together(self, *parts: Buffer) -> None:
         """Write parts that no other call may come between."""
@@ -165,11 +184,16 @@ class Draft:
             self._store(self._encode(piece), len(piece))
 
     def _drain(self) -> None:
+        self._live_writer()
         if data := self.pending:
-            # Encoded first: Ctrl-C during that long step must leave an append its earlier writes.
-            encoded = self._encode(data)
-            self.pending = bytearray()
-            self._store(encoded, len(data))
+            try:
+                # Encoded first: Ctrl-C in that long step must leave an append its earlier writes.
+                encoded = self._encode(data)
+                self.pending = bytearray()
+                self._store(encoded, len(data))
+            except BaseException as error:
+                self._spoil(error)
+                raise
 
     def _encode(self, data: Buffer) -> Buffer:
         tasks.check_cancelled()
@@ -206,17 +230,7 @@ class Draft:
 
     def drain(self) -> None:
         """Empty the buffer."""
-        self.guard.run(self._checked_drain)
-
-    def _checked_drain(self) -> None:
-        self._live_writer()
-        if not self.pending:  # so that Ctrl-C cannot spoil a file where there was nothing to do
-            return
-        try:
-            self._drain()
-        except BaseException as error:
-            self._spoil(error)
-            raise
+        self.guard.run(self._drain)
 
     def tell(self) -> int:
         return self.guard.run(self._tell)
@@ -225,7 +239,7 @@ class Draft:
         self._live_writer()
         if self._appended_to is None:
             # Asked for late, since it costs a request. A local file has our bytes already.
-            self._checked_drain()
+            self._drain()
             old = self._mount.backend.find_entry(self.url)
             self._appended_to = (old.size if old else 0) - (self._stored if self._in_place else 0)
         return self._appended_to + self._position + len(self.pending)
@@ -239,7 +253,7 @@ class Draft:
             raise io.UnsupportedOperation("this file is written from start to end")
         if whence not in (os.SEEK_SET, os.SEEK_CUR, os.SEEK_END):
             raise ValueError(f"whence value {whence} unsupported")
-        self._checked_drain()
+        self._drain()
         position = offset + (0, self._position, self._size)[whence]
         writer.seek(position)
         self._position = position
@@ -304,9 +318,7 @@ class Draft:
 
     def give_up(self) -> None:
         """End because the program has failed: that discards anything but an append."""
-        self.guard.run(
-            lambda: self._end(self.kept_on_failure and not self.failed and not self.empty)
-        )
+        self.guard.run(lambda: self._end(self.kept_on_failure and self._has_content))
 
     def abandon(self) -> None:
         """Discard without waiting for the thread that is inside."""

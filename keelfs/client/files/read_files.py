@@ -4,21 +4,19 @@ import errno
 import io
 import operator
 import os
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from keelfs import buffers, tasks
+from keelfs import buffers, tasks, urls
 from keelfs.buffers import Buffer
+from keelfs.client.routing import Routing
 from keelfs.errors import os_error, redact
 from keelfs.filesystems import DirectFile, FileInfo, Progress
+from keelfs.filesystems.types import version_id_of
 from keelfs.reading import Snapshot, ranges
 from keelfs.reading.parquet import ColumnPrefetcher
 from keelfs.reading.ranges import Range
 from keelfs.reading.snapshot import SMALLEST_WINDOW, STEP
-
-# Builds the `__reduce__` value that opens the same version again, given the position, and the
-# arguments of a text file.
-Reopen: TypeAlias = Callable[[FileInfo, int, dict[str, Any] | None], tuple[Any, ...]]
 
 # A read that jumps fetches whole multiples of this.
 _ALIGNMENT = 64 << 10
@@ -49,22 +47,49 @@ def read_direct(
     return results
 
 
-class DirectReadFile(io.BufferedReader):
-    """A binary file that needs no cache: the built-in reader, plus what `ReadFile` adds."""
+class Reader:
+    """What all readers have. One pickles as the call that opens its version, and its position."""
 
     mode = "rb"
-
-    def __init__(self, file: DirectFile, reopen: Reopen) -> None:
-        raw: Any = file
-        super().__init__(raw, _DIRECT_BUFFER)
-        self.info = file.info
-        self._file = file
-        self._reopen = reopen
+    info: FileInfo
+    """The file as it is stored."""
+    closed: Any
+    _client: Routing
+    _options: Mapping[str, Any] = {}
 
     @property
     def name(self) -> str:
         """The URL."""
         return self.info.url
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+
+    def _stand_on(self, file: "Reader", **options: Any) -> None:
+        """Become the layer that these options of `open` put on top of `file`."""
+        self.info, self._client = file.info, file._client
+        self._options = {**file._options, **options}
+
+    def __reduce_ex__(self: Any, protocol: object) -> tuple[Any, ...]:
+        url = self.name
+        if not urls.split_scheme(url)[0]:  # another process may have another working directory
+            url = self._client.backend(url).key(url)
+        version = {"if_version": self.info.version, "version_id": version_id_of(self.info)}
+        reopen = operator.methodcaller("open", url, self.mode, **version, **self._options)
+        return reopen, (self._client,), self.tell()
+
+    def __setstate__(self: Any, position: int) -> None:
+        self.seek(position)
+
+
+class DirectReadFile(Reader, io.BufferedReader):
+    """A binary file that needs no cache: the built-in reader, plus what `ReadFile` adds."""
+
+    def __init__(self, file: DirectFile, client: Routing) -> None:
+        raw: Any = file
+        super().__init__(raw, _DIRECT_BUFFER)
+        self.info, self._file, self._client = file.info, file, client
 
     def read_ranges(
         self,
@@ -75,24 +100,18 @@ class DirectReadFile(io.BufferedReader):
         keep: bool = True,
     ) -> list[bytes]:
         """As `ReadFile.read_ranges`."""
-        if self.closed:
-            raise ValueError("I/O operation on closed file")
+        self._check_open()
         return read_direct(self._file, list(wanted), views_of(into), progress)
 
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return self._reopen(self.info, self.tell(), None)
 
-
-class ReadFile(io.BufferedIOBase):
+class ReadFile(Reader, io.BufferedIOBase):
     """A binary file behind the cache. It holds one small window, which the cache may empty."""
 
-    mode = "rb"
-
-    def __init__(self, snapshot: Snapshot, head: bytes, reopen: Reopen) -> None:
+    def __init__(self, snapshot: Snapshot, head: bytes, client: Routing) -> None:
         self.prefetcher: ColumnPrefetcher | None = None
         self.info = snapshot.info
         self._snapshot = snapshot
-        self._reopen = reopen
+        self._client = client
         # The position is the window's own plus `_origin`, and may lie past the window's end.
         self._window = io.BytesIO(head)
         self._origin = 0
@@ -105,11 +124,6 @@ class ReadFile(io.BufferedIOBase):
         snapshot.hold(self._window, len(head))
 
     @property
-    def name(self) -> str:
-        """The URL."""
-        return self.info.url
-
-    @property
     def window_size(self) -> int:
         """How much a buffer on top of this file may hold: less, the more files are open."""
         return self._snapshot.window_size
@@ -119,10 +133,6 @@ class ReadFile(io.BufferedIOBase):
         return True
 
     seekable = readable
-
-    def _check_open(self) -> None:
-        if self.closed:
-            raise ValueError("I/O operation on closed file")
 
     def _position(self) -> int:
         return self._origin + self._window.tell()
@@ -159,8 +169,8 @@ class ReadFile(io.BufferedIOBase):
 
     def _note_read(self, position: int, end: int, step: int = STEP) -> bool:
         """Tell whether a read past the window goes on from the last, and fetch ahead if so."""
-        skipped = position - self._window_end
-        if self._window_end < 0 or skipped > max(_ALIGNMENT, self._gap_allowed()):
+        gap_allowed = max(_ALIGNMENT, min((self._window_end - self._run_start) // 16, STEP))
+        if self._window_end < 0 or position - self._window_end > gap_allowed:
             self._run_start, self._run_length, self._reading_ahead = position, 0, False
             self._snapshot.stop_reading_ahead()
             return False
@@ -171,9 +181,6 @@ class ReadFile(io.BufferedIOBase):
         self._snapshot.read_ahead(self._run_start, position, max(end, position + step))
         self._reading_ahead = True
         return True
-
-    def _gap_allowed(self) -> int:
-        return min((self._window_end - self._run_start) // 16, STEP)
 
     def _refill(self, wanted: int) -> bool:
         """Move the window to the position, where it has nothing. False at the end of the file."""
@@ -311,24 +318,15 @@ class ReadFile(io.BufferedIOBase):
             self._window.close()
             super().close()
 
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return self._reopen(self.info, self.tell(), None)
-
     def __repr__(self) -> str:
         return f"<keelfs.ReadFile {redact(self.name)!r}>"
 
 
-class TextReadFile(io.TextIOWrapper):
+class TextReadFile(Reader, io.TextIOWrapper):
     """A text file for reading."""
 
     mode = "r"
 
-    def __init__(self, file: DirectReadFile | ReadFile, reopen: Reopen, **text: Any) -> None:
-        buffer: Any = file
-        super().__init__(buffer, **text)
-        self.info = file.info
-        self._reopen = reopen
-        self._text = text
-
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return self._reopen(self.info, self.tell(), self._text)
+    def __init__(self, file: Any, **text: Any) -> None:
+        super().__init__(file, **text)
+        self._stand_on(file, **text)
