@@ -42,9 +42,10 @@ def to_url(location: URL) -> str:
     A local name that exists is always taken as it is, since a listing may have given it.
     """
     url = location if type(location) is str else to_text(location)
-    if ":" not in url and (url[:1] == "/" or (url[:1].isalnum() and "//" not in url)):
-        return url
-    if url.startswith("s3://"):
+    if ":" in url:
+        if url.startswith(("s3://", "memory://", "gs://", "az://")):
+            return url
+    elif url[:1] == "/" or (url[:1].isalnum() and "//" not in url):
         return url
     scheme, path = split_scheme(url)
     if not scheme:

@@ -1,7 +1,7 @@
-"""`Client`: pickling, and the clients that the process shares."""
+"""`Client`: configuring and pickling it, and the clients that the process shares."""
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self, get_args
 
 import cachetools
@@ -13,13 +13,12 @@ from keelfs.client.disk import Disk
 from keelfs.client.folders import Folders
 from keelfs.client.manifest_files import ManifestFile, absolute
 from keelfs.client.opening import Opening
-from keelfs.client.routing import check_covers
+from keelfs.client.routing import Routes, check_covers
 from keelfs.errors import SettingError
 from keelfs.registry import workers
-from keelfs.settings.classes import Scope
+from keelfs.settings.classes import Scope, Settings
+from keelfs.settings.sources import Given
 from keelfs.tasks import mutex, setup_lock
-
-_Sources = dict[tuple[str, str], str]
 
 
 class Client(Opening, Folders, Disk):
@@ -29,21 +28,44 @@ class Client(Opening, Folders, Disk):
     client may be shared by threads, survives `fork`, and pickles with its settings.
     """
 
-    _is_default = False
+    def configure(self, prefix: urls.URL | None = None, **values: Any) -> None:
+        """Change settings: for all URLs, or for those under a prefix.
+
+        A prefix is matched at `/`, and the longest wins. The caches start afresh; open files
+        keep the settings that they were opened with.
+        """
+        where = "" if prefix is None else urls.to_url(prefix) or comparable("")
+        changes = Configuration.from_code(values, where)
+        for given in changes:
+            if _is_manifest(given):
+                # Opening it now gives every worker the same one, even if its file is replaced.
+                manifest = _manifest_file(given.value)
+                table = manifest.table(_without_manifests(self.configuration | changes))
+                check_covers(table, given.prefix)
+                changes |= Configuration([given._replace(value=manifest)])
+        self._amend(changes)
 
     def _amend(self, changes: Configuration) -> None:
-        super()._amend(changes)
-        if self._is_default:
+        # A new mount waits for this lock, so none sees the new routes with the old entries.
+        with setup_lock:
+            new = self.configuration | changes
+            with mutex:
+                if not (shared := self._has_twins):
+                    self._routes = Routes(new)
+            if shared:
+                self._adopt(new, self._caches)
+            else:
+                self._caches.restart(new.under("", Settings))
+        if self is _default:
             workers.carry(workers.Stage.SETTINGS, _pack_settings)
 
-    def _open_manifests(self, changes: Configuration) -> None:
-        # Opening a manifest now gives every worker the same one, even if its file is replaced.
-        for prefix, values in changes.by_prefix.items():
-            if (manifest := values.get("manifest")) is not None:
-                values["manifest"] = manifest = _manifest_file(manifest)
-                check_covers(
-                    manifest.table(_without_manifests(self.configuration | changes)), prefix
-                )
+    def _twin(self) -> Self:
+        """Another client, which shares caches and connections until either is configured."""
+        twin = object.__new__(type(self))
+        with mutex:
+            self._has_twins = twin._has_twins = True
+            twin._routes, twin._caches = self._routes, self._caches
+        return twin
 
     def _manifest_table(self, manifest: str | ManifestFile) -> Table:
         try:
@@ -54,8 +76,7 @@ class Client(Opening, Folders, Disk):
 
     def without_manifests(self) -> "Client":
         """Return a client with the same settings that sees the stores as they are now."""
-        given = self.configuration.by_prefix.values()
-        has_any = any(values.get("manifest") is not None for values in given)
+        has_any = any(map(_is_manifest, self.configuration))
         return _without_manifests(self.configuration) if has_any else self
 
     def __copy__(self) -> Self:
@@ -65,16 +86,24 @@ class Client(Opening, Folders, Disk):
         return self._twin()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        configuration = self.configuration
-        if any(values.get("session") is not None for values in configuration.by_prefix.values()):
+        if any(map(_is_session, self.configuration)):
             raise _SessionPickleError(
                 "A keelfs client that was given a boto3 session cannot be pickled; "
                 "use the settings profile, region and endpoint_url instead"
             )
-        return _configured, (configuration.by_prefix, configuration.sources)
+        return _sharing, (list(map(tuple, self.configuration)),)
 
     def __repr__(self) -> str:
         return f"keelfs.Client({self.configuration})"
+
+
+def _is_session(given: Given) -> bool:
+    """A session holds live connections and credentials, even where it happens to pickle."""
+    return given.name == "session" and given.value is not None
+
+
+def _is_manifest(given: Given) -> bool:
+    return given.name == "manifest" and given.value is not None
 
 
 def _manifest_file(manifest: str | ManifestFile) -> ManifestFile:
@@ -82,9 +111,7 @@ def _manifest_file(manifest: str | ManifestFile) -> ManifestFile:
 
 
 def _without_manifests(configuration: Configuration) -> Client:
-    return _configured(
-        {at: each | {"manifest": None} for at, each in configuration.by_prefix.items()}
-    )
+    return _sharing(given for given in configuration if given.name != "manifest")
 
 
 class _SessionPickleError(pickle.PicklingError, TypeError):
@@ -99,35 +126,27 @@ def default_client() -> Client:
     global _default
     if _default is None:
         with setup_lock:
-            if _default is None:
-                client = Client()
-                client._is_default = True
-                _default = client
+            _default = _default or Client()
     return _default
 
 
 def _pack_settings() -> workers.Step:
-    configuration = default_client().configuration
-    # A session holds live connections and credentials, even where it happens to pickle.
-    packed = {
-        prefix: {
-            name: None if name == "session" and value is not None else workers.pack(value)
-            for name, value in values.items()
-        }
-        for prefix, values in configuration.by_prefix.items()
-    }
-    return _inherit_settings, Configuration(packed, configuration.sources)
+    return _inherit_settings, [
+        given._replace(value=None if _is_session(given) else workers.pack(given.value))
+        for given in default_client().configuration
+    ]
 
 
-def _inherit_settings(packed: Configuration) -> None:
-    client = default_client()
-    for prefix, values in packed.by_prefix.items():
-        for name, value in values.items():
-            # Importing the main module again may have set it here too. Any clock will do.
-            again = client.configuration.by_prefix.get(prefix, {}).get(name)
-            otherwise = Unavailable if again is None and name != "clock" else again
-            values[name] = workers.unpack(value, otherwise)
-    client._amend(packed)
+def _inherit_settings(packed: list[Given]) -> None:
+    # Importing the main module again may have set some here too.
+    own = {(each.prefix, each.name): each.value for each in default_client().configuration}
+
+    def unpack(given: Given) -> Given:
+        again = own.get((given.prefix, given.name))
+        is_lost = again is None and given.name != "clock"  # any clock will do
+        return given._replace(value=workers.unpack(given.value, Unavailable if is_lost else again))
+
+    default_client()._amend(Configuration(map(unpack, packed)))
 
 
 _shared: cachetools.LRUCache[Any, Client] = cachetools.LRUCache(64)
@@ -141,18 +160,21 @@ def _freeze(value: Any) -> Any:
     return value if value.__hash__ else id(value)
 
 
-def _configured(by_prefix: dict[str, dict[str, Any]], sources: _Sources | None = None) -> Client:
+def _sharing(settings: Iterable[tuple[Any, ...]]) -> Client:
     """A new client. Those with equal settings, such as a worker's tasks, share their caches."""
-    configuration, key = (
-        Configuration(by_prefix, sources or {}),
-        _freeze([by_prefix, sources or {}]),
-    )
+    configuration = Configuration(Given(*each) for each in settings)
+    key = frozenset(map(_freeze, configuration))
     with mutex:
         client = _shared.get(key)
         if client is None or client.configuration != configuration:
             client = _shared[key] = Client.__new__(Client)
             client._adopt(configuration)
         return client._twin()
+
+
+def _configured(by_prefix: dict[str, dict[str, Any]]) -> Client:
+    """As `_sharing`. Pickles that users have stored name this function."""
+    return _sharing((*pair, at) for at, values in by_prefix.items() for pair in values.items())
 
 
 def joint_client(first: Client, url: str, second: Client, other: str) -> Client:
@@ -170,7 +192,4 @@ def joint_client(first: Client, url: str, second: Client, other: str) -> Client:
 
 def shared_client(**values: Any) -> Client:
     """Return a client that shares caches with others of these settings; with none, the default."""
-    if not values:
-        return default_client()
-    configuration = Configuration.initial(values)
-    return _configured(configuration.by_prefix, configuration.sources)
+    return _sharing(Configuration.initial(values)) if values else default_client()

@@ -1,8 +1,7 @@
 """The settings that a client was given, by prefix, and where each came from."""
 
-import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from keelfs import urls
@@ -32,68 +31,62 @@ def comparable(url: str) -> str:
     return urls.as_directory(f"{scheme}://{path}")
 
 
-@dataclasses.dataclass(frozen=True)
 class Configuration:
     """Checked settings. Code wins over variables, and those over the file, whatever the prefix."""
 
-    by_prefix: dict[str, dict[str, Any]]
-    """Those for all URLs are under ""."""
-    sources: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict, compare=False)
-    """The variable or the file, by prefix and name, for those that code did not give."""
+    def __init__(self, settings: Iterable[Given]) -> None:
+        """Of two with the same prefix and name, the later one counts."""
+        self._given = {(given.prefix, given.name): given for given in settings}
 
     @classmethod
     def initial(cls, given: Mapping[str, Any]) -> "Configuration":
         """Read the file and the variables, and add what code gives for all URLs."""
-        outside = _checked(sources.from_file()) | _checked(sources.from_variables())
-        return outside | cls.from_code(given)
+        from_file = cls(map(_checked, sources.from_file()))
+        return from_file | cls(map(_checked, sources.from_variables())) | cls.from_code(given)
 
     @classmethod
     def from_code(cls, given: Mapping[str, Any], prefix: str = "") -> "Configuration":
-        return _checked(Given(name, value, prefix) for name, value in given.items())
+        return cls(_checked(Given(name, value, prefix)) for name, value in given.items())
+
+    def __iter__(self) -> Iterator[Given]:
+        return iter(self._given.values())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Configuration) and self._given == other._given
 
     def __or__(self, newer: "Configuration") -> "Configuration":
-        by_prefix = {prefix: dict(each) for prefix, each in self.by_prefix.items()}
-        kept = {}
-        for (prefix, name), source in self.sources.items():
-            if any(prefix.startswith(p) and name in each for p, each in newer.by_prefix.items()):
-                del by_prefix[prefix][name]
-            else:
-                kept[prefix, name] = source
-        for prefix, each in newer.by_prefix.items():
-            by_prefix[prefix] = by_prefix.get(prefix, {}) | each
-        return Configuration(by_prefix, kept | newer.sources)
+        def is_overruled(old: Given) -> bool:
+            return any(old.name == new.name and old.prefix.startswith(new.prefix) for new in newer)
 
-    def _deciding(self, prefix: str) -> dict[str, str]:
-        """For each name that is set under a prefix, the longest prefix that sets it."""
-        above = sorted(filter(prefix.startswith, self.by_prefix), key=len)
-        return {name: each for each in above for name in self.by_prefix[each]}
+        kept = [given for given in self if not (given.source and is_overruled(given))]
+        return Configuration([*kept, *newer])
+
+    def explain(self, prefix: str) -> list[Given]:
+        """Return what is in force under a prefix: for each name, what the longest prefix sets."""
+        above = [given for given in self if prefix.startswith(given.prefix)]
+        above.sort(key=lambda given: len(given.prefix))
+        return list({given.name: given for given in above}.values())
 
     def under(self, prefix: str, kind: type[S]) -> S:
         """Return the settings in force under a prefix, as far as `kind` declares them."""
         names = kind.__dataclass_fields__
-        deciding = self._deciding(prefix).items()
-        return kind(**{name: self.by_prefix[at][name] for name, at in deciding if name in names})
+        return kind(
+            **{each.name: each.value for each in self.explain(prefix) if each.name in names}
+        )
 
-    def explain(self, prefix: str) -> list[Given]:
-        """Return what is set under a prefix, with the prefix and the source that set it."""
-        return [
-            Given(name, self.by_prefix[at][name], at, self.sources.get((at, name), ""))
-            for name, at in self._deciding(prefix).items()
-        ]
-
-    def __str__(self) -> str:
-        shown = []
-        for prefix, each in self.by_prefix.items():
-            pairs = (f"{n}={'***' if declared.is_secret(n) else repr(v)}" for n, v in each.items())
-            if text := ", ".join(pairs):
-                shown.append(f"{redact(prefix)!r}: {text}" if prefix else text)
-        return "; ".join(shown)
+    def __repr__(self) -> str:
+        groups: dict[str, list[str]] = {}
+        for name, value, prefix, _ in sorted(self, key=lambda given: given.prefix):
+            shown = "***" if declared.is_secret(name) else repr(value)
+            groups.setdefault(prefix and f"{redact(prefix)!r}: ", []).append(f"{name}={shown}")
+        return "; ".join(heading + ", ".join(pairs) for heading, pairs in groups.items())
 
 
 def _prefix(given: Given) -> str:
     try:
         prefix = values.expanded(given.prefix) if given.in_file else given.prefix
-        if given.in_file and urls.scheme_of(prefix) == "file" and not _is_absolute(prefix):
+        is_absolute = urls.split_scheme(prefix)[1].startswith(("/", "localhost/"))
+        if given.in_file and urls.scheme_of(prefix) == "file" and not is_absolute:
             raise ValueError("expected a URL or an absolute path")
         if prefix.endswith("*"):
             raise ValueError("a prefix is no pattern, and holds for all that lies below it")
@@ -104,22 +97,11 @@ def _prefix(given: Given) -> str:
         raise SettingError(f"Bad prefix for the setting {given}: {error}") from None
 
 
-def _is_absolute(url: str) -> bool:
-    return urls.split_scheme(url)[1].startswith(("/", "localhost/"))
-
-
-def _checked(settings: Iterable[Given]) -> Configuration:
-    found = Configuration({"": {}})
-    for given in settings:
-        prefix = _prefix(given) if given.prefix else ""
-        field = declared.field_for(given, prefix.partition(":")[0] if prefix else None)
-        if prefix and field.metadata.get("scope") == "client":
-            raise SettingError(f"The setting {given} is for the whole client, not a prefix")
-        if not prefix and given.name == "manifest" and given.value is not None:
-            raise SettingError(
-                f"The setting {given} needs a prefix: configure(prefix, manifest=...)"
-            )
-        found.by_prefix.setdefault(prefix, {})[given.name] = declared.checked(given, field)
-        if given.source:
-            found.sources[prefix, given.name] = given.source
-    return found
+def _checked(given: Given) -> Given:
+    prefix = given.prefix and _prefix(given)
+    field = declared.field_for(given, prefix.partition(":")[0])
+    if prefix and field.metadata.get("scope") == "client":
+        raise SettingError(f"The setting {given} is for the whole client, not a prefix")
+    if not prefix and given.name == "manifest" and given.value is not None:
+        raise SettingError(f"The setting {given} needs a prefix: configure(prefix, manifest=...)")
+    return given._replace(prefix=prefix, value=declared.checked(given, field))

@@ -4,10 +4,9 @@ import collections
 import contextlib
 import dataclasses
 import errno
-import functools
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, Self, overload
+from typing import Any, Literal, overload
 
 from keelfs import counters, registry, urls
 from keelfs.cache import Caches, Mount
@@ -18,25 +17,13 @@ from keelfs.errors import SettingError, os_error, redact
 from keelfs.filesystems import FileInfo, FileSystem, ReadableFileSystem, WriteOptions
 from keelfs.registry import Registration, declared
 from keelfs.registry.table import BUILT_IN, resolved
-from keelfs.settings import Settings, StoreSettings
+from keelfs.settings import Settings
 from keelfs.tasks import PerProcess, RLock, mutex, setup_lock, show_logs, waited_microseconds
 from keelfs.urls import URL, to_url
-
-# A manifest answers as quickly as the stat cache would, and overrules the disk cache.
-_ASK_EVERY_TIME: dict[str, Any] = {
-    "stat_ttl": 0,
-    "missing_ttl": 0,
-    "listing_ttl": 0,
-    "immutable": False,
-}
 
 
 def _longest(prefixes: list[str], url: str) -> str:
     return next(filter(comparable(url).startswith, prefixes), "") if prefixes else ""
-
-
-def _falls_under(prefixes: list[str], prefix: str, url: str) -> bool:
-    return _longest(prefixes, url) == prefix
 
 
 def check_covers(manifest: Table, prefix: str) -> None:
@@ -51,16 +38,15 @@ def batch_width(mounts: Iterable[Mount]) -> int:
     return max((mount.backend.width(count) for mount, count in counts), default=1)
 
 
-class _Routes:
+class Routes:
     """A configuration and the backends built from it. `configure` swaps it as a whole."""
 
     def __init__(self, configuration: Configuration) -> None:
         self.configuration = configuration
-        self.prefixes = sorted(filter(None, configuration.by_prefix), key=len, reverse=True)
+        self.prefixes = sorted({g.prefix for g in configuration} - {""}, key=len, reverse=True)
         self.mounts: dict[str, dict[str, tuple[Registration, Mount]]]
         self.mounts = {prefix: {} for prefix in ("", *self.prefixes)}
         """By prefix and scheme."""
-        self.general_mounts = self.mounts[""]
         self._backends: list[tuple[Registration, dict[str, Any], FileSystem]] = []
         self._tables: dict[object, Table] = {}
         self._locks: PerProcess[dict[object, Any]] = PerProcess(dict)
@@ -68,14 +54,12 @@ class _Routes:
     def _lock(self, subject: object) -> Any:
         return self._locks.get().setdefault(subject, RLock())
 
-    def prefix_of(self, url: str) -> str:
-        return _longest(self.prefixes, url)
-
     def build(
         self, claim: Registration, url: str, caches: Caches, table_for: Callable[[Any], Table]
     ) -> Mount:
         """Return the mount for a URL, making it unless another thread just has."""
-        prefix, scheme = self.prefix_of(url), claim.scheme
+        prefixes, scheme = self.prefixes, claim.scheme
+        prefix = _longest(prefixes, url)
         values = self._usable_settings(prefix, claim)
         if values.manifest is not None:
             with self._lock(values.manifest):
@@ -83,18 +67,20 @@ class _Routes:
                     self._tables[values.manifest] = table_for(values.manifest)
             check_covers(self._tables[values.manifest], prefix)
         # A plugin's factory may do I/O, which neither `fork` nor another scheme should wait for.
-        is_ours = claim.origin == BUILT_IN
-        with setup_lock if is_ours else self._lock(scheme):
+        with setup_lock if claim.origin == BUILT_IN else self._lock(scheme):
             known = self.mounts[prefix].get(scheme)
             if known is None or known[0] is not claim:
                 if known is not None:
                     caches.forget_tree(None)  # the scheme has a new backend
-                serves = functools.partial(_falls_under, self.prefixes, prefix)
                 backend = self._backend(claim, values, url)
                 if values.manifest is not None:
                     backend = ManifestFileSystem(backend, self._tables[values.manifest])
-                    values = dataclasses.replace(values, **_ASK_EVERY_TIME)
-                known = self.mounts[prefix][scheme] = claim, Mount(backend, values, caches, serves)
+                    # It answers as quickly as the stat cache would, and overrules the disk cache.
+                    values = dataclasses.replace(
+                        values, stat_ttl=0, missing_ttl=0, listing_ttl=0, immutable=False
+                    )
+                mount = Mount(backend, values, caches, lambda at: _longest(prefixes, at) == prefix)
+                known = self.mounts[prefix][scheme] = claim, mount
         return known[1]
 
     def _backend(self, claim: Registration, values: Settings, url: str) -> FileSystem:
@@ -109,26 +95,21 @@ class _Routes:
     def _usable_settings(self, prefix: str, claim: Registration) -> Settings:
         """Refuse to go on without a setting that may decide which store a URL leads to."""
         values = self.configuration.under(prefix, declared.settings_class(claim))
-        for name, value in values.within("store", "requests", "cache").items():
-            if value is Unavailable and claim.scheme not in ("file", "memory", "ram"):
-                where = f" under {redact(prefix)!r}" if prefix else ""
+        for name, value, set_for, _ in self.configuration.explain(prefix):
+            is_needed = hasattr(values, name) and claim.scheme not in ("file", "memory", "ram")
+            if value is Unavailable and is_needed:
+                where = f" under {redact(set_for)!r}" if set_for else ""
                 raise SettingError(
                     f"The parent process's setting {name!r}{where} could not be brought to this "
                     "worker, since it does not pickle; give it to keelfs.configure here too"
                 )
-        general = self.configuration.under("", StoreSettings).write_args
-        own = any(g.prefix and g.name == "write_args" for g in self.configuration.explain(prefix))
-        if general and not own and claim.origin == BUILT_IN and claim.scheme in ("gs", "az"):
-            from keelfs.filesystems.s3.write_args import for_store
+            is_other_store = claim.origin == BUILT_IN and claim.scheme in ("gs", "az")
+            if name == "write_args" and value and not set_for and is_other_store:
+                from keelfs.filesystems.s3.write_args import for_store
 
-            only: dict[str, Any] = {"write_args": for_store(claim.scheme, general)}
-            return dataclasses.replace(values, **only)
+                only: dict[str, Any] = {name: for_store(claim.scheme, value)}
+                values = dataclasses.replace(values, **only)
         return values
-
-
-class _Caches(Caches):
-    shared = False
-    """Whether several clients with equal settings use them."""
 
 
 class Routing:
@@ -140,43 +121,11 @@ class Routing:
     def _adopt(self, configuration: Configuration, parent: Caches | None = None) -> None:
         if level := os.environ.get("KEELFS_LOG"):
             show_logs(level)
-        routes, caches = _Routes(configuration), _Caches(configuration.under("", Settings), parent)
+        routes, caches = Routes(configuration), Caches(configuration.under("", Settings), parent)
         with mutex:
             self._routes, self._caches = routes, caches
-
-    def _twin(self) -> Self:
-        """Another client, which shares caches and connections until either is configured."""
-        twin = object.__new__(type(self))
-        with mutex:
-            self._caches.shared = True
-            twin._routes, twin._caches = self._routes, self._caches
-        return twin
-
-    def configure(self, prefix: URL | None = None, **values: Any) -> None:
-        """Change settings: for all URLs, or for those under a prefix.
-
-        A prefix is matched at `/`, and the longest wins. The caches start afresh; open files
-        keep the settings that they were opened with.
-        """
-        where = "" if prefix is None else to_url(prefix) or comparable("")
-        self._open_manifests(changes := Configuration.from_code(values, where))
-        self._amend(changes)
-
-    def _open_manifests(self, changes: Configuration) -> None:
-        """Open the manifests among new settings."""
-        raise NotImplementedError
-
-    def _amend(self, changes: Configuration) -> None:
-        # A new mount waits for this lock, so none sees the new routes with the old entries.
-        with setup_lock:
-            new = self.configuration | changes
-            with mutex:
-                if not (shared := self._caches.shared):
-                    self._routes = _Routes(new)
-            if shared:
-                self._adopt(new, self._caches)
-            else:
-                self._caches.restart(new.under("", Settings))
+            self._has_twins = False
+            """Whether other clients with equal settings use these too."""
 
     @property
     def configuration(self) -> Configuration:
@@ -190,7 +139,7 @@ class Routing:
         """
         routes, prefix, kind = self._routes, "", declared.all_built_in()
         if url is not None:
-            prefix = routes.prefix_of(url := to_url(url))
+            prefix = _longest(routes.prefixes, url := to_url(url))
             if (claim := declared.claim_for(urls.scheme_of(url))) and claim.origin != BUILT_IN:
                 kind = declared.settings_class(claim)
         return routes.configuration.under(prefix, kind)
@@ -242,13 +191,16 @@ class Routing:
 
     def _mount(self, url: str, build: bool = True) -> Mount | None:
         routes = self._routes
-        scheme, marker, _ = url.partition("://")
-        if not marker or scheme not in resolved:
-            scheme = "file" if url and ":/" not in url else urls.scheme_of(url)
-        mounts = routes.mounts[routes.prefix_of(url)] if routes.prefixes else routes.general_mounts
-        known = mounts.get(scheme)
-        if known is not None and known[0] is resolved.get(scheme):
-            return known[1]
+        scheme = url.partition("://")[0] if ":" in url else url and "file"
+        if scheme not in resolved:
+            scheme = urls.scheme_of(url)
+        prefix = _longest(routes.prefixes, url) if routes.prefixes else ""
+        try:  # every call passes here, and this takes less time than `get`
+            claim, mount = routes.mounts[prefix][scheme]
+            if claim is resolved[scheme]:
+                return mount
+        except KeyError:
+            pass
         if not build:
             return None
         claim = registry.lookup(scheme, url)

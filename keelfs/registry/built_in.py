@@ -1,6 +1,5 @@
 """The backends that come with keelfs. Each is imported when it is first used."""
 
-import dataclasses
 import importlib
 from typing import Any
 
@@ -15,12 +14,11 @@ def _imported(name: str) -> Any:
         return getattr(importlib.import_module(f"keelfs.{module}"), member)
 
 
-@dataclasses.dataclass(frozen=True)
 class BuiltIn:
     """A factory, given the names of a backend's class and of its settings' class."""
 
-    backend: str
-    settings: str = "settings:Settings"
+    def __init__(self, backend: str, settings: str = "settings:Settings") -> None:
+        self.backend, self.settings = backend, settings
 
     @property
     def settings_class(self) -> type[Settings]:
@@ -40,8 +38,8 @@ BUILT_INS = {
     "gs": BuiltIn("gcs.filesystem:GCSFileSystem", "filesystems.gcs.settings:GCSSettings"),
     "az": BuiltIn("azure.filesystem:AzureFileSystem", "filesystems.azure.settings:AzureSettings"),
     "http": BuiltIn("web:WebFileSystem", "settings:HttpSettings"),
-    "hf": BuiltIn("hub.filesystem:HubFileSystem", "settings:HttpSettings"),
     "https": BuiltIn("web:WebFileSystem", "settings:HttpSettings"),
+    "hf": BuiltIn("hub.filesystem:HubFileSystem", "settings:HttpSettings"),
 }
 
 RESERVED = ("file", "memory", "ram", "s3")

@@ -14,15 +14,11 @@ from keelfs.settings import Settings, values
 from keelfs.settings.sources import Given
 
 
-def _built_in_classes() -> Iterator[type[Settings]]:
-    return (factory.settings_class for factory in BUILT_INS.values())
-
-
 @functools.cache
 def all_built_in() -> type[Settings]:
     """Return a class that has the settings of every built-in backend."""
-    # A subclass has to come before its base.
-    bases = sorted(dict.fromkeys(_built_in_classes()), key=lambda kind: -len(kind.__mro__))
+    kinds = dict.fromkeys(factory.settings_class for factory in BUILT_INS.values())
+    bases = sorted(kinds, key=lambda kind: -len(kind.__mro__))  # a subclass before its base
     return dataclasses.make_dataclass("Settings", [], bases=tuple(bases), frozen=True)
 
 
@@ -40,39 +36,35 @@ def claim_for(scheme: str) -> table.Registration | None:
 
 def _classes() -> Iterator[type[Settings]]:
     """Every class of settings. Those that take longest to import come last."""
-    yield from _built_in_classes()
+    yield from (factory.settings_class for factory in BUILT_INS.values())
     yield from map(settings_class, list(table.registered.values()))
     yield from map(settings_class, filter(None, map(claim_for, table.schemes())))
 
 
-def _find(name: str) -> dataclasses.Field[Any] | None:
-    fields = (kind.__dataclass_fields__ for kind in _classes())
-    return next((each[name] for each in fields if name in each), None)
-
-
 def is_secret(name: str) -> bool:
     """Tell whether a setting's value must not be shown."""
-    return not ((field := _find(name)) and field.repr)
+    for kind in _classes():
+        if field := kind.__dataclass_fields__.get(name):
+            return not field.repr
+    return True
 
 
-def field_for(given: Given, scheme: str | None) -> dataclasses.Field[Any]:
-    """Find the declaration of a setting for the URLs of a scheme, or for all."""
+def field_for(given: Given, scheme: str) -> dataclasses.Field[Any]:
+    """Find the declaration of a setting for the URLs of a scheme, or with "" for all."""
     if field := Settings.__dataclass_fields__.get(given.name):
         return field
-    if scheme and (claim := claim_for(scheme)) and (kind := settings_class(claim)) is not Settings:
-        names = list(kind.__dataclass_fields__)
-        if field := kind.__dataclass_fields__.get(given.name):
-            return field
-    elif field := _find(given.name):
-        return field
-    else:
-        names = list({name: None for kind in _classes() for name in kind.__dataclass_fields__})
-        scheme = None
+    own = settings_class(claim) if scheme and (claim := claim_for(scheme)) else Settings
+    known: dict[str, dataclasses.Field[Any]] = {}
+    for kind in _classes() if own is Settings else [own]:
+        known |= kind.__dataclass_fields__
+        if given.name in known:
+            return known[given.name]
     import difflib
 
-    close = difflib.get_close_matches(given.name.lower(), names, 1)
-    hint = f"did you mean {close[0]!r}?" if close else f"known settings: {', '.join(names)}"
-    raise SettingError(f"Unknown setting {given}{f' for {scheme}://' if scheme else ''}; {hint}")
+    close = difflib.get_close_matches(given.name.lower(), known, 1)
+    hint = f"did you mean {close[0]!r}?" if close else f"known settings: {', '.join(known)}"
+    where = "" if own is Settings else f" for {scheme}://"
+    raise SettingError(f"Unknown setting {given}{where}; {hint}")
 
 
 def checked(given: Given, field: dataclasses.Field[Any]) -> Any:

@@ -1,15 +1,16 @@
 """The table of schemes."""
 
+import contextlib
 import errno
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from keelfs import tasks, urls
 from keelfs.errors import PluginError, SettingError, invalid_url, is_absence, os_error
 from keelfs.filesystems import INTERFACE_VERSION, FileSystem
-from keelfs.registry import workers
 from keelfs.registry.built_in import BUILT_INS, RESERVED
 from keelfs.settings import Settings
 from keelfs.tasks import mutex, setup_lock
@@ -39,15 +40,9 @@ class Registration(NamedTuple):
 
     def create(self, settings: Settings, url: str) -> FileSystem:
         """Make the backend. A plugin's own failure is reported as the plugin's."""
-        try:
-            backend = self.factory(settings)
-        except Exception as error:
-            # A file that the factory misses must not pass for the absence of the one at `url`.
-            if isinstance(error, OSError | SettingError) and not is_absence(error):
-                raise
-            raise plugin_error(url, self.origin, describe_failure(error)) from error
-        if not isinstance(backend, FileSystem):
-            raise plugin_error(url, self.origin, "its factory did not return a keelfs.FileSystem")
+        with blaming(self.origin, url, OSError, SettingError):
+            if not isinstance(backend := self.factory(settings), FileSystem):
+                raise TypeError("its factory did not return a keelfs.FileSystem")
         return backend
 
 
@@ -60,31 +55,38 @@ class PluginStatus(NamedTuple):
     error: str | None
 
 
-registered: dict[str, Registration] = {}
+registered = {scheme: Registration(scheme, BUILT_INS[scheme], BUILT_IN) for scheme in RESERVED}
 # What `lookup` has settled. Clients check it on every call, so that a new claim shows at once.
 resolved: dict[str, Registration] = {}
 
 
-def plugin_error(url: str, origin: str, reason: str) -> OSError:
-    what = "The backend" if origin == BUILT_IN else f"The plugin {origin}"
-    return os_error(errno.ENOEXEC, url, f"{what} cannot be used: {reason}", PluginError)
+@contextlib.contextmanager
+def blaming(origin: str, url: str, *passing: type[Exception]) -> Iterator[None]:
+    """Turn any failure but those of the kinds in `passing` into a `PluginError`."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        # A file that the plugin misses must not pass for the absence of the one at `url`.
+        if isinstance(error, passing) and not is_absence(error):
+            raise
+        who = "The backend" if origin == BUILT_IN else f"The plugin {origin}"
+        reason = f"{who} cannot be used: {type(error).__name__}: {error}"
+        raise os_error(errno.ENOEXEC, url, reason, PluginError) from error
 
 
-def describe_failure(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
-
-
-def check_interface(stated: Any, url: str, origin: str) -> None:
+def check_interface(module: ModuleType) -> None:
     """Refuse another major version. Another minor one has defaults for what it lacks."""
-    if not (isinstance(stated, tuple) and list(map(type, stated)) == [int, int]):
-        reason = (
-            f"it must state its interface version, as in KEELFS_INTERFACE = {INTERFACE_VERSION}"
-        )
-        raise plugin_error(url, origin, reason)
-    if stated[0] != INTERFACE_VERSION[0]:
-        built, ours = ("{}.{}".format(*version) for version in (stated, INTERFACE_VERSION))
-        reason = f"it was built for interface version {built}, and this keelfs has {ours}"
-        raise plugin_error(url, origin, reason)
+    match getattr(module, "KEELFS_INTERFACE", None):
+        case (int(major), int(minor)) if major != INTERFACE_VERSION[0]:
+            ours = "{}.{}".format(*INTERFACE_VERSION)
+            reason = (
+                f"it was built for interface version {major}.{minor}, and this keelfs has {ours}"
+            )
+        case (int(), int()):
+            return
+        case _:
+            reason = f"it must state its interface, as in KEELFS_INTERFACE = {INTERFACE_VERSION}"
+    raise ImportError(reason)
 
 
 def _conflict(url: str, scheme: str, origins: list[str]) -> OSError:
@@ -121,23 +123,6 @@ def add(claims: list[Registration]) -> None:
         registered.update(accepted)
         for scheme in accepted:
             resolved.pop(scheme, None)
-    if any(claim.origin != BUILT_IN for claim in claims):
-        from keelfs.registry.inheritance import pack_claims
-
-        workers.carry(workers.Stage.PLUGINS, pack_claims)
-
-
-def register(scheme: str, factory: Factory, *, replace: bool = False) -> None:
-    """Serve `scheme://` URLs with the backends that `factory(settings)` makes.
-
-    A `FileSystem` subclass is such a factory. A scheme that is taken needs `replace=True`.
-    """
-    origin = getattr(factory, "__module__", None) or "unknown module"
-    check_claim(claim := Registration(scheme.lower(), factory, origin, None, replace))
-    add([claim])
-
-
-add([Registration(scheme, BUILT_INS[scheme], BUILT_IN) for scheme in RESERVED])
 
 
 def _entry_points() -> "list[EntryPoint]":
@@ -173,14 +158,10 @@ def _origin(entry: "EntryPoint") -> tuple[str, str | None]:
 
 def _load(entry: "EntryPoint", url: str) -> Registration:
     origin, version = _origin(entry)
-    try:
-        module = importlib.import_module(entry.module)
-        factory = entry.load()
-    except (Exception, SystemExit) as error:
-        raise plugin_error(url, origin, describe_failure(error)) from error
-    check_interface(getattr(module, "KEELFS_INTERFACE", None), url, origin)
-    if not callable(factory):
-        raise plugin_error(url, origin, "its entry point must name a FileSystem class or factory")
+    with blaming(origin, url):
+        check_interface(importlib.import_module(entry.module))
+        if not callable(factory := entry.load()):
+            raise TypeError("its entry point must name a FileSystem class or factory")
     return Registration(entry.name.lower(), factory, origin, version)
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+import keelfs
 from keelfs.registry import table
 from keelfs.testing import Sandbox
 from tests.behaviour import toys
@@ -10,7 +11,7 @@ def serve_toy():
     """Serves `toy://` with a backend from `toys`, and gives a sandbox on it."""
 
     def serve(backend):
-        table.register("toy", backend, replace=True)
+        keelfs.register("toy", backend, replace=True)
         return Sandbox("toy://box", put=lambda name, data: toys.store(f"box/{name}", data))
 
     yield serve
