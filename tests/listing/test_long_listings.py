@@ -25,6 +25,10 @@ NAMES = {
 }
 
 
+def parts(key):
+    return key.split("/")
+
+
 class Server:
     """Answers ListObjectsV2 from a list, through botocore's `before-send` hook."""
 
@@ -47,6 +51,8 @@ class Server:
                 return SimpleNamespace(status_code=400, headers={}, content=b"")
             if self.start_after == "honoured":
                 index = bisect.bisect_right(self.keys, query["start-after"])
+            if self.start_after == "by directory":
+                index = bisect.bisect_right(self.keys, parts(query["start-after"]), key=parts)
         items, last_prefix = [], None
         while index < len(self.keys):
             key = self.keys[index]
@@ -99,6 +105,12 @@ def test_a_server_with_an_order_of_its_own_loses_no_key():
     assert server.found() == sorted(server.keys)
 
 
+def test_a_directory_that_ends_with_a_page_hides_no_other():
+    names = [f"a/{n:04}" for n in range(2000)] + ["a-x/1", "a-x/2"]
+    server = Server(names, order=parts, start_after="by directory")
+    assert server.found() == sorted(server.keys)
+
+
 def test_the_pages_of_a_counter_do_not_overlap():
     server = Server(NAMES["counter"])
     assert server.found() == server.keys
@@ -107,7 +119,7 @@ def test_the_pages_of_a_counter_do_not_overlap():
 
 @pytest.mark.parametrize(
     ("guess_takes", "token_takes", "by_token"),
-    [(0.01, 0.04, range(1)), (0.2, 0.04, range(50, 70)), (0.05, 0.5, range(1, 5))],
+    [(0.01, 0.04, range(1)), (0.2, 0.04, range(80, 95)), (0.05, 0.5, range(1, 5))],
     ids=["quick guesses", "a directory read for each guess", "a slow link"],
 )
 def test_the_faster_of_guesses_and_tokens_is_kept(guess_takes, token_takes, by_token):

@@ -1,7 +1,8 @@
 """Listings of objects, of their versions and of uploads."""
 
 import errno
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import unquote_plus
 from xml.etree.ElementTree import Element
 
@@ -9,7 +10,7 @@ from keelfs.errors import os_error
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.objects import Page, Query
 from keelfs.filesystems.object_store.replies import Reply, iso_time_ns, version_of
-from keelfs.filesystems.object_store.requests import DocumentRequest, Requester
+from keelfs.filesystems.object_store.requests import DocumentRequest, Request, Requester
 from keelfs.filesystems.types import FileInfo, Version
 
 # Starts a token of our own making, which holds a key. No XML has this character.
@@ -18,37 +19,96 @@ _PAGED = {
     "uploads": ("ListMultipartUploads", "upload-id-marker", "NextUploadIdMarker"),
     "versions": ("ListObjectVersions", "version-id-marker", "NextVersionIdMarker"),
 }
+_PLAIN_OBJECT = re.compile(
+    r"""<Contents> \s* <Key>([ -%'-;=-~]++)</Key>  # ASCII with no markup
+    (?: <LastModified>([-:T\d]{19})[^<]*+</LastModified>
+      | <ETag>(?:&quot;|&\#34;|"|)([-\w]++)(?:&quot;|&\#34;|"|)</ETag>
+      | <Size>(\d+)</Size>
+      | <(?!LastModified|ETag|Size)\w+>[^<]*+</\w+>
+      | <Owner>(?:<\w+>[^<]*+</\w+>)+</Owner>
+      | \s
+    )* </Contents>""",
+    re.VERBOSE | re.ASCII,
+)
+# An object that is not plain, UTF-16, or a comment or the like, in which an object is only text.
+_NEEDS_PARSER = re.compile(r"<Contents|\0|<!|<\?(?!xml\s)")
+
+_Row = tuple[str, str, str | None, str | None]
+"""An object's key, time to the second, version and size."""
 
 
-class ListRequest(DocumentRequest):
+class ListRequest(Request):
     page: Page
 
     def __init__(self, bucket: Address, query: Query) -> None:
-        sent = {"list-type": "2", "encoding-type": "url", "prefix": query.prefix}
         token, _, marker = (query.token or "").partition(_MARKER)
-        optional = {"continuation-token": token, "start-after": query.after or marker}
-        optional |= {"marker": marker, "max-keys": str(query.limit or "")}
+        optional = {
+            "continuation-token": token,
+            "delimiter": "" if query.deep else "/",
+            "marker": marker,
+            "max-keys": str(query.limit or ""),
+            "start-after": query.after or marker,
+        }
+        sent = {"list-type": "2", "encoding-type": "url", "prefix": query.prefix}
         sent |= {name: text for name, text in optional.items() if text}
-        super().__init__(
-            "ListObjectsV2", "GET", bucket, sent if query.deep else sent | {"delimiter": "/"}
-        )
+        super().__init__("ListObjectsV2", "GET", bucket, sent)
 
     def check(self, reply: Reply) -> None:
-        if reply.ok and not reply.xml.tag.startswith("ListBucket"):
-            reply.spoil("the reply is not a listing")
-        elif reply.ok:
-            xml, root = reply.xml, self.address.root
-            entries, in_order = _read_entries(xml, root)
-            token = xml.findtext("NextContinuationToken")
-            if xml.findtext("IsTruncated", str(bool(token))).strip().lower() != "true":
-                token = None
-            elif not token and entries and in_order:
-                # Some servers answer as to this call's first version, which goes on from a key.
-                token = _MARKER + entries[-1].url[len(root) :]
-            elif not token:
-                reply.spoil("the listing is cut short and does not say where it goes on")
-            self.page = Page(entries, token, in_order, reply.transfer.blame)
-            reply.xml.clear()
+        rows = _parse(reply) if reply.ok else ()
+        if not reply.ok:
+            return
+        xml, root = reply.xml, self.address.root
+        if not xml.tag.startswith("ListBucket"):
+            return reply.spoil("the reply is not a listing")
+        decode, entries = _decoder(xml), []
+        for key, second, etag, size in rows:
+            url = root + (decode(key) if "%" in key or "+" in key else key)
+            is_dir = url[-1] == "/"
+            fields = (
+                url,
+                int(size or 0),
+                iso_time_ns(second),
+                is_dir,
+                None if is_dir else etag or None,
+            )
+            entries.append(tuple.__new__(FileInfo, fields))  # half the time of `FileInfo(...)`
+        in_order = entries == sorted(entries)
+        for item in xml.iterfind("CommonPrefixes"):
+            entries.append(FileInfo(root + decode(item.findtext("Prefix", "")), 0, 0, True, None))
+        entries.sort()
+        token = xml.findtext("NextContinuationToken")
+        if xml.findtext("IsTruncated", str(bool(token))).strip().lower() != "true":
+            token = None
+        elif not token and entries and in_order:
+            # Some servers answer as to this call's first version, which goes on from a key.
+            token = _MARKER + entries[-1].url[len(root) :]
+        elif not token:
+            reply.spoil("the listing is cut short and does not say where it goes on")
+        self.page = Page(entries, token, in_order, reply.transfer.blame)
+        reply.transfer.content.clear()  # the page keeps the transfer
+
+
+def _parse(reply: Reply) -> Iterable[_Row]:
+    """Read a reply's document, and return its objects.
+
+    The XML parser takes three times as long over them as a pattern does. So if all of them are
+    written plainly, they are cut out first, and the parser gets what is left.
+    """
+    pieces = _PLAIN_OBJECT.split(reply.transfer.content.decode("latin-1"))
+    if not _NEEDS_PARSER.search(rest := "".join(pieces[::5])):
+        reply.read(bytearray(rest, "latin-1"))
+        return zip(pieces[1::5], pieces[2::5], pieces[3::5], pieces[4::5], strict=True)
+    reply.read(reply.transfer.content)
+    return map(_row, reply.xml.iterfind("Contents"))
+
+
+def _row(item: Element) -> _Row:
+    text = item.findtext
+    return text("Key", ""), text("LastModified", "")[:19], version_of(text("ETag")), text("Size")
+
+
+def _decoder(xml: Element) -> Callable[[str], str]:
+    return unquote_plus if xml.findtext("EncodingType") == "url" else str
 
 
 def pages(
@@ -60,34 +120,13 @@ def pages(
     while True:
         reply = requester.call(DocumentRequest(operation, "GET", bucket, query))
         text = reply.xml.findtext
-        yield reply, (decode := unquote_plus if text("EncodingType") == "url" else str)
+        yield reply, (decode := _decoder(reply.xml))
         if text("IsTruncated") != "true":
             return
         markers = {"key-marker": decode(text("NextKeyMarker", "")), id_name: text(id_tag, "")}
         if not any(markers.values()) or markers.items() <= query.items():
             raise os_error(errno.EIO, bucket.url, "The listing is cut short and does not advance")
         query = query | markers
-
-
-def _read_entries(xml: Element, root: str) -> tuple[list[FileInfo], bool]:
-    encoded = xml.findtext("EncodingType") == "url"
-    entries = []
-    for item in xml.findall("Contents"):
-        text = item.findtext
-        key = text("Key", "")
-        url = root + (unquote_plus(key) if encoded and ("%" in key or "+" in key) else key)
-        is_dir = url[-1] == "/"
-        version = None if is_dir else version_of(text("ETag")) or None
-        mtime_ns = iso_time_ns(text("LastModified", "")[:19])
-        # Half the time of `FileInfo(...)`, a thousand times a page.
-        entries.append(
-            tuple.__new__(FileInfo, (url, int(text("Size", "0")), mtime_ns, is_dir, version))
-        )
-    in_order = entries == sorted(entries)
-    for item in xml.findall("CommonPrefixes"):
-        key = item.findtext("Prefix", "")
-        entries.append(FileInfo(root + (unquote_plus(key) if encoded else key), 0, 0, True, None))
-    return sorted(entries), in_order
 
 
 def list_versions(requester: Requester, address: Address) -> Iterator[Version]:
@@ -97,9 +136,8 @@ def list_versions(requester: Requester, address: Address) -> Iterator[Version]:
             raise os_error(errno.ENOTSUP, address.url, "This server keeps no versions")
         page = []
         for item in (*xml.iterfind("Version"), *xml.iterfind("DeleteMarker")):
-            text = item.findtext
-            url, size = address.root + decode(text("Key", "")), int(text("Size") or 0)
-            etag = version_of(text("ETag")) if item.tag == "Version" else None
-            info = FileInfo(url, size, iso_time_ns(text("LastModified", "")[:19]), False, etag)
+            (key, second, etag, size), text = _row(item), item.findtext
+            url, etag = address.root + decode(key), etag if item.tag == "Version" else None
+            info = FileInfo(url, int(size or 0), iso_time_ns(second), False, etag)
             page.append(Version.of(info, text("VersionId") or "null", text("IsLatest") == "true"))
         yield from sorted(page, key=lambda version: version.url)
