@@ -2,15 +2,17 @@
 
 import abc
 import errno
+import itertools
 import os
+import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from keelfs import buffers, tasks, urls
 from keelfs.counters import Counters
-from keelfs.errors import file_changed, is_absence, os_error
-from keelfs.filesystems.append import start_append
-from keelfs.filesystems.rules import tree_order, write_all
+from keelfs.errors import FileChangedError, file_changed, is_absence, os_error
+from keelfs.filesystems.rules import check_condition, tree_order, write_all
+from keelfs.filesystems.spool import SpooledWriter
 from keelfs.filesystems.types import (
     Capabilities,
     DirectFile,
@@ -20,6 +22,7 @@ from keelfs.filesystems.types import (
     Writer,
 )
 from keelfs.settings import Settings
+from keelfs.tasks.futures import pause
 
 INTERFACE_VERSION = (1, 0)
 
@@ -27,6 +30,8 @@ BuffersFor: TypeAlias = Callable[[FileInfo], Sequence[memoryview]]
 
 _COPY_STEP = 8 << 20
 _NO_VERSIONS = "This filesystem keeps no old versions"
+_MAX_RACES = 200
+_jitter = random.SystemRandom()  # leaves the program's generator alone, and differs after a fork
 
 
 def tick_of(time_ns: int) -> float:
@@ -98,9 +103,8 @@ class ReadableFileSystem(abc.ABC):
 
     def store_id(self, url: str) -> str:
         """Name the server that holds `url`, for caches that outlive the process."""
-        own = (
-            self.settings.within("store") if self.settings_class else self.settings.backend_options
-        )
+        settings = self.settings
+        own = settings.within("store") if self.settings_class else settings.backend_options
         return repr(sorted((own or {}).items()))
 
     def version_lag(self, info: FileInfo) -> float:
@@ -193,22 +197,24 @@ class ReadableFileSystem(abc.ABC):
 
         With `onerror`, one that cannot be listed is reported and left out.
         """
-        # The directories on the way down, by real name to spot link loops, and what each has left.
-        levels = [(self.resolve(url) if follow_links else "", self._sorted_entries(url))]
-        above = {urls.as_directory(levels[0][0])}
-        while levels:
-            parent, entries = levels[-1]
-            for info in entries:
-                linked = info.is_dir and self.is_link(info.url)
-                if not info.is_dir or (linked and not follow_links) or not enter(info):
-                    yield info
-                    continue
+        # What is still to come, last first, with the real names of the directories above it.
+        pending: list[tuple[FileInfo, tuple[str, ...]]] = []
+
+        def push(directory: str, real: str, above: tuple[str, ...]) -> None:
+            if (real := urls.as_directory(real)) in above and follow_links:
+                raise os_error(errno.ELOOP, directory)
+            entries = sorted(self.scandir(directory), key=tree_order)
+            pending.extend(zip(reversed(entries), itertools.repeat((*above, real))))
+
+        push(url, self.resolve(url) if follow_links else "", ())
+        while pending:
+            info, above = pending.pop()
+            linked = info.is_dir and self.is_link(info.url)
+            if info.is_dir and (follow_links or not linked) and enter(info):
                 try:
                     # Resolving takes a call for each level, and only a link needs it.
-                    real = self.resolve(info.url) if linked else urls.join(parent, info.name)
-                    if follow_links and urls.as_directory(real) in above:
-                        raise os_error(errno.ELOOP, info.url)
-                    levels.append((real, self._sorted_entries(info.url)))
+                    real = self.resolve(info.url) if linked else above[-1] + info.name
+                    push(info.url, real, above)
                 except FileNotFoundError:  # deleted since its parent was listed
                     continue
                 except OSError as error:
@@ -216,14 +222,7 @@ class ReadableFileSystem(abc.ABC):
                         raise
                     onerror(error)
                     continue
-                above.add(urls.as_directory(real))
-                yield info
-                break
-            else:
-                above.discard(urls.as_directory(levels.pop()[0]))
-
-    def _sorted_entries(self, url: str) -> Iterator[FileInfo]:
-        return iter(sorted(self.scandir(url), key=tree_order))
+            yield info
 
     # Old versions.
 
@@ -317,7 +316,33 @@ class FileSystem(ReadableFileSystem):
         if not self.capabilities.conditional_writes:
             reason = "This filesystem has no conditional writes, so an append could be lost"
             raise os_error(errno.ENOTSUP, url, reason)
-        return start_append(self, url, options)
+        # The new bytes are kept until they have landed, so that a lost race can be run again.
+        return SpooledWriter(url, lambda new: self._publish_append(url, options, new))
+
+    def _publish_append(self, url: str, options: WriteOptions, new: SpooledWriter) -> FileInfo:
+        sized = options._replace(size_hint=new.size, caller_retries=True)
+        for race in range(_MAX_RACES):
+            try:
+                try:
+                    old = self.file_to_extend(url, options)
+                except PermissionError:
+                    # A bucket that cannot be listed says this of a missing file. Creating it tells.
+                    if race or options.if_version is not None:
+                        raise
+                    old = None
+                check_condition(url, old, options)
+                if old is None:
+                    writer = self.create(url, sized._replace(overwrite=False))
+                elif not new.size:
+                    return old
+                else:
+                    writer = self.extend(old, sized._replace(if_version=old.version))
+                return write_all(writer, new.chunks())
+            except (FileChangedError, FileExistsError, BlockingIOError):
+                if options.if_version is not None:
+                    raise
+                pause(_jitter.uniform(0, min(0.002 * 2**race, 0.25)))
+        raise os_error(errno.EBUSY, url, "Nothing was appended: the file keeps changing")
 
     def file_to_extend(self, url: str, options: WriteOptions) -> FileInfo | None:
         """Describe the file that an append would add to; None if it would create one."""

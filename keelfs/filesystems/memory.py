@@ -47,11 +47,11 @@ def _names(url: str) -> tuple[str, ...]:
     return tuple(filter(None, path.split("/")))
 
 
-def _node(url: str, names: Sequence[str] | None = None) -> _Node:
+def _node(url: str) -> _Node:
     """Look a name up. That needs no lock, since each change to a table is one step."""
     node: Any = _root
     try:
-        for name in _names(url) if names is None else names:
+        for name in _names(url):
             node = node.entries[name]
     except KeyError:
         raise os_error(errno.ENOENT, url) from None
@@ -61,15 +61,6 @@ def _node(url: str, names: Sequence[str] | None = None) -> _Node:
         raise os_error(errno.ENOTDIR, url)
     found: _Node = node
     return found
-
-
-def _make_directories(url: str, names: Sequence[str]) -> _Node:
-    node: _Node = _root
-    for name in names:
-        if isinstance(node, _File):
-            raise os_error(errno.ENOTDIR, url)
-        node = node.entries.get(name) or node.entries.setdefault(name, _Directory())
-    return node
 
 
 def _file(url: str, version: str | None = None) -> _File:
@@ -87,12 +78,18 @@ def _entries(url: str) -> dict[str, _Node]:
 
 
 def _slot(url: str, *, create: bool = False) -> tuple[dict[str, _Node], str]:
-    """The table that holds `url`, and its name there."""
-    *above, name = _names(url) or [""]
-    directory = _make_directories(url, above) if create else _node(url, above)
-    if isinstance(directory, _File):
-        raise os_error(errno.ENOTDIR, url)
-    return (directory.entries, name) if name else ({"": _root}, "")
+    """The table that holds `url`, and its name there. `create` makes the directories above it."""
+    entries: dict[str, _Node] = {"": _root}
+    name = ""
+    for below in _names(url):
+        if (node := entries.get(name)) is None:
+            if not create:
+                raise os_error(errno.ENOENT, url)
+            node = entries[name] = _Directory()
+        if isinstance(node, _File):
+            raise os_error(errno.ENOTDIR, url)
+        entries, name = node.entries, below
+    return entries, name
 
 
 def _describe(url: str, node: _Node) -> FileInfo:
@@ -274,7 +271,8 @@ class MemoryFileSystem(FileSystem):
 
     def makedirs(self, url: str) -> None:
         with mutex:
-            if isinstance(_make_directories(url, _names(url)), _File):
+            entries, name = _slot(url, create=True)
+            if isinstance(entries.get(name) or entries.setdefault(name, _Directory()), _File):
                 raise os_error(errno.EEXIST, url)
 
     def rmdir(self, url: str) -> None:

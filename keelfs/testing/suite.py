@@ -18,13 +18,9 @@ from keelfs.testing.checks.writing import Writing
 from keelfs.testing.trial import Sandbox, Trial
 
 
-class _AllChecks(
+class BehaviourSuite(
     Reading, Listing, Freshness, Writing, Conditions, FileObjects, Directories, Transfers, Names
 ):
-    pass
-
-
-class BehaviourSuite(_AllChecks):
     """Tests of every client call on one backend, each run with the cache on and off.
 
     A subclass sets `capabilities`, and has a fixture `sandbox` that gives a `Sandbox`. For what
@@ -36,7 +32,7 @@ class BehaviourSuite(_AllChecks):
     def __init_subclass__(cls) -> None:
         if not isinstance(getattr(cls, "capabilities", None), Capabilities):
             raise TypeError(f"{cls.__name__} must set `capabilities` to those of its backend")
-        for name, check in inspect.getmembers(_AllChecks, lambda each: hasattr(each, "needs")):
+        for name, check in inspect.getmembers(BehaviourSuite, lambda each: hasattr(each, "needs")):
             if any(getattr(cls.capabilities, key) != value for key, value in check.needs.items()):
                 setattr(cls, name, None)
             elif getattr(cls, name) is None and name not in vars(cls):  # ruled out for a base

@@ -1,8 +1,6 @@
 """Other libraries' exceptions as the built-in `OSError` kinds."""
 
-import contextlib
 import errno
-from collections.abc import Iterator
 
 from keelfs.errors import FileChangedError, os_error, redact
 
@@ -28,7 +26,7 @@ def _status(error: BaseException | None) -> int | None:
     return None
 
 
-def _translate(error: BaseException, url: str) -> OSError:
+def translate(error: BaseException, url: str) -> OSError:
     if isinstance(error, FileChangedError):
         return error
     # Several filesystems report whatever went wrong as "not found", with the truth as its cause.
@@ -44,11 +42,3 @@ def _translate(error: BaseException, url: str) -> OSError:
     else:
         code = next((code for kind, code in _BY_KIND.items() if isinstance(error, kind)), errno.EIO)
     return os_error(code, url, redact(reason))
-
-
-@contextlib.contextmanager
-def translated(url: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise _translate(error, url) from None  # the original may show a password or a token

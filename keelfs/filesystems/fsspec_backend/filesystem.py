@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import glob
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
@@ -13,13 +12,12 @@ from fsspec.asyn import AsyncFileSystem
 from fsspec.spec import AbstractFileSystem
 
 from keelfs import urls
-from keelfs.errors import file_changed, is_absence, os_error
+from keelfs.errors import file_changed, os_error
 from keelfs.filesystems.base import FileSystem
-from keelfs.filesystems.fsspec_backend import entries
-from keelfs.filesystems.fsspec_backend.failures import translated
+from keelfs.filesystems.fsspec_backend import calls, entries
+from keelfs.filesystems.fsspec_backend.failures import translate
 from keelfs.filesystems.fsspec_backend.instances import CONNECTIONS, Instances
-from keelfs.filesystems.fsspec_backend.writer import upload
-from keelfs.filesystems.posix.names import is_staging, new_staging_path
+from keelfs.filesystems.posix.names import is_staging
 from keelfs.filesystems.rules import check_condition, same_content
 from keelfs.filesystems.spool import SpooledWriter
 from keelfs.filesystems.types import Capabilities, FileInfo, WriteOptions, Writer
@@ -35,11 +33,6 @@ _LINKS_TTL = 1.0
 _MASK, _UNMASK = str.maketrans("?#", "\0\1"), str.maketrans("\0\1", "?#")
 
 
-def _split(url: str) -> tuple[str, str]:
-    scheme, path = urls.split_scheme(url)
-    return scheme.lower(), path
-
-
 def _has_own(kind: Any, name: str) -> bool:
     """Whether a class replaces fsspec's default for a method, blocking or not."""
     blocking = getattr(kind, name) is not getattr(AbstractFileSystem, name)
@@ -52,7 +45,7 @@ class FsspecBackend(FileSystem):
 
     def __init__(self, kind: Any, settings: Settings) -> None:
         super().__init__(settings)
-        self._kind = kind
+        self._kind, self._options = kind, settings.backend_options or {}
         self._protocols = (kind.protocol,) if isinstance(kind.protocol, str) else kind.protocol
         self._is_store = not _OBJECT_STORES.isdisjoint(self._protocols)
         self._moves = not self._is_store and _has_own(kind, "mv")
@@ -73,20 +66,20 @@ class FsspecBackend(FileSystem):
         return limit if self._kind.async_impl else min(limit, CONNECTIONS)
 
     def key(self, url: str) -> str:
-        scheme, path = _split(url)
+        scheme, path = urls.split_scheme(url)
+        if (scheme := scheme.lower())[:-3] in self._protocols:
+            scheme = f"{self._protocols[0]}://"
         if self.capabilities.directories and ("/." in path or "//" in path):
             host, slash, rest = path.partition("/")
             path = host + posixpath.normpath(slash + rest.lstrip("/")) + "/" * path.endswith("/")
-        return (f"{self._protocols[0]}://" if scheme[:-3] in self._protocols else scheme) + path
+        return scheme + path
 
     def _locate(self, url: str) -> tuple[Instances, str]:
         """The instances that reach a URL, and the path that they know it by."""
-        scheme, rest = _split(url)
+        scheme, rest = urls.split_scheme(url)
         host, slash, rest = rest.partition("/")
-        masked = scheme + host + slash + rest.translate(_MASK)
-        options = self._kind._get_kwargs_from_urls(masked) | dict(
-            self.settings.backend_options or {}
-        )
+        masked = scheme.lower() + host + slash + rest.translate(_MASK)
+        options = {**self._kind._get_kwargs_from_urls(masked), **self._options}
         path = self._kind._strip_protocol(masked).translate(_UNMASK).rstrip("/")
         with mutex:
             if (name := repr(options)) not in self._servers:
@@ -95,17 +88,19 @@ class FsspecBackend(FileSystem):
 
     @contextlib.contextmanager
     def _reach(self, url: str) -> Iterator[tuple[Any, str]]:
-        with translated(url):
+        try:
             instances, path = self._locate(url)
             with instances.borrowed() as fs:
                 yield fs, path
+        except Exception as error:
+            raise translate(error, url) from None  # the original may show a password or a token
 
     # Looking.
 
     def _look(self, fs: Any, path: str, url: str) -> FileInfo:
         if path in ("", "/"):
             return FileInfo(url, 0, 0, True, None)
-        _forget(fs, path)
+        calls.forget(fs, path)
         entry = fs.info(path)
         if entry["type"] != "directory" and entry.get("size") is None:
             with fs.open(path, "rb") as file:
@@ -124,7 +119,7 @@ class FsspecBackend(FileSystem):
         """The entries, by name and whether each is a directory; and the names of the links."""
         try:
             with self._reach(url) as (fs, path):
-                _forget(fs, path)
+                calls.forget(fs, path)
                 listed = fs.ls(path, detail=True)
         except OSError as error:
             if error.errno not in (errno.EIO, errno.ENOENT) or self.stat(url).is_dir:
@@ -178,9 +173,9 @@ class FsspecBackend(FileSystem):
 
     def read_into(self, url: str, offset: int, buffer: memoryview, version: str | None) -> int:
         with self._reach(url) as (fs, path):
-            _forget(fs, path)
+            calls.forget(fs, path)
             try:
-                data = _read(fs, path, offset, len(buffer)) if len(buffer) else b""
+                data = calls.read(fs, path, offset, len(buffer)) if len(buffer) else b""
             except Exception:
                 # A range past the end is an error to some, and so is the old version's range.
                 info = self._look(fs, path, url)
@@ -215,9 +210,9 @@ class FsspecBackend(FileSystem):
             self._make_parents(url)
         with self._reach(url) as (fs, path):
             if self._moves and self.settings.atomic_writes:
-                _upload_beside(fs, path, chunks)
+                calls.upload_beside(fs, path, chunks)
             else:
-                upload(fs, path, chunks)
+                calls.upload(fs, path, chunks)
             self._forget_links(url)
             return self._look(fs, path, url)
 
@@ -252,7 +247,7 @@ class FsspecBackend(FileSystem):
         self._make_parents(url)
         try:
             with self._reach(url) as (fs, path):
-                _move(fs, old, path)
+                calls.move(fs, old, path)
         finally:
             with mutex:
                 self._links.clear()  # whole directories may have moved
@@ -269,7 +264,7 @@ class FsspecBackend(FileSystem):
             if info and info.is_dir and "sftp" in self._protocols:
                 fs.ftp.remove(path)  # its `rm_file` takes a link to a directory for a directory
             else:
-                _remove(fs, path)
+                calls.remove(fs, path)
         self._forget_links(url)
 
     def remove_listed(self, url: str, listed: Iterable[FileInfo]) -> None:
@@ -299,64 +294,3 @@ class FsspecBackend(FileSystem):
             raise os_error(errno.ENOTSUP, url, "This filesystem can sign URLs only for GET")
         with self._reach(url) as (fs, path):
             return str(fs.sign(path, expiration=seconds))
-
-
-def _forget(fs: Any, path: str) -> None:
-    """fsspec's listings never expire, and `info` is answered from the parent's."""
-    fs.invalidate_cache(path)
-    with contextlib.suppress(ValueError):  # on the Hub, a bucket's parent is no path
-        fs.invalidate_cache(fs._parent(path))
-
-
-def _read(fs: Any, path: str, offset: int, size: int) -> bytes:
-    if fs.async_impl:
-        data: bytes = fs.cat_file(path, start=offset, end=offset + size)
-        return data
-    with fs.open(path, "rb", cache_type="none") as file:  # or it would read megabytes ahead
-        if hasattr(file, "readv"):  # SFTP, whose `read` waits for each 32 KiB in turn
-            size = min(size, file.stat().st_size - offset)
-            return b"".join(file.readv([(offset, size)])) if size > 0 else b""
-        file.seek(offset)
-        pieces = []
-        while size > 0 and (piece := file.read(size)):
-            pieces.append(piece)
-            size -= len(piece)
-    return b"".join(pieces)
-
-
-def _upload_beside(fs: Any, path: str, chunks: Iterable[bytes]) -> None:
-    staging = new_staging_path(path.rpartition("/")[0])
-    if "/" not in path:
-        staging = staging.removeprefix("/")
-    try:
-        size = upload(fs, staging, chunks, replacing=path)
-        _forget(fs, staging)
-        if fs.info(staging).get("size") not in (size, None):
-            raise OSError(errno.EIO, "The server has not stored all that was sent")
-        _move(fs, staging, path)
-    except BaseException:
-        with contextlib.suppress(Exception):
-            _remove(fs, staging)
-        raise
-
-
-def _move(fs: Any, old: str, new: str) -> None:
-    fs.mv(old, new)
-    _forget(fs, old)
-    try:
-        fs.info(old)
-    except OSError as error:
-        if is_absence(error):
-            return
-        raise
-    # HDFS answers a rename onto an existing name with a success that says "false".
-    raise OSError(errno.EIO, "The file was not renamed; atomic_writes=False writes in place")
-
-
-def _remove(fs: Any, path: str) -> None:
-    try:
-        fs.rm_file(path)
-    except NotImplementedError:
-        if glob.has_magic(path):  # `rm` would take it for a pattern
-            raise
-        fs.rm(path)

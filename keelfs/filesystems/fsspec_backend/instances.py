@@ -1,21 +1,15 @@
 """Instances of an fsspec filesystem, which may be safe neither between threads nor after `fork`."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from keelfs import tasks
 from keelfs.errors import is_absence
-from keelfs.tasks import mutex
 
 CONNECTIONS = 8
-
-
-class _Pool:
-    def __init__(self, size: int) -> None:
-        self.idle: list[Any] = []
-        self.turns = threading.Semaphore(size)
 
 
 class Instances:
@@ -27,29 +21,27 @@ class Instances:
     """
 
     def __init__(self, kind: Any, options: Mapping[str, Any]) -> None:
-        self._kind = kind
-        self._options = options
-        self._connects = "host" in options or "endpoint" in options or kind.protocol == "hf"
-        size = CONNECTIONS if self._connects and not kind.async_impl else 1
-        self._pool = tasks.PerProcess(lambda: _Pool(size))
-
-    def _make(self) -> Any:
+        self._is_shared = kind.async_impl
         # Not from fsspec's cache: others' listings and transactions must not reach this one.
-        return self._kind(**{**self._options, "skip_instance_cache": True})
+        self._make = functools.partial(kind, **{**options, "skip_instance_cache": True})
+        self._connects = "host" in options or "endpoint" in options or kind.protocol == "hf"
+        size = CONNECTIONS if self._connects and not self._is_shared else 1
+        self._pool: tasks.PerProcess[tuple[list[Any], threading.Semaphore]]
+        self._pool = tasks.PerProcess(lambda: ([], threading.Semaphore(size)))
 
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[Any]:
-        pool = self._pool.get()
-        if self._kind.async_impl:
-            if not pool.idle:
-                with pool.turns:
-                    pool.idle = pool.idle or [self._make()]
-            yield pool.idle[0]
+        idle, turns = self._pool.get()
+        if self._is_shared:
+            if not idle:
+                with turns:
+                    idle[:] = idle or [self._make()]
+            yield idle[0]
             return
-        with pool.turns:
+        with turns:
             tasks.check_cancelled()
-            with mutex:
-                instance = pool.idle.pop() if pool.idle else None
+            with tasks.mutex:
+                instance = idle.pop() if idle else None
             if instance is None:
                 instance = self._make()
             try:
@@ -57,6 +49,6 @@ class Instances:
             except BaseException as error:
                 # After any other failure, the connection may be dead or in the middle of a reply.
                 if is_absence(error) or not self._connects:
-                    pool.idle.append(instance)
+                    idle.append(instance)
                 raise
-            pool.idle.append(instance)
+            idle.append(instance)

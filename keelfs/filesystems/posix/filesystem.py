@@ -102,7 +102,7 @@ class PosixFileSystem(FileSystem):
         return len(wanted)
 
     def create(self, url: str, options: WriteOptions) -> Writer:
-        return writer.create(url, options, atomic=self.settings.atomic_writes)
+        return writer.create(url, options, self.settings.atomic_writes)
 
     def append(self, url: str, options: WriteOptions) -> Writer:
         if options.if_version is not None:  # only a replacement can be decided in one step
@@ -113,18 +113,16 @@ class PosixFileSystem(FileSystem):
         self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
     ) -> FileInfo:
         with self._open_at(source.url, source.version) as file:
-            status = os.fstat(file.fileno())
+            status, path = os.fstat(file.fileno()), local_path(url)
             in_place = not self.settings.atomic_writes and options.overwrite
             writes_through = in_place and (options.follow_symlinks or not self.is_link(url))
-            if writes_through and _is_file(url, status):
+            if writes_through and os.path.exists(path) and os.path.samestat(os.stat(path), status):
                 reason = "Cannot copy a file onto itself"  # opening it would empty the source
                 raise os_error(errno.EINVAL, url, reason, shutil.SameFileError)
             # A private file stays private, and the next `sync` may replace a read-only one.
             mode = permissions.mode_of_copy(file.fileno(), status) | 0o200
             moved = local_path(source.url) if options.moving else None
-            output = writer.create(
-                url, options, atomic=self.settings.atomic_writes, mode=mode, moved=moved
-            )
+            output = writer.create(url, options, self.settings.atomic_writes, mode, moved)
             try:
                 while count := _copy_step(file, output):
                     tasks.check_cancelled()
@@ -199,30 +197,8 @@ class PosixFileSystem(FileSystem):
             removing.remove_tree(path)
 
     def clean(self, url: str, before: float) -> int:
-        root, removed = local_path(url), 0
-        pending, claim_dirs = [root], []
         with _naming_below(url):
-            while pending:
-                with _unless_gone(directory := pending.pop(), root), os.scandir(directory) as found:
-                    for entry in found:
-                        if entry.is_dir(follow_symlinks=False):
-                            pending.append(entry.path)
-                            if is_staging(entry.name):  # see `claims`
-                                claim_dirs.append(entry.path)
-                        elif is_staging(entry.name):
-                            with contextlib.suppress(FileNotFoundError):
-                                if entry.stat(follow_symlinks=False).st_mtime <= before:
-                                    os.unlink(entry)
-                                    removed += 1
-        for claim_dir in claim_dirs:
-            with contextlib.suppress(OSError):  # a live writer is in it
-                os.rmdir(claim_dir)
-        return removed
-
-
-def _unless_gone(directory: str, root: str) -> contextlib.AbstractContextManager[None]:
-    """Pass over a directory that was deleted after its parent was listed."""
-    return contextlib.suppress(*([] if directory == root else [FileNotFoundError]))
+            return removing.remove_leftovers(local_path(url), before)
 
 
 @contextlib.contextmanager
@@ -235,22 +211,14 @@ def _naming_below(url: str) -> Iterator[None]:
         raise
 
 
-def _is_file(url: str, status: os.stat_result) -> bool:
-    """Whether `url` is a name of the file that has this status."""
-    path = local_path(url)
-    return os.path.exists(path) and os.path.samestat(os.stat(path), status)
-
-
 def _copy_step(file: PosixFile, output: Writer) -> int:
     """Copy the next piece, in the kernel where it can."""
     if isinstance(output, writer.StagedWriter) and hasattr(os, "copy_file_range"):
+        start = file.tell()
         # Whatever makes this fail, such as two devices, is either avoided or reported below.
         with contextlib.suppress(OSError):
-            position = file.tell()
-            if count := os.copy_file_range(
-                file.fileno(), output.file.fileno(), _COPY_STEP, position
-            ):
-                file.seek(position + count)
+            if count := os.copy_file_range(file.fileno(), output.file.fileno(), _COPY_STEP, start):
+                file.seek(start + count)
                 return count
     with naming(file.info.url):
         data = file.read(1 << 20)

@@ -2,7 +2,6 @@
 
 import errno
 import io
-import itertools
 import mmap
 import os
 from collections.abc import Iterator, Sequence
@@ -16,10 +15,13 @@ from keelfs.filesystems.types import Progress, Span
 _PIECE = 8 << 20
 _THREADS = min(os.cpu_count() or 1, 8)
 _MAX_VECTORS = 512
+_MAX_READS = 1024
 _MAX_GAP = 4096
 
-# A place in the file, the consecutive buffers to fill from it, and the bytes wanted among them.
-_Read = tuple[int, list[memoryview], int]
+# One system call: a place in the file, and the consecutive buffers to fill from it.
+_Read = tuple[int, list[memoryview]]
+# One job for a thread: its reads, and how many of their bytes are wanted.
+_Batch = tuple[list[_Read], int]
 
 
 class PosixFile(io.FileIO):
@@ -83,16 +85,17 @@ class PosixFile(io.FileIO):
         total, done = sum(map(len, views)), 0
         # Copying from the page cache is bound by page faults, which threads take side by side.
         threads = _THREADS if total > _PIECE else 1
-        for count in tasks.parallel_map(self._fill_all, _batches(_reads(spans, views)), threads):
+        for count in tasks.parallel_map(self._fill_all, _batches(spans, views), threads):
             done += count
             if progress:
                 progress(done, total)
 
-    def _fill_all(self, reads: list[_Read]) -> int:
+    def _fill_all(self, batch: _Batch) -> int:
+        reads, wanted = batch
         with naming(self.info.url):
-            for offset, views, _ in reads:
+            for offset, views in reads:
                 self.fill(offset, views)
-        return sum(wanted for _, _, wanted in reads)
+        return wanted
 
     def fill(self, offset: int, views: list[memoryview]) -> None:
         count = os.preadv(self.fileno(), views, offset)
@@ -120,36 +123,22 @@ class PosixFile(io.FileIO):
             return memoryview(mmap.mmap(self.fileno(), 0, access=mmap.ACCESS_READ))
 
 
-def _reads(spans: Sequence[Span], views: Sequence[memoryview]) -> Iterator[_Read]:
-    """Cut long spans, and join neighbours into one system call."""
+def _batches(spans: Sequence[Span], views: Sequence[memoryview]) -> Iterator[_Batch]:
+    """Cut long spans, join neighbours into one system call, and group small reads."""
     gap = memoryview(bytearray(_MAX_GAP))
-    offset = reach = wanted = 0
+    reads: list[_Read] = []
     vectors: list[memoryview] = []
+    reach = wanted = 0
     for (start, end), view in zip(spans, views, strict=True):
         for position in range(start, end, _PIECE):
             piece = view[position - start : position - start + _PIECE]
-            near = 0 <= position - reach <= _MAX_GAP
-            if vectors and (not near or len(vectors) >= _MAX_VECTORS or wanted >= _PIECE):
-                yield offset, vectors, wanted
-                vectors = []
-            if not vectors:
-                offset, wanted = position, 0
-            elif position > reach:
-                vectors.append(gap[: position - reach])
-            vectors.append(piece)
-            wanted += len(piece)
-            reach = position + len(piece)
-    if vectors:
-        yield offset, vectors, wanted
-
-
-def _batches(reads: Iterator[_Read]) -> Iterator[list[_Read]]:
-    """Group small reads, so that each is not a job of its own."""
-    for first in reads:
-        batch, size = [first], first[2]
-        for read in itertools.islice(reads, 0 if size >= _PIECE else 1024):
-            batch.append(read)
-            size += read[2]
-            if size >= _PIECE:
-                break
-        yield batch
+            if reads and 0 <= position - reach <= _MAX_GAP and len(vectors) < _MAX_VECTORS:
+                vectors += (gap[: position - reach], piece) if position > reach else (piece,)
+            else:
+                reads.append((position, vectors := [piece]))
+            reach, wanted = position + len(piece), wanted + len(piece)
+            if wanted >= _PIECE or len(reads) >= _MAX_READS:
+                yield reads, wanted
+                reads, wanted = [], 0
+    if reads:
+        yield reads, wanted

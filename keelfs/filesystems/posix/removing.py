@@ -1,12 +1,34 @@
-"""Deleting a tree of any depth, with no recursion and two descriptors."""
+"""Deleting in a tree of any depth, with no recursion and two descriptors."""
 
 import contextlib
 import errno
 import os
 
 from keelfs import tasks
+from keelfs.filesystems.posix.names import is_staging
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+def remove_leftovers(root: str, before: float) -> int:
+    """Delete the staging files that are older than a Unix time, and count them."""
+    os.stat(root)  # any other directory may have been deleted since its parent was listed
+    pending, removed = [root], 0
+    while pending:
+        directory = pending.pop()
+        with contextlib.suppress(FileNotFoundError), os.scandir(directory) as found:
+            for entry in found:
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+                elif is_staging(entry.name):
+                    with contextlib.suppress(FileNotFoundError):
+                        if entry.stat(follow_symlinks=False).st_mtime <= before:
+                            os.unlink(entry)
+                            removed += 1
+        if directory != root and is_staging(os.path.basename(directory)):  # see `claims`
+            with contextlib.suppress(OSError):  # a live writer is in it
+                os.rmdir(directory)
+    return removed
 
 
 def remove_tree(path: str) -> None:

@@ -24,14 +24,14 @@ class _Target:
     """A destination, as it is when the writer opens."""
 
     def __init__(self, url: str, options: WriteOptions) -> None:
-        self.url = url
+        self.url, self.options = url, options
         path = local_path(url)
         self.path = absolute(path)  # the working directory may change before the commit
         follows = options.follow_symlinks and not options.moving  # a rename replaces a link too
         self.replaces_link = not follows and os.path.islink(self.path)
-        self.status = self.look(options) if options.conditional or not self.replaces_link else None
-        if self.replaces_link:
-            self.status = None  # the new file takes nothing from the one that the link leads to
+        found = self.look() if options.conditional or not self.replaces_link else None
+        # A file that replaces a link takes nothing from the one that the link leads to.
+        self.status = None if self.replaces_link else found
         if path.endswith("/") or (self.status and S_ISDIR(self.status.st_mode)):
             raise os_error(errno.EISDIR, url)
         self.special = self.path.startswith(_KERNEL_NAMES) or bool(
@@ -44,23 +44,28 @@ class _Target:
                 self.path = os.path.realpath(self.path)
         self.directory = os.path.dirname(self.path)
 
-    def look(self, options: WriteOptions) -> os.stat_result | None:
+    def look(self) -> os.stat_result | None:
         """Return what is there now, if the write may replace it."""
         try:
             status = os.stat(self.path)
         except FileNotFoundError:
             status = None
-        check_condition(self.url, status and describe(self.url, status), options)
+        check_condition(self.url, status and describe(self.url, status), self.options)
         return status
 
-    def open(self, path: str, flags: int, mode: int, durable: bool) -> io.FileIO:
+    def open(self, path: str, flags: int, mode: int) -> io.FileIO:
         flags |= os.O_WRONLY | os.O_CREAT
         try:
             descriptor = os.open(path, flags, mode)
         except FileNotFoundError:
-            publish.make_parents(self.directory, durable=durable)
+            publish.make_parents(self.directory, durable=self.options.durable)
             descriptor = os.open(path, flags, mode)
         return io.FileIO(descriptor, "w")
+
+    def write(self, file: io.FileIO, data: memoryview) -> None:
+        with naming(self.url):
+            while data:
+                data = data[os.write(file.fileno(), data) :]
 
 
 def _access(status: os.stat_result) -> tuple[int, ...]:
@@ -68,22 +73,13 @@ def _access(status: os.stat_result) -> tuple[int, ...]:
     return status.st_mode, status.st_uid, status.st_gid, status.st_ctime_ns
 
 
-def _write_fully(file: io.FileIO, data: memoryview) -> None:
-    while data:
-        data = data[os.write(file.fileno(), data) :]
-
-
 class StagedWriter(Writer):
     """Writes a hidden file, and renames it over the destination."""
 
     seekable = True
 
-    def __init__(
-        self, target: _Target, options: WriteOptions, mode: int, moved: str | None
-    ) -> None:
-        self._target = target
-        self._moved = moved
-        self._options = options
+    def __init__(self, target: _Target, mode: int, moved: str | None) -> None:
+        self._target, self._moved = target, moved
         old = target.status
         denied = old and not os.access(target.path, os.W_OK, effective_ids=True)
         if denied and os.path.exists(target.path):  # else it has been deleted just now
@@ -91,7 +87,7 @@ class StagedWriter(Writer):
         self._staging = new_staging_path(target.directory)
         mode = 0o600 if old or moved else mode  # private, until it has the other file's permissions
         try:
-            self.file = target.open(self._staging, os.O_EXCL, mode, options.durable)
+            self.file = target.open(self._staging, os.O_EXCL, mode)
         except PermissionError as error:
             if old:
                 error.strerror = f"Cannot create a staging file in the directory; {_HINT}"
@@ -134,14 +130,13 @@ class StagedWriter(Writer):
         return now
 
     def write(self, data: memoryview) -> None:
-        with naming(self._target.url):
-            _write_fully(self.file, data)
+        self._target.write(self.file, data)
 
     def seek(self, position: int) -> None:
         self.file.seek(position)
 
     def commit(self) -> FileInfo:
-        target, options = self._target, self._options
+        target, options = self._target, self._target.options
         with naming(target.url), self.file:
             # The kernel's clock is too coarse to tell quick writes apart when inodes are reused.
             with contextlib.suppress(OSError):
@@ -161,14 +156,14 @@ class StagedWriter(Writer):
             return describe(target.url, os.fstat(self.file.fileno()))
 
     def _replace(self, *, shared: bool) -> None:
-        target, conditional = self._target, self._options.conditional
+        target, conditional = self._target, self._target.options.conditional
 
         def check() -> None:
             if conditional and shared:  # opening makes NFS ask the server, where `stat` need not
                 with contextlib.suppress(OSError):
                     os.close(os.open(target.path, os.O_RDONLY | os.O_NONBLOCK))
             if conditional:
-                target.look(self._options)
+                target.look()
 
         with publish.directory_lock(target.directory, exclusive=conditional):
             try:
@@ -193,10 +188,9 @@ class InPlaceWriter(Writer):
 
     in_place = True
 
-    def __init__(self, target: _Target, options: WriteOptions, flags: int, mode: int) -> None:
+    def __init__(self, target: _Target, flags: int, mode: int) -> None:
         self._target = target
-        self._options = options
-        self._open = functools.partial(target.open, target.path, flags, mode, options.durable)
+        self._open = functools.partial(target.open, target.path, flags, mode)
         # An append that is given up before its first byte leaves no empty file.
         postponed = flags == os.O_APPEND and target.status is None
         self._file = None if postponed else self._open()
@@ -204,11 +198,11 @@ class InPlaceWriter(Writer):
     def write(self, data: memoryview) -> None:
         with naming(self._target.url):
             self._file = self._file or self._open()
-            _write_fully(self._file, data)
+        self._target.write(self._file, data)
 
     def commit(self) -> FileInfo:
         with naming(self._target.url), self._file or self._open() as file:
-            if self._options.durable and not self._target.special:
+            if self._target.options.durable and not self._target.special:
                 os.fsync(file.fileno())
                 publish.sync_directory(self._target.directory)
             return describe(self._target.url, os.fstat(file.fileno()))
@@ -220,20 +214,20 @@ class InPlaceWriter(Writer):
 
 
 def create(
-    url: str, options: WriteOptions, *, atomic: bool, mode: int = 0o666, moved: str | None = None
+    url: str, options: WriteOptions, atomic: bool, mode: int = 0o666, moved: str | None = None
 ) -> Writer:
     """Start a file. It has the permissions of the file at the path `moved`, if that is given."""
     with naming(url):
         target = _Target(url, options)
         if atomic and not target.special:
-            return StagedWriter(target, options, mode, moved)
+            return StagedWriter(target, mode, moved)
         if options.if_version is not None:
             raise os_error(errno.ENOTSUP, url, "A write in place cannot decide if_version")
         if target.replaces_link and not target.special:
             os.unlink(target.path)
-        return InPlaceWriter(target, options, os.O_TRUNC if options.overwrite else os.O_EXCL, mode)
+        return InPlaceWriter(target, os.O_TRUNC if options.overwrite else os.O_EXCL, mode)
 
 
 def append(url: str, options: WriteOptions) -> Writer:
     with naming(url):
-        return InPlaceWriter(_Target(url, options), options, os.O_APPEND, 0o666)
+        return InPlaceWriter(_Target(url, options), os.O_APPEND, 0o666)

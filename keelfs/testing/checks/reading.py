@@ -2,7 +2,6 @@
 
 import array
 import pickle
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -38,17 +37,11 @@ class Reading:
     def test_a_missing_file_is_an_error_that_names_it(self, trial: Trial) -> None:
         trial.put("missing-not", b"shares the start of the name")
         fs, url = trial.fs, trial / "missing"
-        calls: list[Callable[[str], object]] = [
-            fs.stat,
-            fs.open,
-            fs.read_bytes,
-            fs.memory_map,
-            lambda url: fs.read_bytes(url, 0, 0),
-            lambda url: fs.read_into(url, bytearray(1)),
-            lambda url: fs.read_ranges(url, [(0, 1)]),
-        ]
-        for call in calls:
+        for call in (fs.stat, fs.open, fs.read_bytes, fs.memory_map):
             refuses(FileNotFoundError, call, url)
+        refuses(FileNotFoundError, fs.read_bytes, url, 0, 0)
+        refuses(FileNotFoundError, fs.read_into, url, bytearray(1))
+        refuses(FileNotFoundError, fs.read_ranges, url, [(0, 1)])
         assert not fs.exists(url) and not fs.isfile(url) and not fs.isdir(url)
 
     def test_bounds_work_as_in_a_slice(self, trial: Trial) -> None:

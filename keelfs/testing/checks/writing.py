@@ -4,7 +4,6 @@ import array
 import errno
 import gc
 import json
-from collections.abc import Callable
 from pathlib import Path
 
 import pytest
@@ -119,21 +118,14 @@ class Writing:
     def test_every_change_is_refused(self, trial: Trial, tmp_path: Path) -> None:
         fs, url = trial.fs, trial.put("file", b"old")
         (local := tmp_path / "local").write_bytes(b"local")
-        calls: list[Callable[[str], object]] = [
-            fs.remove,
-            fs.mkdir,
-            fs.makedirs,
-            fs.rmdir,
-            fs.rmtree,
-            lambda url: fs.write_bytes(url, b""),
-            lambda url: fs.write_many({url: b""}),
-            lambda url: fs.open(url, "w"),
-            lambda url: fs.open(url, "a"),
-            lambda url: fs.copy(local, url, overwrite=True),
-            lambda url: fs.rename(url, tmp_path / "moved"),
-            lambda url: fs.sync(tmp_path, url),
-        ]
-        for call in calls:
+        for call in (fs.remove, fs.mkdir, fs.makedirs, fs.rmdir, fs.rmtree):
             refuses(errno.EROFS, call, url)
+        refuses(errno.EROFS, fs.write_bytes, url, b"")
+        refuses(errno.EROFS, lambda url: fs.write_many({url: b""}), url)
+        refuses(errno.EROFS, fs.open, url, "w")
+        refuses(errno.EROFS, fs.open, url, "a")
+        refuses(errno.EROFS, lambda url: fs.copy(local, url, overwrite=True), url)
+        refuses(errno.EROFS, fs.rename, url, tmp_path / "moved")
+        refuses(errno.EROFS, lambda url: fs.sync(tmp_path, url), url)
         assert trial.content("file") == b"old"
         assert list(tmp_path.glob("moved")) == []
