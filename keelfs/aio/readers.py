@@ -97,7 +97,8 @@ class BinaryReader(_Reader):
         def run() -> tuple[T, int, bytes]:
             if not self._file.seekable():
                 return action(), 0, b""
-            self._file.seek(position)
+            if self._file.tell() != position:
+                self._file.seek(position)
             result, end = action(), self._file.tell()
             with contextlib.suppress(OSError):  # the read that needs these bytes will report it
                 return result, end, self._refill(ahead)
@@ -193,7 +194,9 @@ class BinaryReader(_Reader):
 
     async def tell(self) -> int:
         """Return the position."""
-        return await self.seek(0, os.SEEK_CUR)
+        async with self._lock:
+            # A file that is closed, or a pipe, raises its own error.
+            return self._position() if self._file.seekable() else int(self._file.tell())
 
 
 class TextReader(_Reader):

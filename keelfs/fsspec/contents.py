@@ -50,7 +50,6 @@ class Contents(Listing):
     def cat_file(
         self, path: Any, start: int | None = None, end: int | None = None, **options: Any
     ) -> bytes:
-        """Return a file's content, or the part between bounds that work as in a slice."""
         if options:
             refuse_unknown(options)
         return self._read(self._to_url(path), start or 0, end)
@@ -59,11 +58,9 @@ class Contents(Listing):
         return self.client.read_bytes(url, start, end)
 
     def head(self, path: Any, size: int = 1024) -> bytes:
-        """Return the first bytes of a file."""
         return self.cat_file(path, 0, size)
 
     def tail(self, path: Any, size: int = 1024) -> bytes:
-        """Return the last bytes of a file."""
         return self.cat_file(path, -size, None if size else 0)
 
     def cat(

@@ -25,11 +25,9 @@ class Deleting(Base):
             self.client.mkdir(url)
 
     def makedirs(self, path: Any, exist_ok: bool = False) -> None:
-        """As `os.makedirs`."""
         self.client.makedirs(self._to_url(path), exist_ok=exist_ok)
 
     def rmdir(self, path: Any) -> None:
-        """As `os.rmdir`."""
         self.client.rmdir(self._to_url(path))
 
     def rm_file(self, path: Any, **options: Any) -> None:

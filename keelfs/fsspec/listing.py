@@ -49,20 +49,16 @@ class Listing(Base):
         return self._entry(path, refresh) is not None
 
     def lexists(self, path: Any, **options: Any) -> bool:
-        """As `exists`, and also true of a link that leads nowhere."""
         url = self._to_url(path)
         return self.exists(path, **options) or self.client.backend(url).is_link(url)
 
     def isdir(self, path: Any) -> bool:
-        """Tell whether a directory is there."""
         return (info := self._entry(path)) is not None and info.is_dir
 
     def isfile(self, path: Any) -> bool:
-        """Tell whether a file is there."""
         return (info := self._entry(path)) is not None and not info.is_dir
 
     def size(self, path: Any) -> int:
-        """Return a file's size in bytes."""
         return self.client.stat(self._to_url(path)).size
 
     def sizes(self, paths: Iterable[Any], batch_size: int | None = None) -> list[int]:
@@ -70,18 +66,15 @@ class Listing(Base):
         return [info.size for info in self.client.stat_many(map(self._to_url, paths))]
 
     def modified(self, path: Any, refresh: bool = False, **options: Any) -> datetime.datetime:
-        """Return when a file was last changed."""
         refuse_unknown(options)
         seconds = self._stat(path, refresh).mtime_ns / 1e9
         return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
 
     def ukey(self, path: Any) -> str:
-        """Return a token that changes whenever the file does."""
         info = self._stat(path)
         return str(tokenize(info.url, info.size, info.version or info.mtime_ns))
 
     def checksum(self, path: Any, refresh: bool = False) -> int:
-        """Return a number that changes whenever the file does."""
         self._stat(path, refresh)
         return int(self.ukey(path), 16)
 
@@ -91,7 +84,6 @@ class Listing(Base):
         return self.client.sign(self._to_url(path), expires=expiration, method=method)
 
     def invalidate_cache(self, path: Any = None) -> None:
-        """Drop what is cached about a path and all below it, or about everything."""
         self.client.invalidate(None if path is None else self._to_url(path))
 
     def _names_of(self, found: Iterable[FileInfo]) -> list[str]:
@@ -160,7 +152,6 @@ class Listing(Base):
         withdirs: bool = True,
         **options: Any,
     ) -> Any:
-        """List what matches a pattern with `*`, `?`, `[...]` and `**`."""
         self._listed(path, maxdepth, options)
         if not glob.has_magic(pattern := self._as_given(path)):
             return self._report(filter(None, [self._entry(path, True)]), detail)
@@ -195,7 +186,6 @@ class Listing(Base):
         withdirs: bool = False,
         **options: Any,
     ) -> Any:
-        """Return the bytes below a directory: in all, or file by file."""
         url = self._listed(path, maxdepth, options)
         found = selecting.tree(self.client, url, maxdepth, directories=withdirs)
         return sum(i.size for i in found) if total else {self._name_of(i): i.size for i in found}

@@ -46,7 +46,6 @@ class KeelFileFileSystem(KeelFileSystem):
         return self.client.backend(url).is_link(url)
 
     def mv(self, path1: Any, path2: Any, recursive: bool = True, *args: Any, **more: Any) -> None:
-        """Move files and directories."""
         super().mv(path1, path2, recursive, *args, **more)
 
     def _update_time(self, url: str) -> None:

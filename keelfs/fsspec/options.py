@@ -23,11 +23,12 @@ _HARMLESS = TUNING | {
 _OFF_IF_FALSE = ("preserve_etag", "version_aware", "versions")
 
 
-def refuse_unknown(options: Mapping[str, Any], within: str = "") -> None:
+def refuse_unknown(options: Mapping[str, Any]) -> None:
     """Raise for any option that was given a value and is more than tuning."""
     for name, value in options.items():
-        if (value if name in _OFF_IF_FALSE else value is not None) and name not in _HARMLESS:
-            raise SettingError(f"keelfs cannot honour the option {within + name!r}")
+        given = value if name in _OFF_IF_FALSE else value is not None
+        if given and name.rpartition(".")[2] not in _HARMLESS:  # a nested one is `group.name`
+            raise SettingError(f"keelfs cannot honour the option {name!r}")
 
 
 def take_settings(options: dict[str, Any], kind: type[Settings] = S3Settings) -> dict[str, Any]:

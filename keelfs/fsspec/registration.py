@@ -45,7 +45,6 @@ class _Web(_AnyScheme):
         return path
 
     def unstrip_protocol(self, name: str) -> str:
-        """Return the URL under this filesystem's protocol."""
         return _OWN + name if self.protocol[0].startswith(_OWN) else name
 
 

@@ -43,14 +43,6 @@ def _local_only(name: str, elsewhere: object = _REFUSE) -> Callable[..., Any]:
     return method
 
 
-class _Info:
-    """A path's type, as pathlib's `info` gives it."""
-
-    def __init__(self, path: "Path") -> None:
-        self.exists, self.is_symlink = path.exists, path.is_symlink
-        self.is_dir, self.is_file = path.is_dir, path.is_file
-
-
 class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
     """A `pathlib.Path` for any URL: `Path(*segments, client=None, **settings)`.
 
@@ -86,9 +78,9 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
         return self.stat(follow_symlinks=False)
 
     @property
-    def info(self) -> _Info:
-        """An object with `exists`, `is_dir`, `is_file` and `is_symlink`."""
-        return _Info(self)
+    def info(self) -> Self:
+        """An object with `exists`, `is_dir`, `is_file` and `is_symlink`: the path itself."""
+        return self
 
     def exists(self, *, follow_symlinks: bool = True) -> bool:
         """Tell whether something is there. A failure to find out is raised."""
@@ -156,7 +148,6 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
         on_error: Callable[[OSError], object] | None = None,
         follow_symlinks: bool = False,
     ) -> Iterator[tuple[Self, list[str], list[str]]]:
-        """Yield `(directory, its directories, its files)` for this tree, as `os.walk` does."""
         top = self.__keelfs_url__
         for url, directories, files in self._client.walk(top, top_down, on_error, follow_symlinks):
             yield self._exactly(url.removeprefix("./"), self._client), directories, files
@@ -190,7 +181,6 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
         return self.open(mode + "b")
 
     def read_bytes(self) -> bytes:
-        """Return the file's content."""
         return self._client.read_bytes(self.__keelfs_url__)
 
     def read_text(
@@ -320,23 +310,20 @@ class Path(PurePath, ReadablePath, WritablePath):  # type: ignore[misc]
         return self._to_path(directory).joinpath(self.name)
 
     def copy_into(self, target_dir: URL) -> Self:
-        """Copy this file or tree into a directory, and return the copy."""
         return self.copy(self._inside(target_dir))
 
     def move_into(self, target_dir: URL) -> Self:
         """Move this file or tree into a directory, and return the new path."""
         return self.move(self._inside(target_dir))
 
-    absolute = _local_only("absolute", Self)
-    expanduser = _local_only("expanduser", Self)
-    _resolve = _local_only("resolve", Self)
-
     def resolve(self, strict: bool = False) -> Self:
         """Make a local path absolute, following links. A URL stays as it is."""
         if strict:
             self.stat()
-        resolved: Self = self._resolve()
-        return resolved
+        return self.with_segments(pathlib.Path(self).resolve()) if self.is_local else self
+
+    absolute = _local_only("absolute", Self)
+    expanduser = _local_only("expanduser", Self)
 
     is_block_device = _local_only("is_block_device", False)
     is_char_device = _local_only("is_char_device", False)

@@ -51,8 +51,10 @@ def _split_anchor(url: str) -> tuple[str, str]:
     return f"{scheme}{host}/", key
 
 
-def _names(path: str) -> list[str]:
-    return path.removesuffix("/").split("/") if path else []
+def _parts(url: str) -> tuple[str, ...]:
+    anchor, path = _split_anchor(url)
+    names = path.removesuffix("/").split("/") if path else []
+    return (anchor, *names) if anchor else tuple(names)
 
 
 def _join(url: str, segment: str) -> str:
@@ -162,17 +164,14 @@ class PurePath(JoinablePath):  # type: ignore[misc]
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def _normalised(self) -> Self:
-        url = _unaliased(self.__keelfs_url__)
-        return self if url is self.__keelfs_url__ else self._exactly(url, self._client)
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, PurePath):
-            return NotImplemented
-        return self._key() == other._key()
-
     def _key(self) -> tuple[str, str]:
         return _split_anchor(_unaliased(self.__keelfs_url__))
+
+    def _usual_parts(self) -> tuple[str, ...]:
+        return _parts(_unaliased(self.__keelfs_url__))
+
+    def __eq__(self, other: object) -> bool:
+        return self._key() == other._key() if isinstance(other, PurePath) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self._key())
@@ -180,8 +179,7 @@ class PurePath(JoinablePath):  # type: ignore[misc]
     def __lt__(self, other: object) -> bool:
         if not isinstance(other, PurePath):
             return NotImplemented
-        one, two = self._normalised(), other._normalised()
-        return one != two and (one.parts, str(one)) < (two.parts, str(two))
+        return (self._usual_parts(), self._key()) < (other._usual_parts(), other._key())
 
     @property
     def anchor(self) -> str:
@@ -200,13 +198,10 @@ class PurePath(JoinablePath):  # type: ignore[misc]
 
     @property
     def parts(self) -> tuple[str, ...]:
-        """The anchor, if any, and each name."""
-        anchor, path = _split_anchor(self.__keelfs_url__)
-        return (anchor, *_names(path)) if anchor else tuple(_names(path))
+        return _parts(self.__keelfs_url__)
 
     @property
     def parent(self) -> Self:
-        """The directory that holds this path. An anchor is its own parent."""
         return self._exactly(self.parser.split(self.__keelfs_url__)[0], self._client)
 
     def is_absolute(self) -> bool:
@@ -214,7 +209,6 @@ class PurePath(JoinablePath):  # type: ignore[misc]
         return bool(self.anchor)
 
     def with_name(self, name: str) -> Self:
-        """Return the path with its last name replaced."""
         if not self.name:
             raise ValueError(f"{self!r} has an empty name")
         if name in ("", ".") or "/" in name:
@@ -222,16 +216,14 @@ class PurePath(JoinablePath):  # type: ignore[misc]
         return self.parent.joinpath(name)
 
     def is_relative_to(self, other: URL) -> bool:
-        """Tell whether this path is `other` or lies below it, going by their text."""
-        path, base = self._normalised(), self.with_segments(other)._normalised()
-        return path.anchor == base.anchor and path.parts[: len(base.parts)] == base.parts
+        theirs = (base := self.with_segments(other))._usual_parts()
+        return self._key()[0] == base._key()[0] and self._usual_parts()[: len(theirs)] == theirs
 
     def relative_to(self, other: URL, *, walk_up: bool = False) -> Self:
-        """Return the names that lead from `other` to this path; with `walk_up`, also by `..`."""
-        path, base = self._normalised(), self.with_segments(other)._normalised()
-        ours, theirs = path.parts, base.parts
+        base = self.with_segments(other)
+        ours, theirs = self._usual_parts(), base._usual_parts()
         shared = sum(itertools.takewhile(bool, map(operator.eq, ours, theirs)))
-        if path.anchor != base.anchor or (shared < len(theirs) and not walk_up):
+        if self._key()[0] != base._key()[0] or (shared < len(theirs) and not walk_up):
             raise ValueError(f"{self!r} is not in the subpath of {base!r}")
         if ".." in theirs[shared:]:
             raise ValueError(f"'..' segment in {base!r} cannot be walked")
@@ -243,10 +235,10 @@ class PurePath(JoinablePath):  # type: ignore[misc]
 
     def match(self, pattern: URL) -> bool:
         """Tell whether the last names match a pattern; all of them, if that is absolute."""
-        path, wanted = self._normalised(), self.with_segments(pattern)._normalised()
-        if not (patterns := wanted.parts):
+        parts, wanted = self._usual_parts(), self.with_segments(pattern)
+        if not (patterns := wanted._usual_parts()):
             raise ValueError("empty pattern")
-        parts = path.parts if wanted.anchor else path.parts[bool(path.anchor) :][-len(patterns) :]
+        parts = parts if wanted.anchor else parts[bool(self.anchor) :][-len(patterns) :]
         return len(parts) == len(patterns) and all(map(fnmatch.fnmatchcase, parts, patterns))
 
     def full_match(self, pattern: URL) -> bool:

@@ -299,7 +299,7 @@ class Draft:
             raise
 
     def _end(self, publish: bool) -> None:
-        self.publishes_if_dropped = False
+        self.expect_close()  # if Ctrl-C cuts this short, dropping the file must not publish it
         if self.closed or self.inherited or self._outlived_exit:
             self.closed = True
             return

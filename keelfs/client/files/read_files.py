@@ -53,7 +53,6 @@ class Reader:
     mode = "rb"
     info: FileInfo
     """The file as it is stored."""
-    closed: Any
     _client: Routing
     _options: Mapping[str, Any] = {}
 
@@ -62,7 +61,7 @@ class Reader:
         """The URL."""
         return self.info.url
 
-    def _check_open(self) -> None:
+    def _check_open(self: Any) -> None:
         if self.closed:
             raise ValueError("I/O operation on closed file")
 

@@ -72,19 +72,13 @@ class SharedReadFile(io.BufferedIOBase):
 
     mode = "rb"
     closed: Any = property(operator.attrgetter("stream.closed"))
+    readable: Any = property(operator.attrgetter("stream.readable"))
+    seekable: Any = property(operator.attrgetter("stream.seekable"))
+    fileno: Any = property(operator.attrgetter("stream.fileno"))
 
     def __init__(self, stream: Any) -> None:
         self.stream = stream
         self._seeks = tasks.PerProcess(_Seeks).get  # a fork leaves the other threads behind
-
-    def readable(self) -> bool:
-        return bool(self.stream.readable())
-
-    def seekable(self) -> bool:
-        return bool(self.stream.seekable())
-
-    def fileno(self) -> int:
-        return int(self.stream.fileno())
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         seeks, thread = self._seeks(), threading.get_ident()

@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable
-from typing import Any, NoReturn, Self
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from keelfs.buffers import Buffer
 from keelfs.client.files import unclosed
@@ -16,6 +16,8 @@ from keelfs.client.files.drafts import Draft
 from keelfs.errors import redact
 from keelfs.filesystems import FileInfo
 from keelfs.tasks.exiting import WhenFreed
+
+Data = TypeVar("Data")
 
 
 def warn_discarded(url: str) -> None:
@@ -50,7 +52,7 @@ class _CountedWrites:
         return self.write.cache_info().misses > self._begun[0]
 
 
-class _Writer:
+class _Writer(Generic[Data]):
     """What binary and text writers have in common."""
 
     draft: Draft
@@ -60,10 +62,11 @@ class _Writer:
         """The published file, once closed."""
         return self.draft.info
 
-    def writelines(self: Any, lines: Iterable[Any]) -> None:
+    def writelines(self: Any, lines: Iterable[Data]) -> None:
         try:
             self.draft.write(b"")  # no lines are a write too
-            io.IOBase.writelines(self, lines)
+            for line in lines:
+                self.write(line)
         except BaseException as error:
             self.draft.fail(error)
             raise
@@ -80,7 +83,7 @@ class _Writer:
         raise TypeError("A file that is open for writing cannot be pickled")
 
 
-class WriteFile(_Writer, io.BufferedIOBase):
+class WriteFile(_Writer[Buffer], io.BufferedIOBase):
     """A binary file for writing. Nobody sees it until it is closed."""
 
     _poses_as_seekable = False
@@ -159,7 +162,7 @@ class WriteFile(_Writer, io.BufferedIOBase):
         return f"<keelfs.WriteFile {redact(self.name)!r}>"
 
 
-class TextWriteFile(_Writer, io.TextIOWrapper):
+class TextWriteFile(_Writer[str], io.TextIOWrapper):  # type: ignore[misc]
     """A text file for writing. Nobody sees it until it is closed."""
 
     mode: str = "w"
@@ -188,7 +191,7 @@ class TextWriteFile(_Writer, io.TextIOWrapper):
     def write(self, text: str) -> int:
         try:
             # Empty text is a write too, but not every Python passes it on.
-            return super().write(text) or self.draft.write(b"")
+            return io.TextIOWrapper.write(self, text) or self.draft.write(b"")
         except BaseException as error:
             self.draft.fail(error)
             raise
