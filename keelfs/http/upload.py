@@ -1,32 +1,76 @@
-"""Uploads in parts: how many are under way, and how a stream is cut into them."""
+"""An upload in parts, and how many of them are under way at once."""
 
+import abc
+import errno
 from collections import deque
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from keelfs import tasks
-from keelfs.http.part_buffers import PartBuffers
+from keelfs.errors import os_error
 from keelfs.http.session import Session
+from keelfs.tasks.futures import cleanup_timeout
 
-_SMALL_FILE = 1 << 20
+MAX_PARTS = 10_000
+
+T = TypeVar("T")
 
 
-class Parts:
-    """The parts of one upload that are under way, oldest first."""
+class Parts(abc.ABC, Generic[T]):
+    """A provider sends each part, and in the end joins or discards them all."""
 
-    def __init__(self, session: Session) -> None:
-        self.session = session
+    count = size = 0
+
+    def __init__(self, session: Session, url: str) -> None:
+        self._limits = session.limits
+        self._counters = session.counters
+        self._url = url
         self._in_flight: deque[tuple[tasks.Future[None], int]] = deque()
 
-    def add(self, sending: Coroutine[Any, Any, None], size: int) -> tasks.Future[None]:
-        self._in_flight.append((tasks.spawn(sending), size))
-        return self._in_flight[-1][0]
+    @abc.abstractmethod
+    async def send(self, number: int, data: memoryview) -> None:
+        """Store a part. They count from 1, and several are under way at once."""
 
-    def make_room(self, progress: Callable[[int], object] | None = None, *, copied: bool) -> None:
-        """Wait until another part is worth starting. A `copied` one does not load our link."""
-        limits = self.session.limits
+    @abc.abstractmethod
+    async def join(self) -> T:
+        """Create the object from all its parts."""
+
+    @abc.abstractmethod
+    async def discard(self) -> None:
+        """Have the server drop the parts, which are billed until then. Raise nothing."""
+
+    def add(self, data: memoryview) -> tasks.Future[None]:
+        """Start sending the next part. `data` must stay as it is until that is done."""
         # Twice the streams, since each part also waits for the server to store it.
-        self.drain((limits.concurrency if copied else 2 * limits.streams.count) - 1, progress)
+        self.drain(2 * self._limits.streams.count - 1)
+        return self._start(len(data), self._send, data)
+
+    async def _send(self, number: int, data: memoryview) -> None:
+        await self.send(number, data)
+        self._counters.bytes_written += len(data)
+
+    def copy(
+        self,
+        size: int,
+        step: int,
+        copy_part: Callable[[int, range], Coroutine[Any, Any, None]],
+        progress: Callable[[int], object] | None,
+    ) -> None:
+        """Have the server fill parts from another object, by `copy_part(number, span)`."""
+        for start in range(0, size, step):
+            self.drain(self._limits.concurrency - 1, progress)
+            span = range(size)[start : start + step]
+            self._start(len(span), copy_part, span)
+        self.drain(0, progress)
+
+    def _start(self, size: int, send: Callable[[int, Any], Any], what: Any) -> tasks.Future[None]:
+        if self.count == MAX_PARTS:
+            reason = f"The file needs more than {MAX_PARTS} parts; pass its size as size_hint"
+            raise os_error(errno.EFBIG, self._url, reason)
+        self.count += 1
+        self.size += size
+        self._in_flight.append((tasks.spawn(send(self.count, what)), size))
+        return self._in_flight[-1][0]
 
     def drain(self, in_flight: int, progress: Callable[[int], object] | None = None) -> None:
         """Wait for the oldest parts, until at most `in_flight` are left."""
@@ -36,61 +80,6 @@ class Parts:
             if progress:
                 progress(size)
 
-    def stop(self) -> None:
+    def abort(self) -> None:
         tasks.stop(part for part, _ in self._in_flight)
-
-
-class PartCutter:
-    """Collects a stream into parts, and sends each full one while the next is written."""
-
-    def __init__(
-        self,
-        parts: Parts,
-        next_size: Callable[[], int],
-        send: Callable[[memoryview], tasks.Future[None] | None],
-    ) -> None:
-        """`send` starts a part, or returns None if it is done with the buffer already."""
-        self._parts = parts
-        self._next_size = next_size
-        self._send = send
-        # Most files are small, and need no part's worth of memory.
-        self._small = bytearray()
-        self._buffers: PartBuffers | None = None
-        self._part: memoryview | None = None
-        self._filled = 0
-
-    def write(self, data: memoryview) -> None:
-        if self._part is None or self._buffers is None:
-            if len(self._small) + len(data) <= min(_SMALL_FILE, self._next_size()):
-                self._small += data
-                return
-            self._buffers = PartBuffers.shared(self._parts.session.budget)
-            self._part = self._buffers.take(self._next_size())
-            small, self._small = self._small, bytearray()
-            self.write(memoryview(small))
-        while data:
-            if self._filled == len(self._part):
-                self._part, self._filled = self._hand_over(self._part, self._buffers), 0
-            piece = data[: len(self._part) - self._filled]
-            self._part[self._filled : self._filled + len(piece)] = piece
-            self._filled += len(piece)
-            data = data[len(piece) :]
-
-    def _hand_over(self, part: memoryview, buffers: PartBuffers) -> memoryview:
-        """Send a full part, and return a buffer for the next."""
-        if (sending := self._send(part)) is None:
-            return part
-        buffers.lend(part, sending)
-        size, parts = self._next_size(), self._parts
-        parts.make_room(copied=False)
-        # Readahead has the other three eighths, so that a copy fits the budget.
-        parts.drain(in_flight := max(buffers.budget * 5 // 8 // size - 1, 1))
-        # One part that is larger than the budget must not stop its own stream.
-        fewest = 1 if size > buffers.budget // 2 else 0
-        while in_flight > fewest and buffers.crowded:
-            parts.drain(in_flight := in_flight - 1)
-        return buffers.take(size)
-
-    def rest(self) -> memoryview:
-        """The bytes that are in no part yet."""
-        return memoryview(self._small) if self._part is None else self._part[: self._filled]
+        tasks.spawn(self.discard()).wait(cleanup_timeout())

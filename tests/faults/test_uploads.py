@@ -6,7 +6,7 @@ import logging
 import pytest
 
 import keelfs
-from keelfs.filesystems.s3.conditions import SCRATCH
+from keelfs.filesystems.s3.probe import SCRATCH
 from tests.support import fault_kinds as faults
 from tests.support.fault_fixtures import MIB, content
 from tests.support.fault_relay import Answer, Hangup

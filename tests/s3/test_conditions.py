@@ -9,7 +9,7 @@ import pytest
 
 import keelfs
 from keelfs.filesystems.object_store import writing
-from keelfs.filesystems.s3.conditions import SCRATCH
+from keelfs.filesystems.s3.probe import SCRATCH
 from tests.support import fault_kinds as faults
 from tests.support.fault_fixtures import MIB, content
 

@@ -12,6 +12,7 @@ import pytest
 import keelfs
 from keelfs.filesystems.object_store import upload, writing
 from keelfs.filesystems.s3.upload import MIN_PART
+from keelfs.http.upload import MAX_PARTS
 from tests.support import fault_kinds as faults
 from tests.support.fault_fixtures import MIB, content
 
@@ -67,18 +68,18 @@ def test_a_stream_of_unknown_length_goes_past_10000_of_its_first_parts(stage, mo
     with scene.client().open("s3://bucket/a", "wb") as file:
         file.write(data)
     assert b"".join(parts[number + 1] for number in range(len(parts))) == data
-    assert len(parts) <= upload.MAX_PARTS
+    assert len(parts) <= MAX_PARTS
     assert {len(parts[number + 1]) for number in range(6000)} == {1}
 
 
 def test_the_largest_sizes_that_the_manual_states():
-    sizes = [writing.stream_part_size(writing.PART, sent) for sent in range(upload.MAX_PARTS)]
+    sizes = [writing.stream_part_size(writing.PART, sent) for sent in range(MAX_PARTS)]
     assert sizes.count(writing.PART) * writing.PART // (1 << 30) == 46
     assert round(sum(sizes) / (1 << 40), 2) == 1.99
-    for total in (1, 50 << 30, 5 << 40, 29 << 40, upload.MAX_PARTS * upload.MAX_PART):
+    for total in (1, 50 << 30, 5 << 40, 29 << 40, MAX_PARTS * upload.MAX_PART):
         size = writing.part_size(total)
         count = -(-total // size)
-        assert MIN_PART <= size <= upload.MAX_PART and count <= upload.MAX_PARTS
+        assert MIN_PART <= size <= upload.MAX_PART and count <= MAX_PARTS
         assert writing.stream_part_size(size, count - 1) == size
 
 

@@ -1,23 +1,22 @@
 """The Azure Blob Storage backend."""
 
 import errno
-import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from keelfs import tasks
 from keelfs.errors import InvalidURLError, os_error
-from keelfs.filesystems.azure.objects import AzureObjects
+from keelfs.filesystems.azure.objects import METADATA, TIER, AzureObjects
 from keelfs.filesystems.azure.requests import AzureRequester
 from keelfs.filesystems.azure.settings import AzureSettings
-from keelfs.filesystems.azure.upload import CONTENT, SMALLEST_KEPT_BLOCK, AzureUpload, carried
-from keelfs.filesystems.base import BuffersFor
+from keelfs.filesystems.azure.upload import CONTENT, SMALLEST_KEPT_BLOCK, AzureUpload
 from keelfs.filesystems.object_store import writing
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.filesystem import ObjectStore
 from keelfs.filesystems.object_store.requests import Request
 from keelfs.filesystems.object_store.sorting import sorted_once
+from keelfs.filesystems.object_store.write_args import pick
 from keelfs.filesystems.rules import tree_order
 from keelfs.filesystems.types import FileInfo, WriteOptions, Writer
 
@@ -26,7 +25,7 @@ _CANNOT_COPY = (errno.ENOTSUP, errno.EINVAL, errno.EACCES, errno.ENOENT)
 
 
 class AzureFileSystem(ObjectStore):
-    scheme = "az"
+    root = "az://"
     objects: AzureObjects
 
     def __init__(self, settings: AzureSettings) -> None:
@@ -59,33 +58,13 @@ class AzureFileSystem(ObjectStore):
         # before `a-b`.
         return sorted_once(entries) if address.bucket in self.objects.hierarchical else entries
 
-    async def fetch(
-        self,
-        url: str,
-        start: int,
-        end: int | None,
-        buffers_for: BuffersFor,
-        *,
-        pinned: FileInfo | None = None,
-        unless_version: str | None = None,
-    ) -> FileInfo | None:
-        if start < 0:  # Azure takes no range that counts from the end
-            pinned = pinned or await self.stat_async(url)
-            if pinned.is_dir:
-                raise os_error(errno.EISDIR, url)
-            if unless_version is not None and pinned.version == unless_version:
-                return None
-            start, end, unless_version = max(pinned.size + start, 0), pinned.size, None
-        return await super().fetch(
-            url, start, end, buffers_for, pinned=pinned, unless_version=unless_version
-        )
-
     def upload(self, url: str, options: WriteOptions) -> AzureUpload:
         return AzureUpload(self.objects, self.objects.parse(url), options)
 
     def attributes(self, info: FileInfo, *, moving: bool) -> dict[str, str]:
-        """Return the headers that a copy under other settings should be written with."""
-        return carried(self.headers_of(info), tier=moving)
+        headers = tasks.run(self.objects.headers_of(info))
+        keeps_tier = moving and TIER in headers and headers.get(f"{TIER}-inferred") != "true"
+        return pick(headers, *CONTENT, METADATA) | ({TIER: headers[TIER]} if keeps_tier else {})
 
     def file_to_extend(self, url: str, options: WriteOptions) -> FileInfo | None:
         info = tasks.run(self.objects.describe(self.objects.parse(url)))
@@ -96,9 +75,8 @@ class AzureFileSystem(ObjectStore):
     def extend(self, old: FileInfo, options: WriteOptions) -> Writer:
         upload = self.upload(old.url, options._replace(inherited=self.attributes(old, moving=True)))
         if old.size >= SMALLEST_KEPT_BLOCK:
-            upload.keep_blocks(old)
-        writer = writing.StreamWriter(upload, old.size - upload.size + (options.size_hint or 0))
-        return self.prefill(writer, old, upload.size)
+            upload.open_parts().keep(old)
+        return self.rewrite(old, upload)
 
     def copy(
         self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
@@ -121,9 +99,9 @@ class AzureFileSystem(ObjectStore):
                     raise
         if source.size <= writing.PART:
             return None  # through the client, it takes fewer requests
-        start = functools.partial(self.upload, url, options)
+        upload = self.upload(url, options)
         try:
-            return writing.in_parts(start, lambda to: to.copy_blocks(source, progress))
+            return upload.in_parts(lambda: upload.open_parts().fill_from(source, progress))
         except OSError as error:
             if error.errno not in _CANNOT_COPY:
                 raise

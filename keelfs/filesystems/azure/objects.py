@@ -16,7 +16,7 @@ from keelfs.filesystems.downloads import VersionedDownload
 from keelfs.filesystems.object_store import replies, write_args
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.download import Download
-from keelfs.filesystems.object_store.objects import Objects, Page, Query, Refusal
+from keelfs.filesystems.object_store.objects import Objects, Page, Query, Refusals
 from keelfs.filesystems.object_store.replies import Reply
 from keelfs.filesystems.object_store.requests import Request
 from keelfs.filesystems.types import FileInfo, Version
@@ -30,6 +30,7 @@ _ARGUMENTS = write_args.CONTENT | {"Metadata": METADATA, "StorageClass": TIER}
 _IS_CONTAINER = re.compile(r"[A-Za-z0-9$][A-Za-z0-9-]{0,62}(@[A-Za-z0-9.-]+)?").fullmatch
 _ANSWER = re.compile(r"(?is)content-id: *(\d+).*?\nHTTP/\S+ (\d{3}) ?([^\r\n]*)(.*?)(?=\n--)")
 _ERROR_CODE = re.compile(r"(?i)x-ms-error-code: *(\w+)")
+_NO_BATCH = ("400", "401", "403")  # some accounts and tokens allow none
 _LONGEST_PAUSE = 2.0
 
 
@@ -52,30 +53,11 @@ class _Download(Download):
         reply.transfer.failure, reply.status = None, 416
 
 
-class _BatchDelete(Request):
-    def __init__(self, requester: AzureRequester, batch: list[Address]) -> None:
-        container, boundary = batch[0]._replace(key=""), f"batch_{os.urandom(12).hex()}"
-        query = {"restype": "container", "comp": "batch"}
-        kind = {"content-type": f"multipart/mixed; boundary={boundary}"}
-        secret = requester.secret(container.url)
-        lines = []
-        for number, address in enumerate(batch):
-            headers: dict[str, str] = {}
-            _, target = requester.authorise(Request("", "DELETE", address), headers, secret)
-            lines += [f"--{boundary}", "Content-Type: application/http"]
-            lines += ["Content-Transfer-Encoding: binary", f"Content-ID: {number}", ""]
-            lines += [f"DELETE {target} HTTP/1.1"]
-            lines += [f"{name.replace('auth', 'Auth')}: {text}" for name, text in headers.items()]
-            lines += ["Content-Length: 0", "", ""]
-        body = memoryview("\r\n".join([*lines, f"--{boundary}--", ""]).encode())
-        super().__init__("DeleteBlobs", "POST", container, query, kind, body)
-        self.timeout_factor = 3
-
-
 class AzureObjects(Objects):
     requester: AzureRequester
     write_id_header = f"{METADATA}keelfs_write"
     delete_batch_size = 256
+    reads_from_end = False
 
     def __init__(self, requester: AzureRequester, arguments: Mapping[str, Any] | None) -> None:
         super().__init__(requester, arguments)
@@ -182,36 +164,45 @@ class AzureObjects(Objects):
         if put(address.prefix, 400).status == 400:  # with real directories, no name ends in a slash
             put(address.prefix[:-1])
 
-    def delete(self, address: Address) -> None:
-        if not address.names_directory:
-            return self.delete_blob(address, None)
-        found = tasks.run(self._head_directory(address))
+    async def delete(self, address: Address) -> None:
+        found = await self._head_directory(address) if address.names_directory else None
         if found and found[0].is_dir:
-            self.delete_blob(address._replace(key=address.key[:-1]), found[1].get("etag"))
+            await self.delete_blob(address._replace(key=address.key[:-1]), found[1].get("etag"))
         if not (found and "x-ms-resource-type" in found[1]):
-            self.delete_blob(address, None)
+            await self.delete_blob(address, None)
 
-    def delete_blob(self, address: Address, etag: str | None) -> None:
+    async def delete_blob(self, address: Address, etag: str | None) -> None:
         """With an `etag`, a blob that has another is left alone. So is a directory with files."""
         request = Request("DeleteBlob", "DELETE", address, None, {"if-match": etag} if etag else {})
-        reply = self.requester.call(request, (400, 404, 409, 412))
+        reply = await self.requester.send(request, (400, 404, 409, 412))
         no_such_name = reply.status == 400 and address.names_directory
         if reply.status in (400, 409) and not (no_such_name or reply.code == "DirectoryIsNotEmpty"):
             raise reply.error(address.url)
 
-    def delete_batch(self, batch: list[Address]) -> dict[str, Refusal]:
-        reply = self.requester.call(_BatchDelete(self.requester, batch), (400, 403, 409, 501))
+    def delete_batch(self, batch: list[Address]) -> tuple[Reply, Refusals] | None:
+        container, boundary = batch[0]._replace(key=""), f"batch_{os.urandom(12).hex()}"
+        secret, lines = self.requester.secret(container.url), []
+        for number, address in enumerate(batch):
+            headers: dict[str, str] = {}
+            _, target = self.requester.authorise(Request("", "DELETE", address), headers, secret)
+            lines += [f"--{boundary}", "Content-Type: application/http"]
+            lines += ["Content-Transfer-Encoding: binary", f"Content-ID: {number}", ""]
+            lines += [f"DELETE {target} HTTP/1.1"]
+            lines += [f"{name.replace('auth', 'Auth')}: {text}" for name, text in headers.items()]
+            lines += ["Content-Length: 0", "", ""]
+        body = memoryview("\r\n".join([*lines, f"--{boundary}--", ""]).encode())
+        query = {"restype": "container", "comp": "batch"}
+        kind = {"content-type": f"multipart/mixed; boundary={boundary}"}
+        request = Request("DeleteBlobs", "POST", container, query, kind, body)
+        request.timeout_factor = 3
+        reply = self.requester.call(request, (400, 403, 409, 501))
         found = _ANSWER.findall(reply.transfer.content.decode("latin-1"))
-        answers = {int(number): rest for number, *rest in found}
-        statuses = {status for status, *_ in answers.values()}
-        if answers.keys() != set(range(len(batch))) or statuses & {"400", "401", "403"}:
-            self.delete_each(batch)  # some accounts and tokens allow no batch
-            return {}
+        answered = {int(number) for number, status, *_ in found if status not in _NO_BATCH}
+        if answered != set(range(len(batch))):
+            return None
         refused = {}
-        for number, (status, message, rest) in answers.items():
+        for number, status, message, rest in found:
             code = "".join(_ERROR_CODE.findall(rest)[:1])
             if int(status) >= 300 and (status != "404" or code == reply.missing_bucket_code):
-                refused[batch[number].key] = Refusal(
-                    int(status), code, message, reply.transfer.blame
-                )
-        return refused
+                refused[batch[int(number)].key] = int(status), code, message
+        return reply, refused

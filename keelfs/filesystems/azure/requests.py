@@ -83,7 +83,7 @@ def _date(second: int) -> str:
     return email.utils.formatdate(second, usegmt=True)
 
 
-def version_query(address: Address) -> dict[str, str]:
+def _version_query(address: Address) -> dict[str, str]:
     """A blob that was written while versioning was off has no id. As on S3, that is `null`."""
     version_id = address.key and address.version_id
     return {"versionid": version_id} if version_id and version_id != "null" else {}
@@ -113,7 +113,7 @@ class AzureRequester(Requester):
     ) -> tuple[str, str]:
         """Complete the headers, and return the origin and the target to send them to."""
         endpoint, path = self.locate(request.address)
-        asked = {**request.query, **version_query(request.address)}
+        asked = {**request.query, **_version_query(request.address)}
         query = encode_query(asked)
         headers["x-ms-date"] = _date(int(time.time()))
         if secret and secret.sas:
@@ -142,25 +142,26 @@ class AzureRequester(Requester):
     def presign(self, address: Address, seconds: int, method: str) -> str:
         if address.version_id:
             raise os_error(errno.ENOTSUP, address.url, "A version's URL cannot be signed here")
-        endpoint, path = self.locate(address)
         if self.credentials is None:
-            return endpoint.origin + path
+            return self.url_of(address)
         secret, expiry = self.credentials.get(address.url), signing.time_in(seconds)
         if secret.sas:  # passing it on would give away all its rights, for all its time
             reason = "A SAS cannot sign a URL; that takes an account key or azure-identity"
             raise os_error(errno.ENOTSUP, address.url, reason)
         key, delegation = (secret.key, {}) if secret.key else self._user_key(address, expiry)
-        blob = f"{endpoint.account}/{address.bucket.partition('@')[0]}/{address.key}"
+        blob = f"{self.locate(address)[0].account}/{address.bucket.partition('@')[0]}/{address.key}"
         query = signing.blob_sas(key, blob, method, expiry, delegation)
-        return f"{endpoint.origin}{path}?{encode_query(query)}"
+        return f"{self.url_of(address)}?{encode_query(query)}"
+
+    def url_of(self, address: Address) -> str:
+        endpoint, path = self.locate(address)
+        return f"{endpoint.origin}{path}?{encode_query(_version_query(address))}".removesuffix("?")
 
     def source_headers(self, address: Address) -> dict[str, str]:
         """Name a blob for Azure to read blocks from. An account key alone does not allow that."""
-        endpoint, path = self.locate(address)
-        secret, query = self.secret(address.url), encode_query(version_query(address))
-        if secret and secret.key:
+        if (secret := self.secret(address.url)) and secret.key:
             return {"x-ms-copy-source": self.presign(address, _COPY_SECONDS, "GET")}
-        headers = {"x-ms-copy-source": f"{endpoint.origin}{path}?{query}".removesuffix("?")}
+        headers = {"x-ms-copy-source": self.url_of(address)}
         if secret and not secret.sas:  # `authorise` adds a SAS
             headers["x-ms-copy-source-authorization"] = f"Bearer {secret.token}"
         return headers

@@ -23,7 +23,7 @@ _WORTH_COMPOSING = 1 << 20
 
 
 class GCSFileSystem(ObjectStore):
-    scheme = "gs"
+    root = "gs://"
     objects: GCSObjects
 
     def __init__(self, settings: GCSSettings) -> None:
@@ -46,33 +46,36 @@ class GCSFileSystem(ObjectStore):
     def upload(self, url: str, options: WriteOptions) -> GCSUpload:
         return GCSUpload(self.objects, self.objects.parse(url), options)
 
+    def _carried(self, info: FileInfo, *, storage: bool, key: bool) -> dict[str, str]:
+        """The headers that go with an object's bytes, perhaps with its class and encryption key."""
+        kept = {resources.MD5: False, resources.STORAGE_CLASS: storage, resources.KMS_KEY: key}
+        headers = tasks.run(self.objects.headers_of(info))
+        return {name: text for name, text in headers.items() if kept.get(name, True)}
+
     def attributes(self, info: FileInfo, *, moving: bool) -> dict[str, str]:
-        """Return the headers that a copy under other settings should be written with."""
-        return resources.carried(self.headers_of(info), storage=moving, key=False)
+        return self._carried(info, storage=moving, key=False)
 
     def extend(self, old: FileInfo, options: WriteOptions) -> Writer:
-        kept = resources.carried(self.headers_of(old), storage=True, key=True)
-        upload = self.upload(old.url, options._replace(inherited=kept))
+        upload = self.upload(old.url, options)
+        upload.inherit(kept := self._carried(old, storage=True, key=True))
         # Only objects that are stored alike can be composed.
         names = (resources.STORAGE_CLASS, resources.KMS_KEY)
         alike = all(upload.headers.get(name) == kept.get(name) for name in names)
-        if old.size >= _WORTH_COMPOSING and alike and upload.start_with(old):
-            return writing.StreamWriter(upload, options.size_hint)
-        return self.prefill(writing.StreamWriter(upload, old.size + (options.size_hint or 0)), old)
+        if old.size >= _WORTH_COMPOSING and alike:
+            upload.compose(old)
+        return self.rewrite(old, upload)
 
     def copy(
         self, source: FileInfo, url: str, options: WriteOptions, progress: Callable[[int], object]
     ) -> FileInfo:
-        upload = self.upload(url, options)
+        upload, moving = self.upload(url, options), options.moving
         # Google takes the metadata either all from the source or all from the request.
-        keep = not (options.conditional or options.moving or upload.objects.write_headers)
+        keep = not (options.conditional or moving or upload.objects.write_headers)
         if not keep:
             same_bucket = self.objects.parse(source.url).bucket == upload.address.bucket
-            headers, moving = self.headers_of(source), options.moving
-            kept = resources.carried(headers, storage=moving, key=moving and same_bucket)
-            upload = self.upload(url, options._replace(inherited=kept))
+            upload.inherit(self._carried(source, storage=moving, key=moving and same_bucket))
         if source.size > writing.COPY_PART:
-            upload.check_early()
+            tasks.run(upload.check_early())
         info = tasks.run(upload.copy(source, keep_metadata=keep))
         progress(source.size)
         return info

@@ -6,23 +6,21 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from keelfs import tasks
 from keelfs.errors import invalid_url
 from keelfs.filesystems.downloads import VersionedDownload
 from keelfs.filesystems.gcs import resources
-from keelfs.filesystems.gcs.inserting import Insert
-from keelfs.filesystems.gcs.requests import API, Call, GCSRequester, object_path
+from keelfs.filesystems.gcs.requests import API, Call, GCSRequester, Insert, object_path
 from keelfs.filesystems.object_store import write_args
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.download import Download
-from keelfs.filesystems.object_store.objects import Objects, Page, Query, Refusal
+from keelfs.filesystems.object_store.objects import Objects, Page, Query, Refusals
 from keelfs.filesystems.object_store.replies import Reply, iso_time_ns
 from keelfs.filesystems.object_store.requests import encode_query
 from keelfs.filesystems.types import FileInfo, Version
 
 _LISTED = "kind,nextPageToken,prefixes,items(name,size,updated,generation)"
 _IS_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,221}").fullmatch
-_ANSWER = re.compile(rb"(?is)content-id: *<?response-(\d+).*?\nHTTP/\S+ (\d{3})(.*?)(?=\n--)")
+_ANSWER = re.compile(r"(?is)content-id: *<?response-(\d+).*?\nHTTP/\S+ (\d{3})(.*?)(?=\n--)")
 _ERROR_FIELD = re.compile(r'"(reason|message)": *"((?:[^"\\]|\\.)*)"')
 
 
@@ -42,34 +40,6 @@ class _Download(Download):
             # a URL that they have never seen. This condition always holds.
             self.query["ifMetagenerationNotMatch"] = str(1 << 50 | int.from_bytes(os.urandom(6)))
         return super().headers_now()
-
-
-class _BatchDelete(Call):
-    def __init__(self, batch: list[Address], query: str) -> None:
-        super().__init__("DeleteObjects", "POST", batch[0], f"/batch{API}")
-        boundary = os.urandom(12).hex()
-        parts = [
-            f"--{boundary}\r\nContent-Type: application/http\r\nContent-ID: <{number}>\r\n\r\n"
-            f"DELETE {API}{object_path(address)}{query} HTTP/1.1\r\n\r\n\r\n"
-            for number, address in enumerate(batch)
-        ]
-        self.headers = {"content-type": f"multipart/mixed; boundary={boundary}"}
-        self.body = memoryview(f"{''.join(parts)}--{boundary}--\r\n".encode())
-        self.timeout_factor = 3
-        self._batch = batch
-        self.refused: dict[str, Refusal] = {}
-
-    def check(self, reply: Reply) -> None:
-        if not reply.ok:
-            return
-        answers = {int(number): rest for number, *rest in _ANSWER.findall(reply.transfer.content)}
-        if answers.keys() != set(range(len(self._batch))):
-            return reply.spoil("the reply does not answer every call of the batch")
-        for number, (status, text) in answers.items():
-            if (status := int(status)) >= 300 and status != 404:
-                said = dict(_ERROR_FIELD.findall(text.decode(errors="replace")))
-                why = said.get("reason", f"HTTP {status}"), said.get("message", "")
-                self.refused[self._batch[number].key] = Refusal(status, *why, reply.transfer.blame)
 
 
 class GCSObjects(Objects):
@@ -154,18 +124,31 @@ class GCSObjects(Objects):
         marker, absent = address._replace(key=address.prefix), {"ifGenerationMatch": "0"}
         self.requester.call(Insert(marker, memoryview(b""), {}, absent), (412,))
 
-    async def delete_async(self, address: Address) -> bool:
-        """Delete an object, and tell whether it was there."""
+    async def delete(self, address: Address) -> bool:
+        """Tell whether the object was there."""
         call = Call("DeleteObject", "DELETE", address, API + object_path(address))
         return (await self.requester.send(call, (404,))).ok
 
-    def delete(self, address: Address) -> None:
-        tasks.run(self.delete_async(address))
-
-    def delete_batch(self, batch: list[Address]) -> dict[str, Refusal]:
-        bucket = batch[0]._replace(key="")
+    def delete_batch(self, batch: list[Address]) -> tuple[Reply, Refusals] | None:
+        bucket, boundary = batch[0]._replace(key=""), os.urandom(12).hex()
         query = encode_query(self.requester.common_query(bucket, self.requester.secret(bucket.url)))
-        request = _BatchDelete(batch, query and f"?{query}")
-        if not self.requester.call(request, (400, 404, 405, 501)).ok:
-            self.delete_each(batch)  # an emulator has no batches; any other reason shows again
-        return request.refused
+        parts = [
+            f"--{boundary}\r\nContent-Type: application/http\r\nContent-ID: <{number}>\r\n\r\n"
+            f"DELETE {API}{object_path(address)}{query and '?'}{query} HTTP/1.1\r\n\r\n\r\n"
+            for number, address in enumerate(batch)
+        ]
+        call = Call("DeleteObjects", "POST", batch[0], f"/batch{API}")
+        call.headers = {"content-type": f"multipart/mixed; boundary={boundary}"}
+        call.body = memoryview(f"{''.join(parts)}--{boundary}--\r\n".encode())
+        call.timeout_factor = 3
+        reply = self.requester.call(call, (400, 404, 405, 501))
+        found = _ANSWER.findall(reply.transfer.content.decode(errors="replace"))
+        if {int(number) for number, *_ in found} != set(range(len(batch))):
+            return None  # an emulator has no batches; any other reason shows again
+        refused = {}
+        for number, status, text in found:
+            if int(status) >= 300 and status != "404":
+                said = dict(_ERROR_FIELD.findall(text))
+                why = said.get("reason", f"HTTP {status}"), said.get("message", "")
+                refused[batch[int(number)].key] = int(status), *why
+        return reply, refused

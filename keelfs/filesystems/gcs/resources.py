@@ -44,12 +44,6 @@ def to_headers(resource: Mapping[str, Any]) -> dict[str, str]:
     return {name: text for name, text in found.items() if text} | metadata
 
 
-def carried(headers: Mapping[str, str], *, storage: bool, key: bool) -> dict[str, str]:
-    """Those that go with an object's bytes, perhaps with its storage class and encryption key."""
-    kept = {MD5: False, STORAGE_CLASS: storage, KMS_KEY: key}
-    return {name: text for name, text in headers.items() if kept.get(name, True)}
-
-
 def from_headers(headers: Mapping[str, str]) -> dict[str, Any]:
     resource: dict[str, Any] = {"contentType": NO_TYPE}
     resource |= {_FIELDS[name]: headers[name] for name in _FIELDS.keys() & headers}

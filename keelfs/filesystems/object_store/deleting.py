@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from keelfs import http, tasks
 from keelfs.errors import os_error
 from keelfs.filesystems.object_store.address import Address
-from keelfs.filesystems.object_store.objects import DELETES_AT_ONCE, Objects, Refusal
+from keelfs.filesystems.object_store.objects import DELETES_AT_ONCE, Objects
 
 _NAMED_FAILURES = 5
 
@@ -22,30 +22,25 @@ def delete_many(objects: Objects, addresses: Iterable[Address]) -> None:
 
 def _delete(objects: Objects, batch: list[Address]) -> None:
     """Delete a batch, and again those of its keys that the server has put off."""
-    if len(batch) == 1:
-        return objects.delete(batch[0])
     retry = http.Retry(objects.requester.session, "DeleteObjects", batch[0].url)
-    by_code = objects.requester.reply_type.trouble_by_code
-    while refused := objects.delete_batch(batch):
+    while len(batch) > 1 and (outcome := objects.delete_batch(batch)):
+        reply, refused = outcome
+        if not refused:
+            return
         troubles = {
-            key: by_code.get(why.code) or http.trouble_of(None, why.status)
-            for key, why in refused.items()
+            key: reply.trouble_by_code.get(code) or http.trouble_of(None, status)
+            for key, (status, code, _) in refused.items()
         }
-        final = {key: why for key, why in refused.items() if troubles[key] is None}
-        error = _error(objects, batch, final or refused)
-        trouble = None if final else next(iter(troubles.values()))
+        keys = [key for key in refused if troubles[key] is None] or list(refused)
+        named = ", ".join(map(repr, keys[:_NAMED_FAILURES]))
+        if len(keys) > _NAMED_FAILURES:
+            named += f" and {len(keys) - _NAMED_FAILURES} more"
+        status, code, message = refused[keys[0]]
+        reason = f"Could not delete {named}: {code}: {message}"
         if len(refused) < len(batch):
             retry.progressed()
-        if not tasks.run(retry.again(trouble, None, str(error.strerror))):
-            raise error
+        if not tasks.run(retry.again(troubles[keys[0]], None, reason)):
+            url = next((each for each in batch if each.key in keys), batch[0]).url
+            raise reply.transfer.blame(os_error(reply.errno_of(status, code), url, reason))
         batch = [address for address in batch if address.key in refused] or batch
-
-
-def _error(objects: Objects, batch: list[Address], refused: dict[str, Refusal]) -> OSError:
-    first = next((address for address in batch if address.key in refused), batch[0])
-    status, code, message, blame = next(iter(refused.values()))
-    named = ", ".join(map(repr, itertools.islice(refused, _NAMED_FAILURES)))
-    if len(refused) > _NAMED_FAILURES:
-        named += f" and {len(refused) - _NAMED_FAILURES} more"
-    number = objects.requester.reply_type.errno_of(status, code)
-    return blame(os_error(number, first.url, f"Could not delete {named}: {code}: {message}"))
+    objects.delete_each(batch)

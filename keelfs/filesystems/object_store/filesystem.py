@@ -30,7 +30,8 @@ _LONGEST_SIGNATURE = 7 * 86400
 class ObjectStore(HttpFileSystem):
     """Objects in buckets. A directory is a prefix that some key has, or a `name/` marker."""
 
-    scheme: str
+    root: str
+    """The usual spelling of the scheme, such as `s3://`."""
     capabilities = Capabilities(
         remote=True,
         conditional_writes=True,
@@ -49,7 +50,7 @@ class ObjectStore(HttpFileSystem):
 
     @abc.abstractmethod
     def upload(self, url: str, options: WriteOptions) -> Upload:
-        """Start an attempt to create an object, sending nothing yet."""
+        """Start a write, sending nothing yet."""
 
     def is_hidden(self, info: FileInfo) -> bool:
         """Whether listings pass over an object that has `OWN_MARK` in its URL."""
@@ -60,7 +61,9 @@ class ObjectStore(HttpFileSystem):
         return entries
 
     def key(self, url: str) -> str:
-        return f"{self.scheme}://{url.partition('://')[2]}"
+        if url.startswith(self.root):
+            return url
+        return self.root + url.partition("://")[2]
 
     def describe(self, url: str) -> Iterator[tuple[str, str]]:
         self.objects.requester.secret(url)
@@ -98,15 +101,8 @@ class ObjectStore(HttpFileSystem):
         found[1].pop(self.objects.write_id_header, None)
         return found[1]
 
-    def headers_of(self, info: FileInfo) -> dict[str, str]:
-        """Return the headers of this version, or raise `FileChangedError`."""
-        found = tasks.run(self.objects.head(self.objects.address_of(info)))
-        if found is None or not same_content(found[0], info):
-            raise file_changed(info.url)
-        return found[1]
-
     def content_hash(self, info: FileInfo) -> str | None:
-        digest = self.headers_of(info).get("content-md5")  # an object made of parts has none
+        digest = tasks.run(self.objects.headers_of(info)).get("content-md5")  # not if in parts
         return digest and base64.b64decode(digest).hex()
 
     def _entries(self, address: Address, name_prefix: str, *, deep: bool) -> Iterator[FileInfo]:
@@ -173,6 +169,11 @@ class ObjectStore(HttpFileSystem):
         address = self.objects.parse(url)
         if address.names_directory:
             raise os_error(errno.EISDIR, url)
+        if start < 0 and not self.objects.reads_from_end:
+            pinned = pinned or await self._describe_file(address)
+            if unless_version is not None and pinned.version == unless_version:
+                return None
+            start, end, unless_version = max(pinned.size + start, 0), pinned.size, None
         download = VersionedDownload(start, end, buffers_for, pinned)
         if end is None or end > start:
             request = self.objects.download(address, download, unless_version)
@@ -182,16 +183,19 @@ class ObjectStore(HttpFileSystem):
             if reply.status != 416:
                 return download.info if reply.ok else None
         # No byte lies in the range, so a GET says nothing about the object.
-        if (info := await self.objects.describe(address)) is None:
-            raise os_error(errno.ENOENT, url)
-        if info.is_dir:
-            raise os_error(errno.EISDIR, url)
+        info = await self._describe_file(address)
         first, last, _ = slice(start, end).indices(info.size)
         if last > first or not same_content(info, download.info or info):
             raise file_changed(url)
         if unless_version is not None and info.version == unless_version:
             return None
         buffers_for(info)
+        return info
+
+    async def _describe_file(self, address: Address) -> FileInfo:
+        info = await self.objects.describe(address)
+        if info is None or info.is_dir:
+            raise os_error(errno.EISDIR if info else errno.ENOENT, address.url)
         return info
 
     def sign(self, url: str, seconds: int, method: str) -> str:
@@ -207,10 +211,10 @@ class ObjectStore(HttpFileSystem):
 
     def create(self, url: str, options: WriteOptions) -> Writer:
         upload = self.upload(url, options)
-        upload.check_early()
+        tasks.run(upload.check_early())
         upload.require_conditions()
         self._prepare_for_exit(url)
-        return writing.StreamWriter(upload, options.size_hint)
+        return writing.StreamWriter(upload, options.size_hint or 0)
 
     def append(self, url: str, options: WriteOptions) -> Writer:
         # What would fail on closing fails now.
@@ -222,18 +226,19 @@ class ObjectStore(HttpFileSystem):
         backend.objects = self.objects.writing_with(options.write_args)
         return HttpFileSystem.append(backend, url, options)
 
+    def rewrite(self, old: FileInfo, upload: Upload) -> Writer:
+        """For `extend`: write what the upload's parts do not yet hold of `old`."""
+        kept = upload.parts.size if upload.parts else 0
+        size = old.size - kept + (upload.options.size_hint or 0)
+        return self.prefill(writing.StreamWriter(upload, size), old, kept)
+
     def _prepare_for_exit(self, url: str) -> None:
         """A writer may be closed while the interpreter exits, too late to start anything."""
         self.session.start()
         self.objects.requester.secret(url)
 
     def put(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
-        if len(data) <= writing.PART:
-            return self.upload(url, options).put(data)
-        upload = self.upload(url, options)
-        upload.check_early()
-        upload.require_conditions()
-        return writing.put(lambda: self.upload(url, options), data)
+        return writing.put(self.upload(url, options), data)
 
     async def put_async(self, url: str, data: memoryview, options: WriteOptions) -> FileInfo:
         if len(data) > writing.PART:
@@ -253,7 +258,7 @@ class ObjectStore(HttpFileSystem):
             is_dir = address.names_directory
         if is_dir:
             raise os_error(errno.EISDIR, url)
-        self.objects.delete(address)
+        tasks.run(self.objects.delete(address))
 
     def remove_many(self, targets: Iterable[FileInfo]) -> None:
         addresses = (self.objects.parse(tree_order(info), in_bucket=False) for info in targets)
@@ -269,7 +274,7 @@ class ObjectStore(HttpFileSystem):
 
     def _delete_marker(self, address: Address) -> None:
         if address.key:
-            self.objects.delete(address._replace(key=address.prefix))
+            tasks.run(self.objects.delete(address._replace(key=address.prefix)))
 
     def delete_leftovers(self, address: Address) -> None:
         """Called when a directory is still listed after all that it showed has been deleted."""

@@ -3,15 +3,17 @@
 import abc
 import copy
 import errno
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from keelfs import tasks
-from keelfs.errors import invalid_url, os_error
+from keelfs.errors import file_changed, invalid_url, os_error
 from keelfs.filesystems.downloads import VersionedDownload
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.download import Download
+from keelfs.filesystems.object_store.replies import Reply
 from keelfs.filesystems.object_store.requests import Requester
+from keelfs.filesystems.rules import same_content
 from keelfs.filesystems.types import FileInfo, Version
 
 MAX_KEY_BYTES = 1024
@@ -19,6 +21,8 @@ DELETES_AT_ONCE = 16
 
 Blame: TypeAlias = Callable[[OSError], OSError]
 """`Transfer.blame` of the reply."""
+Refusals: TypeAlias = dict[str, tuple[int, str, str]]
+"""The keys of a batch that were not deleted, each with its status, code and message."""
 
 
 class Page(NamedTuple):
@@ -42,21 +46,14 @@ class Query(NamedTuple):
     limit: int | None = None
 
 
-class Refusal(NamedTuple):
-    """Why one key of a batch was not deleted."""
-
-    status: int
-    code: str
-    message: str
-    blame: Blame
-
-
 class Objects(abc.ABC):
     """A requester, with the headers that `write_args` adds to the requests about objects."""
 
     write_id_header: str
     """The metadata that names the write that made an object, so that a retry can recognise it."""
     delete_batch_size: int
+    reads_from_end = True
+    """Whether the server takes a range that counts from the end."""
     lists_in_order = True
     """If not, a long listing finds out, and is read whole and sorted where it has to be."""
 
@@ -111,8 +108,15 @@ class Objects(abc.ABC):
         found = await self.head(address)
         return found and found[0]
 
-    def delete_each(self, addresses: Iterable[Address]) -> None:
-        tasks.for_each(self.delete, addresses, DELETES_AT_ONCE)
+    async def headers_of(self, info: FileInfo) -> dict[str, str]:
+        """Return the headers of this version, or raise `FileChangedError`."""
+        found = await self.head(self.address_of(info))
+        if found is None or not same_content(found[0], info):
+            raise file_changed(info.url)
+        return found[1]
+
+    def delete_each(self, addresses: Sequence[Address]) -> None:
+        tasks.run(tasks.each(self.delete, addresses, DELETES_AT_ONCE))
 
     def keeps_markers(self, bucket: str) -> bool:
         """False once the server has shown that it cannot hold an empty directory."""
@@ -152,9 +156,9 @@ class Objects(abc.ABC):
         """Make a directory exist: an empty object at `address.prefix`."""
 
     @abc.abstractmethod
-    def delete(self, address: Address) -> None:
+    async def delete(self, address: Address) -> object:
         """Delete a key. One that is missing counts as deleted, in a batch too."""
 
     @abc.abstractmethod
-    def delete_batch(self, batch: list[Address]) -> dict[str, Refusal]:
-        """Delete keys of one bucket, and return those that the server refused."""
+    def delete_batch(self, batch: list[Address]) -> tuple[Reply, Refusals] | None:
+        """Delete keys of one bucket in one request. Return None if the server takes no batch."""

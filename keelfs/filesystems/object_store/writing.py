@@ -3,8 +3,7 @@
 import errno
 import mmap
 import tempfile
-from collections.abc import Callable
-from typing import IO, TypeVar
+from typing import IO
 
 from keelfs import http, tasks
 from keelfs.errors import os_error
@@ -17,9 +16,7 @@ COPY_PART = 128 << 20
 # Some servers insist on equal parts, so a stream's parts grow only when they have to.
 _EQUAL_PARTS = 6000
 _PARTS_PER_DOUBLING = 500
-_CONFLICT_ATTEMPTS = 4
-
-U = TypeVar("U", bound=Upload)
+_SMALL_FILE = 1 << 20
 
 
 def part_size(total: int, smallest: int = PART) -> int:
@@ -33,38 +30,18 @@ def stream_part_size(first: int, parts_sent: int) -> int:
     return min(first << doublings, MAX_PART)
 
 
-def in_parts(start: Callable[[], U], add_parts: Callable[[U], None]) -> FileInfo:
-    """Run a multipart upload. One that loses a race is spent, and has to be sent again."""
-    attempt = 1
-    while True:
-        upload = start()
-        try:
-            add_parts(upload)
-            return upload.complete()
-        except BaseException as error:
-            upload.abort()
-            if not isinstance(error, BlockingIOError) or attempt == _CONFLICT_ATTEMPTS:
-                raise
-        attempt += 1
-
-
-def _in_one_request(upload: Upload, size: int) -> bool:
-    if size > MAX_PART:
-        upload.require_conditions(in_parts=True)
-    return size <= PART or not upload.may_use_parts()
-
-
-def put(start: Callable[[], Upload], data: memoryview) -> FileInfo:
-    if _in_one_request(upload := start(), len(data)):
-        return upload.put(data)
-    size = part_size(len(data))
-
-    def add_parts(upload: Upload) -> None:
+def put(upload: Upload, data: memoryview) -> FileInfo:
+    def fill() -> None:
+        parts, size = upload.open_parts(), part_size(len(data))
         for offset in range(0, len(data), size):
-            upload.parts.make_room(copied=False)
-            upload.add_part(data[offset : offset + size])
+            parts.add(data[offset : offset + size])
 
-    return in_parts(start, add_parts)
+    if len(data) > PART:
+        tasks.run(upload.check_early())
+        upload.require_conditions()
+        if upload.may_use_parts(len(data)):
+            return upload.in_parts(fill)
+    return upload.put(data)
 
 
 class StreamWriter(Writer):
@@ -73,29 +50,46 @@ class StreamWriter(Writer):
     Where only a single request can carry the write's condition, the parts wait in a file.
     """
 
-    def __init__(self, upload: Upload, size_hint: int | None) -> None:
+    _buffers: http.PartBuffers | None = None
+    _held_back: IO[bytes] | None = None
+
+    def __init__(self, upload: Upload, size_hint: int) -> None:
         self._upload = upload
-        first = part_size(size_hint or 0)
-        self._held_back: IO[bytes] | None = None
-        self._cutter: http.PartCutter | None = http.PartCutter(
-            upload.parts, lambda: stream_part_size(first, upload.part_count), self._send
-        )
-        if size_hint and size_hint > first and not _in_one_request(upload, size_hint):
-            upload.begin()
+        self._first_size = part_size(size_hint)
+        self._part: bytearray | memoryview = bytearray()
+        self._filled = 0
+        if size_hint > self._first_size and not upload.parts and upload.may_use_parts(size_hint):
+            upload.open_parts()
 
     def write(self, data: memoryview) -> None:
-        assert self._cutter is not None
-        self._cutter.write(data)
+        if self._buffers is None:
+            # Most files are small, and need no part's worth of memory.
+            if self._filled + len(data) <= min(_SMALL_FILE, self._first_size):
+                return self._store(data)
+            self._buffers = http.PartBuffers.shared(self._upload.requester.session.budget)
+            small, self._part, self._filled = self._part, self._buffers.take(self._first_size), 0
+            self._store(memoryview(small))
+        while len(data) > (room := len(self._part) - self._filled):
+            self._store(data[:room])
+            self._send_part(self._buffers)
+            data = data[room:]
+        self._store(data)
 
-    def _send(self, part: memoryview) -> tasks.Future[None] | None:
-        if self._upload.may_use_parts():
-            return self._upload.add_part(part)
-        self._hold_back(part)
-        return None
+    def _store(self, data: memoryview) -> None:
+        self._part[self._filled : self._filled + len(data)] = data
+        self._filled += len(data)
+
+    def _send_part(self, buffers: http.PartBuffers) -> None:
+        upload, part = self._upload, memoryview(self._part)
+        held = self._held_back.tell() if self._held_back else 0
+        if upload.parts or upload.may_use_parts(held + len(part)):
+            buffers.send(part, parts := upload.parts or upload.open_parts())
+            self._part = buffers.take(stream_part_size(self._first_size, parts.count))
+        else:
+            self._hold_back(part)
+        self._filled = 0
 
     def _hold_back(self, data: memoryview) -> None:
-        if self._held_back and self._held_back.tell() + len(data) > MAX_PART:
-            self._upload.require_conditions(in_parts=True)
         try:
             # Unbuffered, so that a forked child has nothing to flush into its parent's file.
             self._held_back = self._held_back or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -106,26 +100,23 @@ class StreamWriter(Writer):
             raise os_error(error.errno or errno.EIO, self._upload.address.url, reason) from None
 
     def commit(self) -> FileInfo:
-        assert self._cutter is not None
-        rest = self._cutter.rest()
+        upload, rest = self._upload, memoryview(self._part)[: self._filled]
         if self._held_back:
+            upload.may_use_parts(self._held_back.tell() + len(rest))  # or it has grown too large
             self._hold_back(rest)
             rest = memoryview(mmap.mmap(self._held_back.fileno(), 0))
-        if not self._upload.size:
-            self._upload.abort()  # begun for a size that did not come
-            info = self._upload.put(rest)
-        else:
+        if upload.parts and upload.parts.size:
             if rest:
-                self._upload.add_part(rest)
-            info = self._upload.complete()
-        self._release()
+                upload.parts.add(rest)
+            info = upload.complete()
+        else:
+            upload.abort()  # it may have been opened for a size that did not come
+            info = upload.put(rest)
+        self.abort()
         return info
 
     def abort(self) -> None:
         self._upload.abort()
-        self._release()
-
-    def _release(self) -> None:
-        self._cutter = None  # with its buffers
+        self._part, self._buffers = bytearray(), None
         if self._held_back:
             self._held_back.close()

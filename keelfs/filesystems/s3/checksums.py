@@ -29,8 +29,3 @@ ALGORITHMS: dict[str, Callable[[memoryview], bytes]] = {
 def checksum(algorithm: str, data: memoryview) -> dict[str, str]:
     digest = ALGORITHMS[algorithm](data)
     return {f"x-amz-checksum-{algorithm.lower()}": base64.b64encode(digest).decode()}
-
-
-def content_md5(data: memoryview) -> dict[str, str]:
-    digest = hashlib.md5(data, usedforsecurity=False).digest()
-    return {"content-md5": base64.b64encode(digest).decode()}

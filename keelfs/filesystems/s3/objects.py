@@ -5,8 +5,8 @@ import errno
 import functools
 import re
 from collections.abc import Iterator, Mapping
+from html import escape
 from typing import Any
-from xml.sax.saxutils import escape
 
 from keelfs import tasks
 from keelfs.errors import os_error
@@ -14,13 +14,13 @@ from keelfs.filesystems.downloads import VersionedDownload
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.download import Download
 from keelfs.filesystems.object_store.listing import Listing
-from keelfs.filesystems.object_store.objects import Objects, Page, Query, Refusal
+from keelfs.filesystems.object_store.objects import Objects, Page, Query, Refusals
 from keelfs.filesystems.object_store.replies import Reply, describe, iso_time_ns
 from keelfs.filesystems.object_store.requests import DocumentRequest, Request
+from keelfs.filesystems.object_store.write_args import content_md5, pick
 from keelfs.filesystems.s3 import write_args
-from keelfs.filesystems.s3.checksums import content_md5
 from keelfs.filesystems.s3.listing import ListRequest, list_versions
-from keelfs.filesystems.s3.requests import S3Requester, log
+from keelfs.filesystems.s3.requests import S3Requester
 from keelfs.filesystems.types import FileInfo, Version
 from keelfs.http import Sink, Transfer
 
@@ -34,10 +34,18 @@ class S3Objects(Objects):
     write_id_header = "x-amz-meta-keelfs-write"
     delete_batch_size = 250  # a quarter of the limit: servers work through a batch key by key
     lists_in_order = False
+    algorithm: str | None = None
+    """The checksum that `write_args` asks for."""
 
     def __init__(self, requester: S3Requester, arguments: Mapping[str, Any] | None) -> None:
         super().__init__(requester, arguments)
         self._keeps_markers: dict[str, bool] = {}
+        self.probes: dict[tuple[str, str, str], tasks.Future[Any]] = {}
+        """Whether a condition is honoured, by bucket, operation and header."""
+        self.bare_etags: set[str] = set()
+        """Buckets whose server matches an ETag only without its quotes."""
+        self.no_source_condition: set[str] = set()
+        """Buckets whose server refuses a true `x-amz-copy-source-if-match`."""
 
     @staticmethod
     @functools.lru_cache(256)
@@ -52,7 +60,8 @@ class S3Objects(Objects):
 
     def add_write_args(self, arguments: Mapping[str, Any]) -> None:
         self.write_headers = self.write_headers | write_args.to_headers(arguments)
-        self.access_headers = write_args.access_headers(self.write_headers)
+        self.algorithm = self.write_headers.pop(write_args.ALGORITHM, self.algorithm)
+        self.access_headers = pick(self.write_headers, *write_args.ACCESS)
 
     async def head(self, address: Address) -> tuple[FileInfo, dict[str, str]] | None:
         send, headers = self.requester.send, self.access_headers
@@ -101,7 +110,6 @@ class S3Objects(Objects):
         if not self.keeps_markers(address.bucket):
             return
         headers = self.write_headers | content_md5(memoryview(b""))
-        headers.pop(write_args.ALGORITHM, None)
         marker = address._replace(key=address.prefix)
         self.requester.call(Request("PutObject", "PUT", marker, None, headers))
         if address.bucket not in self._keeps_markers:
@@ -110,48 +118,29 @@ class S3Objects(Objects):
                 became_file = found and not found[0].size and not Listing(self, address).first(1)
                 self._keeps_markers[address.bucket] = not became_file
         if not self.keeps_markers(address.bucket):
-            self.delete(marker)  # nothing could be written below it
+            tasks.run(self.delete(marker))  # nothing could be written below it
 
-    def delete(self, address: Address) -> None:
-        self.requester.call(Request("DeleteObject", "DELETE", address), (404,))
+    async def delete(self, address: Address) -> None:
+        await self.requester.send(Request("DeleteObject", "DELETE", address), (404,))
 
-    def delete_batch(self, batch: list[Address]) -> dict[str, Refusal]:
+    def delete_batch(self, batch: list[Address]) -> tuple[Reply, Refusals] | None:
+        if not (keys := [address.key for address in batch if not _UNFIT_FOR_XML(address.key)]):
+            return None
         self.delete_each([address for address in batch if _UNFIT_FOR_XML(address.key)])
-        if not (batch := [address for address in batch if not _UNFIT_FOR_XML(address.key)]):
-            return {}
         # A server with real directories deletes one only after what it holds.
-        keys = sorted([address.key for address in batch], key=lambda key: -key.count("/", 0, -1))
-        listed = "".join([f"<Object><Key>{escape(key)}</Key></Object>" for key in keys])
+        keys.sort(key=lambda key: -key.count("/", 0, -1))
+        listed = "".join([f"<Object><Key>{escape(key, False)}</Key></Object>" for key in keys])
         body = memoryview(f"<Delete><Quiet>true</Quiet>{listed}</Delete>".encode())
         bucket, query = batch[0]._replace(key=""), {"delete": ""}
         request = DocumentRequest("DeleteObjects", "POST", bucket, query, content_md5(body), body)
         request.timeout_factor = 3
         reply = self.requester.call(request, (400, 405, 501))
-        if not reply.ok:  # this server has no bulk delete; any other reason will show again
-            self.delete_each(batch)
-        blame = reply.transfer.blame
-        return {
-            item.findtext("Key", ""): Refusal(0, code, item.findtext("Message", ""), blame)
+        refused = {
+            item.findtext("Key", ""): (0, code, item.findtext("Message", ""))
             for item in reply.xml.iterfind("Error")
             if (code := item.findtext("Code", "")) != "NoSuchKey"
         }
-
-    async def begin_upload(self, address: Address, headers: Mapping[str, str]) -> str:
-        """Return the id of a new upload in parts."""
-        request = DocumentRequest(
-            "CreateMultipartUpload", "POST", address, {"uploads": ""}, headers
-        )
-        if not (upload_id := (await self.requester.send(request)).xml.findtext("UploadId")):
-            raise os_error(errno.EIO, address.url, "The server gave no upload id")
-        return upload_id
-
-    async def abort_upload(self, address: Address, upload_id: str) -> None:
-        try:
-            request = Request("AbortMultipartUpload", "DELETE", address, {"uploadId": upload_id})
-            await self.requester.send(request, (404,))
-        except OSError as error:
-            log.warning("An unfinished upload stays until keelfs.clean removes it: %s", error)
-            await tasks.logs_written()
+        return (reply, refused) if reply.ok else None  # any other reason will show again
 
 
 class _HeadOnly(Request):

@@ -1,13 +1,13 @@
 """`write_args`, which has boto3's names, as request headers."""
 
 import base64
-import hashlib
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from keelfs.errors import SettingError
 from keelfs.filesystems.object_store import write_args
+from keelfs.filesystems.object_store.write_args import content_md5, pick
 from keelfs.filesystems.s3.checksums import ALGORITHMS
 
 _SSE = "x-amz-server-side-encryption"
@@ -37,6 +37,13 @@ _HEADERS = _CONTENT | {
     "WebsiteRedirectLocation": "x-amz-website-redirect-location",
 }
 
+# Groups of headers, by what their names start with.
+CONTENT = (*_CONTENT.values(), _HEADERS["Metadata"])
+STORAGE = (STORAGE_CLASS, _HEADERS["WebsiteRedirectLocation"])
+CUSTOMER_KEY = f"{_SSE}-customer-"
+ACCESS = (CUSTOMER_KEY, _HEADERS["ExpectedBucketOwner"])
+"""Every request for an object's data needs these, reads included."""
+
 _OWN_CLASSES = r".*_.*|GLACIER|OUTPOSTS|SNOW"
 # For the names that another store takes too, the values that are S3's and not that store's.
 _OWN_VALUES = {
@@ -63,8 +70,7 @@ def to_headers(arguments: Mapping[str, Any]) -> dict[str, str]:
         secret = key.encode() if isinstance(key := plain["SSECustomerKey"], str) else key
         if not isinstance(secret, bytes) or len(secret) != 32:
             raise SettingError("write_args: SSECustomerKey must be the key's 32 bytes")
-        digest = hashlib.md5(secret, usedforsecurity=False).digest()
-        headers[f"{_SSE}-customer-key-md5"] = base64.b64encode(digest).decode()
+        headers[f"{CUSTOMER_KEY}key-md5"] = content_md5(memoryview(secret))["content-md5"]
         plain["SSECustomerKey"] = base64.b64encode(secret).decode()
         plain.setdefault("SSECustomerAlgorithm", "AES256")
     if "ChecksumAlgorithm" in plain:
@@ -74,51 +80,15 @@ def to_headers(arguments: Mapping[str, Any]) -> dict[str, str]:
     return headers | write_args.to_headers(plain, _HEADERS)
 
 
-def access_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """Those that every request for the object's data needs, reads included."""
-    wanted = (f"{_SSE}-customer-", "x-amz-expected-bucket-owner")
-    return {name: text for name, text in headers.items() if name.startswith(wanted)}
-
-
 def source_headers(headers: Mapping[str, str]) -> dict[str, str]:
     """Those that let the server read the source of a copy."""
-    return {
-        name.replace("x-amz-", "x-amz-copy-source-", 1): text
-        for name, text in headers.items()
-        if name.startswith(f"{_SSE}-customer-")
-    }
+    key = pick(headers, CUSTOMER_KEY).items()
+    return {name.replace("x-amz-", "x-amz-copy-source-", 1): text for name, text in key}
 
 
-def content_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """Those that describe an object, and stay with it through a copy or an append."""
-    return {
-        name: text
-        for name, text in headers.items()
-        if name in _CONTENT.values() or name.startswith("x-amz-meta-")
-    }
-
-
-def storage_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """Those that say how an object is stored and served, which an append or a move keeps."""
-    kept = (STORAGE_CLASS, _HEADERS["WebsiteRedirectLocation"])
-    return {name: headers[name] for name in kept if name in headers}
-
-
-def encryption_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """Those that say how the server encrypts an object."""
+def kept_encryption(headers: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    """An old object's encryption by the server, unless the caller has `given` another kind."""
+    if pick(given, CUSTOMER_KEY) or given.get(_SSE) == "AES256":
+        return {}
     kept = (_SSE, _HEADERS["SSEKMSKeyId"], _HEADERS["BucketKeyEnabled"])
     return {name: headers[name] for name in kept if name in headers}
-
-
-def scratch_headers(headers: Mapping[str, str]) -> dict[str, str]:
-    """Those that suit an object that is deleted at once: no lock, and no archive's minimum term."""
-    unfit = ("x-amz-object-lock-", STORAGE_CLASS, ALGORITHM)
-    return {name: text for name, text in headers.items() if not name.startswith(unfit)}
-
-
-def drop_inherited_encryption(headers: dict[str, str], given: Mapping[str, str]) -> None:
-    """Keep an old object's encryption from mixing with another kind that the caller has given."""
-    other_kind = f"{_SSE}-customer-key" in given or given.get(_SSE) == "AES256"
-    for name in encryption_headers(headers) if other_kind else ():
-        if name not in given:
-            del headers[name]
