@@ -80,6 +80,12 @@ class Parts(abc.ABC, Generic[T]):
             if progress:
                 progress(size)
 
+    async def complete(self) -> T:
+        """The thread that ends the last part goes on to join them, and so needs no other's turn."""
+        for part, _ in self._in_flight:
+            await part
+        return await self.join()
+
     def abort(self) -> None:
         tasks.stop(part for part, _ in self._in_flight)
         tasks.spawn(self.discard()).wait(cleanup_timeout())

@@ -37,8 +37,8 @@ BUILT_INS = {
     "s3": BuiltIn("s3.filesystem:S3FileSystem", "filesystems.s3.settings:S3Settings"),
     "gs": BuiltIn("gcs.filesystem:GCSFileSystem", "filesystems.gcs.settings:GCSSettings"),
     "az": BuiltIn("azure.filesystem:AzureFileSystem", "filesystems.azure.settings:AzureSettings"),
-    "http": BuiltIn("web:WebFileSystem", "settings:HttpSettings"),
-    "https": BuiltIn("web:WebFileSystem", "settings:HttpSettings"),
+    "http": BuiltIn("web.filesystem:WebFileSystem", "settings:HttpSettings"),
+    "https": BuiltIn("web.filesystem:WebFileSystem", "settings:HttpSettings"),
     "hf": BuiltIn("hub.filesystem:HubFileSystem", "settings:HttpSettings"),
 }
 

@@ -15,6 +15,7 @@ from keelfs.filesystems.azure.objects import COPY_FAILURES, COPY_STATUS, AzureOb
 from keelfs.filesystems.azure.requests import AzureRequester
 from keelfs.filesystems.object_store import write_args
 from keelfs.filesystems.object_store.address import Address
+from keelfs.filesystems.object_store.checksums import content_md5
 from keelfs.filesystems.object_store.replies import Reply
 from keelfs.filesystems.object_store.requests import DocumentRequest, Request
 from keelfs.filesystems.object_store.upload import (
@@ -24,7 +25,7 @@ from keelfs.filesystems.object_store.upload import (
     Multipart,
     Upload,
 )
-from keelfs.filesystems.object_store.write_args import content_md5, omit
+from keelfs.filesystems.object_store.write_args import omit
 from keelfs.filesystems.object_store.writing import COPY_PART, part_size
 from keelfs.filesystems.types import FileInfo, WriteOptions
 from keelfs.http.upload import MAX_PARTS

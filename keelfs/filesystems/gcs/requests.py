@@ -1,6 +1,5 @@
 """Google's requests: their addresses, tokens and signed URLs, and what its errors mean."""
 
-import base64
 import errno
 import hashlib
 import json
@@ -10,14 +9,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import quote, urlsplit
 
-from fastcrc import crc32
-
 from keelfs import http, tasks
 from keelfs.counters import Counters
 from keelfs.errors import SettingError
 from keelfs.filesystems.gcs.resources import NO_TYPE
 from keelfs.filesystems.gcs.settings import GCSSettings
 from keelfs.filesystems.object_store.address import Address
+from keelfs.filesystems.object_store.checksums import checksum
 from keelfs.filesystems.object_store.replies import Reply
 from keelfs.filesystems.object_store.requests import FIXED_LINES, Request, Requester, encode_query
 from keelfs.filesystems.object_store.upload import DATA_FACTOR
@@ -37,10 +35,6 @@ def object_path(address: Address) -> str:
 
 def upload_path(address: Address) -> str:
     return f"/upload{API}/b/{address.bucket}/o"
-
-
-def checksum_text(crc32c: int) -> str:
-    return base64.b64encode(crc32c.to_bytes(4)).decode()
 
 
 class Call(Request):
@@ -82,7 +76,7 @@ class Insert(Call):
         super().__init__(
             "PutObject", "POST", address, upload_path(address), query, needs="generation"
         )
-        self._checksum = checksum_text(crc32.iscsi(data))
+        self._checksum = checksum("CRC32C", data)
         self.timeout_factor = DATA_FACTOR if len(data) > 1 << 20 else 1
         if not resource:  # this form needs no copy of the data
             self.headers = {"content-type": NO_TYPE, "x-goog-hash": f"crc32c={self._checksum}"}

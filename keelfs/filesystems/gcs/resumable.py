@@ -1,15 +1,15 @@
 """Uploads whose parts go one after the other, and which store nothing but the file."""
 
+import base64
 import errno
 from urllib.parse import parse_qs, urlsplit
-
-from fastcrc import crc32
 
 from keelfs import tasks
 from keelfs.errors import os_error
 from keelfs.filesystems.gcs import resources
 from keelfs.filesystems.gcs.composing import parts_must_exist
-from keelfs.filesystems.gcs.requests import Call, checksum_text, upload_path
+from keelfs.filesystems.gcs.requests import Call, upload_path
+from keelfs.filesystems.object_store.checksums import crc
 from keelfs.filesystems.object_store.upload import DATA_FACTOR, Multipart, Upload
 from keelfs.filesystems.types import FileInfo
 
@@ -49,7 +49,7 @@ class Resumable(Multipart):
 
     async def send(self, number: int, data: memoryview) -> None:
         """Called in the order of the parts."""
-        self._crc32c = crc32.iscsi(data, self._crc32c)
+        self._crc32c = crc(data, self._crc32c)
         if len(data) % _UNIT:  # only the last is like this, and it must say that it is
             self._tail = data
         else:
@@ -70,7 +70,8 @@ class Resumable(Multipart):
     async def join(self) -> FileInfo:
         await self._previous
         call = self._chunk(self.size - len(self._tail), self._tail, self.size)
-        call.headers = {**call.headers, "x-goog-hash": f"crc32c={checksum_text(self._crc32c)}"}
+        checksum = base64.b64encode(self._crc32c.to_bytes(4)).decode()
+        call.headers = {**call.headers, "x-goog-hash": f"crc32c={checksum}"}
         with parts_must_exist(self.upload.address):
             return await self.upload.publish(call)
 

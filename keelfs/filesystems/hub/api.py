@@ -106,12 +106,7 @@ class Api:
         return _Get(self._session, self._options, url, location, headers, method)
 
     async def _call(self, url: str, location: str, method: str = "GET") -> http.Transfer:
-        request = await self.request(url, location, method)
-        while True:
-            transfer = await request.attempt({}, lambda transfer: None, 0)
-            if not transfer.failure and (transfer.status == 200 or redirect_of(transfer)):
-                return transfer
-            await request.again(transfer, "The Hub's reply cannot be used")
+        return await (await self.request(url, location, method)).document()
 
     async def locate(self, address: Address) -> Content:
         reply = await self._call(address.url, self.endpoint + address.file_target, "HEAD")

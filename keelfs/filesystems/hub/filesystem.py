@@ -154,7 +154,7 @@ class HubFileSystem(HttpFileSystem):
     async def _read(self, url: str, content: Content, download: VersionedDownload) -> None:
         location = content.storage_url or self._api.endpoint + content.address.file_target
         request = await self._api.request(url, location)
-        await Reader(request, self._copies, self.session, content.info).read(download, None)
+        await Reader(request, self._copies, content.info).read(download, None)
 
     def _entries(self, url: str, *, recursive: bool) -> Iterator[FileInfo]:
         address = self._address(url)

@@ -108,9 +108,8 @@ class Upload(abc.ABC):
 
     def complete(self) -> FileInfo:
         assert self.parts is not None
-        self.parts.drain(0)
         self.size = self.parts.size
-        info = tasks.run(self.parts.join())
+        info = tasks.run(self.parts.complete())
         self.parts = None
         return info
 

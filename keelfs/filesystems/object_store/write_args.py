@@ -1,9 +1,7 @@
 """`write_args` as request headers. Every store takes these, under the names that boto3 has."""
 
-import base64
 import datetime
 import email.utils
-import hashlib
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -26,11 +24,6 @@ def pick(headers: Mapping[str, str], *prefixes: str) -> dict[str, str]:
 
 def omit(headers: Mapping[str, str], *prefixes: str) -> dict[str, str]:
     return {name: text for name, text in headers.items() if not name.startswith(prefixes)}
-
-
-def content_md5(data: memoryview) -> dict[str, str]:
-    digest = hashlib.md5(data, usedforsecurity=False).digest()
-    return {"content-md5": base64.b64encode(digest).decode()}
 
 
 def _text(name: str, value: Any) -> str:

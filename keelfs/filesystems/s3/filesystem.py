@@ -90,7 +90,8 @@ class S3FileSystem(ObjectStore):
         self._requester.call(Request("DeleteBucket", "DELETE", address))
 
     def clean(self, url: str, before: float) -> int:
-        return cleaning.abort_uploads(self._requester, self.objects.parse(url), before)
+        address = self.objects.parse(url)
+        return cleaning.abort_uploads(self._requester, address, before, address.key)
 
     def content_hash(self, info: FileInfo) -> str | None:
         return info.version if len((info.version or "").partition("-")[0]) == 32 else None

@@ -12,12 +12,13 @@ from keelfs import tasks
 from keelfs.errors import os_error
 from keelfs.filesystems.downloads import VersionedDownload
 from keelfs.filesystems.object_store.address import Address
+from keelfs.filesystems.object_store.checksums import content_md5
 from keelfs.filesystems.object_store.download import Download
 from keelfs.filesystems.object_store.listing import Listing
 from keelfs.filesystems.object_store.objects import Objects, Page, Query, Refusals
 from keelfs.filesystems.object_store.replies import Reply, describe, iso_time_ns
 from keelfs.filesystems.object_store.requests import DocumentRequest, Request
-from keelfs.filesystems.object_store.write_args import content_md5, pick
+from keelfs.filesystems.object_store.write_args import pick
 from keelfs.filesystems.s3 import write_args
 from keelfs.filesystems.s3.listing import ListRequest, list_versions
 from keelfs.filesystems.s3.requests import S3Requester

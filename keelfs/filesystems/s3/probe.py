@@ -6,9 +6,10 @@ import time
 from typing import NamedTuple
 from urllib.parse import quote
 
+from keelfs.filesystems.object_store.checksums import content_md5
 from keelfs.filesystems.object_store.replies import Reply
 from keelfs.filesystems.object_store.requests import DocumentRequest, Request
-from keelfs.filesystems.object_store.write_args import content_md5, omit
+from keelfs.filesystems.object_store.write_args import omit
 from keelfs.filesystems.s3 import write_args
 from keelfs.filesystems.s3.upload import COMPLETE, COPY, PUT, S3Multipart, S3Upload
 from keelfs.filesystems.types import WriteOptions

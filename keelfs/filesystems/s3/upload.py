@@ -6,6 +6,7 @@ from html import escape
 
 from keelfs import tasks
 from keelfs.errors import os_error
+from keelfs.filesystems.object_store.checksums import checksum, content_md5
 from keelfs.filesystems.object_store.replies import Reply
 from keelfs.filesystems.object_store.requests import DocumentRequest, Request
 from keelfs.filesystems.object_store.upload import (
@@ -15,8 +16,7 @@ from keelfs.filesystems.object_store.upload import (
     Multipart,
     Upload,
 )
-from keelfs.filesystems.object_store.write_args import content_md5, omit, pick
-from keelfs.filesystems.s3.checksums import checksum
+from keelfs.filesystems.object_store.write_args import omit, pick
 from keelfs.filesystems.s3.objects import S3Objects
 from keelfs.filesystems.s3.requests import S3Requester, log
 from keelfs.filesystems.s3.write_args import ALGORITHM, STORAGE_CLASS
@@ -57,7 +57,7 @@ class S3Upload(Upload):
 
     def checksum(self, algorithm: str | None, data: memoryview) -> dict[str, str]:
         if algorithm:
-            return checksum(algorithm, data)
+            return {_CHECKSUM + algorithm.lower(): checksum(algorithm, data)}
         return content_md5(data) if self.requester.account.checksums else {}
 
     async def send(self, request: Request, accept: Container[int] = ()) -> Reply:

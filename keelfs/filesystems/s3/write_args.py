@@ -7,8 +7,8 @@ from typing import Any
 
 from keelfs.errors import SettingError
 from keelfs.filesystems.object_store import write_args
-from keelfs.filesystems.object_store.write_args import content_md5, pick
-from keelfs.filesystems.s3.checksums import ALGORITHMS
+from keelfs.filesystems.object_store.checksums import ALGORITHMS, content_md5
+from keelfs.filesystems.object_store.write_args import pick
 
 _SSE = "x-amz-server-side-encryption"
 ALGORITHM = "x-amz-checksum-algorithm"

@@ -1,5 +1,1 @@
 """`http://` and `https://`."""
-
-from keelfs.filesystems.web.filesystem import WebFileSystem
-
-__all__ = ["WebFileSystem"]

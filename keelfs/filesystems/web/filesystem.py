@@ -32,7 +32,7 @@ class WebFileSystem(HttpFileSystem):
         self._copies = Copies()
 
     def _reader(self, url: str) -> Reader:
-        return Reader(Get(self.session, self._options, url), self._copies, self.session)
+        return Reader(Get(self.session, self._options, url), self._copies)
 
     async def stat_async(self, url: str) -> FileInfo:
         return await self._reader(url).stat()
@@ -57,7 +57,7 @@ class WebFileSystem(HttpFileSystem):
         if not self.stat(url).is_dir:
             raise os_error(errno.ENOTDIR, url)
         directory = urls.as_directory(url)
-        page = tasks.run(self._page(directory))
+        page = tasks.run(Get(self.session, self._options, directory).document())
         links = _Links(base := page.url.partition("?")[0])
         links.feed(page.content.decode(errors="replace"))
         inside = (link[len(base) :] for link in links.targets if link.startswith(base))
@@ -67,14 +67,6 @@ class WebFileSystem(HttpFileSystem):
         for name in names:
             if name.endswith("/") and name[:-1] not in names:
                 yield FileInfo(directory + name[:-1], 0, 0, True, None)
-
-    async def _page(self, url: str) -> http.Transfer:
-        get = Get(self.session, self._options, url)
-        while True:
-            transfer = await get.attempt({}, lambda transfer: None, 0)
-            if transfer.status == 200 and not transfer.failure:
-                return transfer
-            await get.again(transfer, "The reply is not a page")
 
 
 class _Links(html.parser.HTMLParser):

@@ -36,15 +36,13 @@ def _is_index_page(transfer: Transfer) -> bool:
 class Reader:
     """One `stat` or one ranged read."""
 
-    def __init__(
-        self, get: Get, copies: Copies, session: http.Session, known: FileInfo | None = None
-    ) -> None:
+    def __init__(self, get: Get, copies: Copies, known: FileInfo | None = None) -> None:
         """`known` describes a file that cannot change, whatever its server calls the version."""
         self._known = known
         self._get = get
         self._url = get.url
         self._copies = copies
-        self._counters = session.counters
+        self._counters = get.session.counters
         self._found: FileInfo | Copy | None = None
         """What the head of the latest reply has settled."""
         self._filling: Copy | None = None

@@ -36,7 +36,7 @@ class Get:
         """Errors name `url`, which is served at `location`. `secrets` are headers for that host."""
         self.url = url
         self.retry = http.Retry(session, method, redact(url))
-        self._session = session
+        self.session = session
         self._options = options
         self._location = location or url
         self._secrets = {**options.headers, **_credentials_in(self._location), **(secrets or {})}
@@ -52,7 +52,7 @@ class Get:
             usable = transfer.status in (200, 203, 206) and not _mislabelled(transfer)
             return choose_sink(transfer) if usable else None
 
-        location, private, session = self._location, self._secrets, self._session
+        location, private, session = self._location, self._secrets, self.session
         if self._options.query:
             location += ("&" if "?" in location else "?") + self._options.query
         for _ in range(_MAX_REDIRECTS + 1):
@@ -69,6 +69,14 @@ class Get:
             if not location.startswith(transfer.route.origin + "/"):
                 private = {}  # a header may be a secret, and is meant for the host that was asked
         raise os_error(errno.ELOOP, self.url, "The server keeps redirecting")
+
+    async def document(self) -> Transfer:
+        """Return a reply that has its body in memory, or a redirect that is not to be followed."""
+        while True:
+            transfer = await self.attempt({}, lambda transfer: None, 0)
+            if not transfer.failure and (transfer.status == 200 or redirect_of(transfer)):
+                return transfer
+            await self.again(transfer, "The reply cannot be used")
 
     def follows(self, transfer: Transfer) -> str:
         """Where to go after this reply; empty if it is the last."""
