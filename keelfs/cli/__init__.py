@@ -19,9 +19,8 @@ from keelfs.cli.terminal import complain, is_closed_pipe
 _MODULES = {
     "listing": "ls stat du find",
     "printing": "cat head tail",
-    "transfers": "cp mv rm sync",
+    "transfers": "cp mv rm sync local",
     "stores": "presign mb rb",
-    "local": "local",
     "manifest": "manifest",
     "doctor": "doctor",
     "tools": "tensors plugins cache clean",

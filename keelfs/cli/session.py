@@ -13,15 +13,15 @@ import click
 
 from keelfs import urls
 from keelfs.cli.progress import Bar
-from keelfs.cli.terminal import complain
-from keelfs.errors import os_error
+from keelfs.cli.terminal import complain, say, shown
+from keelfs.errors import os_error, redact
 
 if TYPE_CHECKING:
     from keelfs.client import Client
     from keelfs.filesystems import FileInfo
 
 
-def setting_option(flag: str, setting: str, **details: Any) -> click.Option:
+def _setting_option(flag: str, setting: str, **details: Any) -> click.Option:
     """An option that gives the client a setting."""
 
     def remember(context: click.Context, option: click.Parameter, value: object) -> None:
@@ -38,10 +38,10 @@ def _log_requests(context: click.Context, option: click.Parameter, wanted: bool)
 
 # As with `aws s3`, these may stand before or after the subcommand.
 CONNECTION_OPTIONS = (
-    setting_option("--endpoint-url", "endpoint_url", metavar="URL", help="Use this S3 server."),
-    setting_option("--profile", "profile", metavar="NAME", help="Use this AWS profile."),
-    setting_option("--region", "region", metavar="NAME", help="Use this AWS region."),
-    setting_option("--no-sign-request", "anonymous", is_flag=True, help="Use no credentials."),
+    _setting_option("--endpoint-url", "endpoint_url", metavar="URL", help="Use this S3 server."),
+    _setting_option("--profile", "profile", metavar="NAME", help="Use this AWS profile."),
+    _setting_option("--region", "region", metavar="NAME", help="Use this AWS region."),
+    _setting_option("--no-sign-request", "anonymous", is_flag=True, help="Use no credentials."),
     click.Option(
         ["-v", "--verbose"],
         is_flag=True,
@@ -50,8 +50,9 @@ CONNECTION_OPTIONS = (
         help="Log each request to standard error.",
     ),
 )
-
-
+CACHE_DIR_OPTION = _setting_option(
+    "--cache-dir", "cache_dir", metavar="DIR", help="Use this in place of KEELFS_CACHE_DIR."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
 
@@ -106,7 +107,7 @@ class Session:
     def __init__(self) -> None:
         self.settings: dict[str, Any] = {}
         self.failed = False
-        self._bar = Bar("", enabled=False)
+        self.current_bar = Bar("", enabled=False)
 
     @functools.cached_property
     def client(self) -> Client:
@@ -115,12 +116,16 @@ class Session:
         return shared_client(**self.settings)
 
     def bar(self, label: str, **details: Any) -> Bar:
-        self._bar = Bar(label, **details)
-        return self._bar
+        self.current_bar = Bar(label, **details)
+        return self.current_bar
+
+    def report(self, action: str, url: str) -> None:
+        with self.current_bar.aside():
+            say(f"{action} {shown(redact(url))}")
 
     def fail(self, error: Exception) -> None:
         self.failed = True
-        with self._bar.aside():
+        with self.current_bar.aside():
             complain(error)
 
     @contextlib.contextmanager

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import click
 
 from keelfs.cli.session import (
+    CACHE_DIR_OPTION,
     CONNECTION_OPTIONS,
     SECONDS,
     Session,
     json_option,
-    setting_option,
     subcommand,
 )
 from keelfs.cli.terminal import human_size, say, say_json, say_table, shown
@@ -65,11 +65,6 @@ def plugins(as_json: bool) -> None:
     say_table([("SCHEME", "ORIGIN", "VERSION", "STATUS"), *rows], "<<<<")
 
 
-_CACHE_DIR = setting_option(
-    "--cache-dir", "cache_dir", metavar="DIR", help="Use this in place of KEELFS_CACHE_DIR."
-)
-
-
 def _disk_cache(session: Session) -> DiskCache:
     """With no `cache_dir`, this is the user's cache folder, where `local` keeps its copies."""
     from keelfs.cache.disk import DiskCache
@@ -78,7 +73,7 @@ def _disk_cache(session: Session) -> DiskCache:
     return DiskCache(settings.cache_dir, settings.cache_dir_bytes)
 
 
-@click.group(invoke_without_command=True, params=[_CACHE_DIR, *CONNECTION_OPTIONS])
+@click.group(invoke_without_command=True, params=[CACHE_DIR_OPTION, *CONNECTION_OPTIONS])
 @click.pass_context
 def cache(context: click.Context) -> None:
     """Show, clear or warm the disk cache."""
@@ -86,7 +81,7 @@ def cache(context: click.Context) -> None:
         context.invoke(show)
 
 
-@subcommand(_CACHE_DIR)
+@subcommand(CACHE_DIR_OPTION)
 @json_option
 def show(session: Session, as_json: bool) -> None:
     """Show where the cache is and how full."""
@@ -99,14 +94,14 @@ def show(session: Session, as_json: bool) -> None:
     say(f"   Blocks: {usage.blocks}")
 
 
-@subcommand(_CACHE_DIR)
+@subcommand(CACHE_DIR_OPTION)
 def clear(session: Session) -> None:
     """Empty the cache."""
     with session.bar("clearing"):
         _disk_cache(session).clear()
 
 
-@subcommand(_CACHE_DIR)
+@subcommand(CACHE_DIR_OPTION)
 @click.argument("operands", metavar="URL...", nargs=-1, required=True)
 def warm(session: Session, operands: tuple[str, ...]) -> None:
     """Bring files and directories into the cache."""

@@ -1,10 +1,9 @@
-"""`cp`, `mv`, `rm` and `sync`."""
+"""`cp`, `mv`, `rm`, `sync` and `local`."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
-import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -12,15 +11,14 @@ import click
 
 from keelfs import urls
 from keelfs.cli.printing import STEP, print_files
-from keelfs.cli.progress import Bar
-from keelfs.cli.session import Session, subcommand
+from keelfs.cli.session import CACHE_DIR_OPTION, Session, subcommand
 from keelfs.cli.terminal import human_size, say, shown
 from keelfs.errors import os_error, redact
 
 if TYPE_CHECKING:
     from keelfs.client.placing import Pair
-    from keelfs.client.transfer.patterns import Selection
-    from keelfs.filesystems import FileInfo
+    from keelfs.client.transfer.batch import Batch
+    from keelfs.filesystems import FileInfo, WriteOptions
 
 
 no_clobber_option = click.option("-n", "--no-clobber", is_flag=True, help="Replace nothing.")
@@ -36,14 +34,7 @@ exclude_option = click.option(
 )
 
 
-def _report(bar: Bar, action: str, url: str) -> None:
-    with bar.aside():
-        say(f"{action} {shown(redact(url))}")
-
-
-def _sources(
-    session: Session, operands: tuple[str, ...], *, links: bool
-) -> list[tuple[FileInfo, str]]:
+def _sources(session: Session, operands: tuple[str, ...], *, links: bool) -> list[Pair]:
     """Describe each source, with the name that it takes in a directory; none for `dir/.`."""
     sources = []
     for operand in operands:
@@ -63,6 +54,13 @@ def _sources(
     return sources
 
 
+def _is_one_tree(info: FileInfo, operands: tuple[str, ...]) -> bool:
+    """Whether a source is a directory and the only operand, and not what a pattern has matched."""
+    if not info.is_dir or len(operands) > 1:
+        return False
+    return info.url in (url := urls.to_url(operands[0]), url[:-1])
+
+
 def _refuse_file(session: Session, target: str) -> None:
     """A store would take keys below a file's name, and MinIO then lists none of them."""
     with contextlib.suppress(PermissionError):  # writing may be allowed where looking is not
@@ -73,20 +71,25 @@ def _refuse_file(session: Session, target: str) -> None:
 
 
 def _pairs(
-    session: Session, operands: tuple[str, ...], target: str, *, links: bool, no_clobber: bool
+    session: Session,
+    operands: tuple[str, ...],
+    target: str,
+    no_clobber: bool,
+    *,
+    links: bool = False,
+    version_id: str | None = None,
 ) -> list[Pair]:
     """Decide where each source goes, by the rules of `cp`."""
-    from keelfs.client import distinct, selecting
+    from keelfs.client import distinct
+    from keelfs.client.selecting import takes_entries
 
-    if not (sources := _sources(session, operands, links=links)):
+    if version_id is not None:
+        sources = [(info := session.client.stat(operands[0], version_id=version_id), info.name)]
+    elif not (sources := _sources(session, operands, links=links)):
         return []
     first, several = sources[0][0], len(sources) > 1 or len(operands) > 1
-    # One file that a pattern happened to match goes where two would have gone.
-    one_tree = first.is_dir and not several and first.url in (operands[0], operands[0][:-1])
-    if one_tree and target.endswith("/"):  # `cp -r dir new/` makes `new` the copy
-        into = selecting.takes_entries(session.client, urls.without_slash(target))
-    else:
-        into = selecting.takes_entries(session.client, target)
+    may_be_new = not several and _is_one_tree(first, operands)  # `cp -r dir new/` makes `new`
+    into = takes_entries(session.client, urls.without_slash(target) if may_be_new else target)
     if several and not into:
         reason = "Several sources need a directory; end the name with / to create one"
         raise os_error(errno.ENOTDIR, target, reason)
@@ -100,80 +103,43 @@ def _pairs(
     return distinct(session.client, pairs, session.fail)
 
 
-def _past_links(session: Session, pairs: list[Pair], target: str, replace: bool) -> list[Pair]:
-    """No copy is written through a link inside `target`."""
-    from keelfs.client import place
-
-    whole = [pair for pair in pairs if pair[1] in (target, urls.as_directory(target))]
-    inside = [(info.name, info) for info, url in pairs if (info, url) not in whole]
-    links: Any = "replace" if replace else "refuse"
-    return whole + place(session.client, target, inside, session.fail, links=links)
-
-
-def _chosen(
-    session: Session, pairs: list[Pair], operands: tuple[str, ...], *patterns: Any
-) -> tuple[list[Pair], dict[str, Selection]]:
-    """Apply patterns to the sources' names, and return what they select in each directory.
-
-    A directory that is the only operand, or is given as `dir/.`, is itself their root.
-    """
-    from keelfs.client.copying import selection
-
-    only = () if operands[1:] else (operands[0], operands[0][:-1])
-    named = {i for i, url in pairs if not i.is_dir or not (i.url in only or url.endswith("/"))}
-    if not any(patterns):
-        return pairs, {}
-
-    def dry_run(info: FileInfo, url: str, **chosen: Any) -> bool:
-        """Have a mistaken pattern refused before anything changes. Tell if a file is taken."""
-        with contextlib.suppress(OSError):  # the real run reports it
-            result = session.client.copytree(info.url, url, overwrite=True, dry_run=True, **chosen)
-            return result.copied > 0
-        return True
-
-    for info, url in pairs:
-        if info not in named and session.client.backend(url).is_link(url):  # it is to be replaced
-            dry_run(info, url, include=patterns[0], exclude=patterns[1])
-    if not named:
-        return pairs, {}
-    roots = {urls.parent(info.url) for info in named}
-    chosen = selection(session.client, patterns[0], patterns[1], roots)
-    left_out = {i for i in named if not (chosen.enters if i.is_dir else chosen.takes)(i.name)}
-    below = {info.url: chosen.below(info.name) for info in named if info.is_dir}
-    for info, url in (p for p in pairs if p[0].url in below and p[0] not in left_out):
-        if not dry_run(info, url, include=below[info.url]) and not chosen.takes(info.name + "/"):
-            left_out.add(info)
-    chosen.check_understood()
-    return [pair for pair in pairs if pair[0] not in left_out], below
-
-
 def _is_stream(info: FileInfo) -> bool:
     """Whether this is a local pipe or device, or a broken link: those have no version."""
     return info.version is None and not info.is_dir and urls.scheme_of(info.url) == "file"
 
 
-def _version_pair(
-    session: Session, source: str, version_id: str, target: str, no_clobber: bool
-) -> list[tuple[FileInfo, str]]:
-    info = session.client.stat(source, version_id=version_id)
-    if target.endswith("/") or ((found := session.find(target)) and found.is_dir):
-        target = urls.join(target, info.name)
-    return [] if no_clobber and session.find(target) else [(info, urls.to_url(target))]
-
-
-def _copy_stream(session: Session, source: Any, target: str, overwrite: bool, extra: Any) -> None:
+def _copy_stream(session: Session, source: Any, target: str, options: WriteOptions) -> None:
     with contextlib.suppress(PermissionError):
         if (found := session.find(target)) and found.is_dir:
             raise os_error(errno.EISDIR, target, "Standard input needs a file's name")
-        if found and not overwrite:
+        if found and not options.overwrite:
             return
-    with (
-        session.bar("copying", enabled=not source.isatty()) as bar,
-        session.client.open(target, "wb" if overwrite else "xb", write_args=extra) as file,
-    ):
+    mode, progress = "wb" if options.overwrite else "xb", session.current_bar.part()
+    with session.client.open(target, mode, write_args=options.write_args) as file:
         while data := source.read(STEP):
             file.write(data)
-            bar(file.tell(), 0)
+            if progress:
+                progress(file.tell(), 0)
+
+
+def _copy_files(
+    session: Session, batch: Batch, pairs: list[Pair], include: Any, exclude: Any
+) -> None:
+    """Copy as with no `-r`, which reads pipes and writes through links."""
+    from keelfs.client.transfer.patterns import Selection
+
+    selection = Selection(session.client, include, exclude, {urls.parent(i.url) for i, _ in pairs})
+    taken, jobs = [(info, url) for info, url in pairs if selection.admits(info)], []
+    selection.check_understood()
+    for info, url in taken:
+        if info.is_dir:
+            session.fail(os_error(errno.EISDIR, info.url, "Is a directory; -r copies it"))
+        elif _is_stream(info) and not batch.dry_run:
+            with session.going_on(), session.client.open(info.url, "rb") as stream:
+                _copy_stream(session, stream, url, batch.options)
+        else:
+            jobs.append(batch.job(info, url))
+    batch.run_checked(jobs)
 
 
 @subcommand()
@@ -204,9 +170,12 @@ def cp(
     Sources go into TARGET if that is a directory or ends in a slash. DIR/. stands for what DIR
     holds, and - for standard input or output.
     """
-    from keelfs.client import Failures
+    from keelfs.client.transfer.batch import Batch
+    from keelfs.client.transfer.tree_copy import copy_recursively
+    from keelfs.filesystems import WriteOptions
 
     extra = {"StorageClass": storage_class.upper()} if storage_class else None
+    options = WriteOptions(not no_clobber, write_args=extra)
     if "-" in sources and (len(sources) > 1 or target == "-"):
         raise click.UsageError("Standard input must be the only source, and go to a file.")
     if version_id is not None and (sources[1:] or "-" in (*sources, target)):
@@ -216,46 +185,23 @@ def cp(
     if target == "-":
         return print_files(session, sources, [])
     if "-" in sources and dry_run:
-        return say(f"copy {shown(redact(target))}")
+        return session.report("copy", target)
     if "-" in sources:
-        return _copy_stream(session, sys.stdin.buffer, target, not no_clobber, extra)
-    client = session.client
+        with session.bar("copying", enabled=not sys.stdin.isatty()):
+            return _copy_stream(session, sys.stdin.buffer, target, options)
+    target = urls.to_url(target)
     with session.bar("looking"):
-        if version_id is None:
-            pairs = _pairs(session, sources, target, links=False, no_clobber=no_clobber)
+        pairs = _pairs(session, sources, target, no_clobber, version_id=version_id)
+    if not pairs:
+        return
+    (first, url), bar = pairs[0], session.bar("copying")
+    batch = Batch(session.client, options, dry_run, bar.part(), session.report if dry_run else None)
+    with bar, batch.failures:
+        if recursive and version_id is None and (first.is_dir or url != target):
+            by_name = not _is_one_tree(first, sources)
+            copy_recursively(batch, pairs, target, include, exclude, by_name)
         else:
-            pairs = _version_pair(session, sources[0], version_id, target, no_clobber)
-    pairs, below = _chosen(session, pairs, sources, include, exclude)
-    if recursive and not dry_run:
-        pairs = _past_links(session, pairs, target, replace=not no_clobber)
-    files = []
-    for info, url in (pair for pair in pairs if not pair[0].is_dir):
-        if dry_run:
-            say(f"copy {shown(redact(url))}")
-        elif _is_stream(info) and not (recursive and pairs[1:]):  # a tree waits for no pipe
-            with session.going_on(), client.open(info.url, "rb") as stream:
-                _copy_stream(session, stream, url, not no_clobber, extra)
-        else:
-            files.append((info, url))
-    with Failures() as failures, session.bar("copying") as bar:
-        with failures.attempt():
-            client.copy_many(files, overwrite=not no_clobber, progress=bar.part(), write_args=extra)
-        for info, url in (pair for pair in pairs if pair[0].is_dir):
-            with failures.attempt():
-                if not recursive:
-                    raise os_error(errno.EISDIR, info.url, "Is a directory; -r copies it")
-                client.copytree(
-                    info.url,
-                    url,
-                    overwrite=True,
-                    skip_existing=no_clobber,
-                    include=below.get(info.url, include),
-                    exclude=exclude,
-                    dry_run=dry_run,
-                    progress=bar.part(),
-                    report=functools.partial(_report, bar) if dry_run else None,
-                    write_args=extra,
-                )
+            _copy_files(session, batch, pairs, include, exclude)
 
 
 @subcommand()
@@ -278,11 +224,11 @@ def mv(
         raise click.UsageError("Only cp takes - for standard input or output.")
     refuse_all_buckets(sources)
     with session.bar("moving") as bar:
-        pairs = _pairs(session, sources, target, links=True, no_clobber=no_clobber)
+        pairs = _pairs(session, sources, urls.to_url(target), no_clobber, links=True)
         if not dry_run:
             return session.client.rename_many(pairs, overwrite=not no_clobber, progress=bar.part())
         for info, url in pairs:
-            _report(bar, f"move {shown(redact(info.url))} to", url)
+            session.report(f"move {shown(redact(info.url))} to", url)
 
 
 @subcommand()
@@ -316,9 +262,9 @@ def rm(
         for top in chosen:
             for info in session.below(top, directories=True):
                 if not info.is_dir or client.backend(top.url).is_link(info.url):
-                    _report(bar, "delete", info.url)
+                    session.report("delete", info.url)
             if top.is_dir:
-                _report(bar, "delete", urls.as_directory(top.url))
+                session.report("delete", urls.as_directory(top.url))
 
 
 @subcommand()
@@ -337,9 +283,20 @@ def sync(session: Session, source: str, target: str, quiet: bool, **options: Any
     interruption, run it again.
     """
     with session.bar("syncing", enabled=not quiet) as bar:
-        report = None if quiet else functools.partial(_report, bar)
+        report = None if quiet else session.report
         result = session.client.sync(source, target, progress=bar.part(), report=report, **options)
     if not quiet and sys.stdout.isatty():
         copied, deleted = ("to copy", "to delete") if options["dry_run"] else ("copied", "deleted")
         size = human_size(result.bytes_copied)
         say(f"{result.copied} {copied} ({size}), {result.deleted} {deleted}")
+
+
+@subcommand(CACHE_DIR_OPTION)
+@click.argument("url")
+@include_option
+@exclude_option
+def local(session: Session, url: str, **patterns: Any) -> None:
+    """Print the path of a current local copy of a file or a folder."""
+    with session.bar("fetching") as bar:
+        path = session.client.local(url, progress=bar.part(), **patterns)
+    say(shown(str(path)))

@@ -5,10 +5,10 @@ from keelfs.client.files.read_files import DirectReadFile, ReadFile, TextReadFil
 from keelfs.client.files.write_files import TextWriteFile, WriteFile
 from keelfs.client.listing import forget_listings, stat_or_none
 from keelfs.client.manifests import Manifest
-from keelfs.client.placing import distinct, place
+from keelfs.client.placing import distinct
 from keelfs.client.selecting import look_at, patterns_among
+from keelfs.client.transfer.batch import SyncResult
 from keelfs.client.transfer.failures import Failures
-from keelfs.client.transfer.tree_copy import SyncResult
 
 BinaryReadFile = DirectReadFile | ReadFile
 
@@ -26,7 +26,6 @@ __all__ = [
     "forget_listings",
     "look_at",
     "patterns_among",
-    "place",
     "shared_client",
     "stat_or_none",
 ]

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from keelfs import tasks, urls
 from keelfs.client import placing, selecting
 from keelfs.client.client import Client
+from keelfs.client.transfer.batch import Report
 from keelfs.client.transfer.failures import Failures
-from keelfs.client.transfer.tree_copy import Report
-from keelfs.client.transfer.trees import enclosing
-from keelfs.errors import invalid_url, is_absence, os_error
+from keelfs.client.transfer.trees import enclosing, remove_if_empty
+from keelfs.errors import invalid_url, os_error
 from keelfs.filesystems import FileInfo, Progress
 
 _BATCH = 1000
@@ -93,7 +93,7 @@ def remove_named(
     remove_all(client, whole, report=lambda action, url: files.add(url))
     for url in sorted(directories if to_depth or not recursive else [], reverse=True):
         if recursive or (store and urls.parent(url) != store):
-            remove_if_empty(client, [url])
+            remove_if_empty(client._writable(url), urls.as_directory(url))
         else:
             rmdir(url)
     roots = set(map(urls.without_slash, directories)) if recursive else ()
@@ -116,17 +116,6 @@ def _to_remove(
     for name in () if recursive else set(names) - there:
         raise os_error(errno.ENOENT, name)
     return found
-
-
-def remove_if_empty(client: Client, directories: Iterable[str]) -> None:
-    """Delete those of the directories that are empty, the deepest first. A bucket stays."""
-    for url in sorted(map(urls.as_directory, directories), reverse=True):
-        try:
-            client.rmdir(url)
-        except OSError as error:
-            is_bucket = error.errno == errno.EPERM and client.backend(url).capabilities.flat
-            if error.errno != errno.ENOTEMPTY and not is_absence(error) and not is_bucket:
-                raise
 
 
 def move_whole(client: Client, source: str, target: str, recursive: bool) -> bool:
@@ -175,4 +164,5 @@ def move_all(
     if failures:  # so nothing is to be deleted
         return client.copy_many(files, overwrite=True)
     client.rename_many(files, overwrite=True)
-    remove_if_empty(client, directories)
+    for url in sorted(map(urls.as_directory, directories), reverse=True):
+        remove_if_empty(client._writable(url), url)

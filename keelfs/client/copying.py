@@ -1,31 +1,17 @@
 """The calls that copy."""
 
-import errno
-import functools
-import mimetypes
-import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from keelfs import tasks, urls
-from keelfs.client.placing import distinct, refuse
+from keelfs import tasks
+from keelfs.client.placing import Pair, distinct
 from keelfs.client.routing import Routing
-from keelfs.client.transfer import syncing, transfers
-from keelfs.client.transfer.failures import Failures
+from keelfs.client.transfer import syncing
+from keelfs.client.transfer.batch import Batch, Report, SyncResult
 from keelfs.client.transfer.patterns import Patterns, Selection
-from keelfs.client.transfer.transfers import Copy
-from keelfs.client.transfer.tree_copy import Report, SyncResult, TreeCopy
-from keelfs.client.transfer.trees import (
-    Entry,
-    Obstacles,
-    Tree,
-    in_the_way,
-    pair_up,
-    without_implied,
-)
-from keelfs.errors import os_error
+from keelfs.client.transfer.transfers import check_file_copy, copy_file
+from keelfs.client.transfer.tree_copy import TreeCopy
 from keelfs.filesystems import FileInfo, Progress, WriteOptions
-from keelfs.filesystems.types import version_id_of
 from keelfs.urls import URL, to_url
 
 Source = URL | FileInfo
@@ -34,28 +20,15 @@ Source = URL | FileInfo
 class Copying(Routing):
     """The part of `Client` that copies. It decides nothing from a cached answer."""
 
-    def _job(
-        self, source: FileInfo, url: str, options: WriteOptions, durable: bool | None = None
-    ) -> Copy:
-        origin = self._mount_at(source.url, version_id_of(source))
-        # Without the condition, since a copy looks first where the backend cannot decide one.
-        target, prepared = self._prepare_write(url, options._replace(overwrite=True), durable)
-        options = prepared._replace(overwrite=options.overwrite)
-        # Between stores of one kind, a copy inherits the type.
-        if target.backend.takes_content_type and type(origin.backend) is not type(target.backend):
-            options = options._replace(content_type=_media_type(source.url) or _media_type(url))
-        return Copy(origin, source, target, url, options)
-
     def _described(
-        self, sources: Sequence[Source], find: Callable[[str], FileInfo]
-    ) -> list[FileInfo]:
-        names = [to_url(source) for source in sources if not isinstance(source, FileInfo)]
+        self, pairs: Sequence[tuple[Source, URL]], find: Callable[[str], FileInfo]
+    ) -> list[Pair]:
+        """Describe the sources that are names, and refuse pairs that get in each other's way."""
+        names = [to_url(src) for src, _ in pairs if not isinstance(src, FileInfo)]
         limit = max((self._mount(name).backend.parallelism for name in names), default=1)
         found = iter(list(tasks.parallel_map(find, names, min(limit, len(names) or 1))))
-        return [source if isinstance(source, FileInfo) else next(found) for source in sources]
-
-    def _current(self, url: str) -> FileInfo:
-        return self._mount(url).stat(url, fresh=True)
+        described = [(s if isinstance(s, FileInfo) else next(found), to_url(d)) for s, d in pairs]
+        return distinct(self, described)
 
     def copy(
         self,
@@ -74,9 +47,8 @@ class Copying(Routing):
         source = self._mount_at(src, version_id).stat(src, fresh=True)
         if progress:
             return self.copy_many([(source, dst)], overwrite=overwrite, progress=progress)
-        job = self._job(source, to_url(dst), WriteOptions(overwrite))
-        check_file_copy(job)
-        transfers.copy_file(job, lambda count: None)
+        check_file_copy(job := Batch(self, WriteOptions(overwrite)).job(source, to_url(dst)))
+        copy_file(job, lambda count: None)
 
     def copy_many(
         self,
@@ -94,24 +66,16 @@ class Copying(Routing):
         told each `dst` once it is written. A third item adds `write_args` for that pair alone.
         """
         given = list(pairs)
-        sources = self._described([pair[0] for pair in given], self._current)
-        targets = [to_url(pair[1]) for pair in given]
-        own_args = {
-            url: pair[2] for url, pair in zip(targets, given, strict=True) if len(pair) == 3
-        }
-        with Failures() as failures:
-            jobs = []
-            for source, url in distinct(self, list(zip(sources, targets, strict=True))):
-                extra = {**(write_args or {}), **own_args.get(url, {})} or None
-                job = self._job(source, url, WriteOptions(overwrite, write_args=extra), durable)
-                try:
-                    check_file_copy(job)
-                    jobs.append(job)
-                except OSError as error:
-                    failures.add(error)
-            total = sum(job.source.size for job in jobs)
-            ended = (lambda job, _: finished(job.url)) if finished else None
-            transfers.copy_all(jobs, total, failures, progress, ended)
+        own_args = {to_url(pair[1]): pair[2] for pair in given if len(pair) == 3}
+        files = self._described(
+            [p[:2] for p in given], lambda u: self._mount(u).stat(u, fresh=True)
+        )
+        batch, jobs = Batch(self, WriteOptions(overwrite), progress=progress), []
+        for source, url in files:
+            extra = {**(write_args or {}), **own_args.get(url, {})} or None
+            jobs.append(batch.job(source, url, durable, write_args=extra))
+        with batch.failures:
+            batch.run_checked(jobs, (lambda job, _: finished(job.url)) if finished else None)
 
     def copytree(
         self,
@@ -120,7 +84,7 @@ class Copying(Routing):
         *,
         overwrite: bool = False,
         skip_existing: bool = False,
-        include: Patterns | Selection = (),
+        include: Patterns = (),
         exclude: Patterns = (),
         dry_run: bool = False,
         progress: Progress | None = None,
@@ -134,32 +98,12 @@ class Copying(Routing):
         through in `dst`: one that is in the way is an error too, unless `overwrite` replaces it.
         The other options are those of `sync`.
         """
-        overwrite = overwrite and not skip_existing
+        src, dst, overwrite = to_url(src), to_url(dst), overwrite and not skip_existing
         options = WriteOptions(overwrite, write_args=write_args)
-        copy = self._tree_copy(
-            src, dst, options, include, exclude, dry_run=dry_run, progress=progress, report=report
-        )
-        clash = copy.failures.add if skip_existing else refuse
-
-        def missing() -> Iterator[Entry]:
-            obstacles, chosen = Obstacles(copy.target), copy.selection
-            # Where the target cannot be listed, each write's own condition decides.
-            existing = copy.target.entries(
-                enter=chosen.enters, onerror=lambda error: None, missing_ok=True
-            )
-            ours = without_implied(e for e in copy.copyable(copy.listing()) if chosen.takes(e[0]))
-            for path, info, other in pair_up(ours, () if overwrite else existing):
-                if not skip_existing and (obstacle := obstacles.at(path, info, other)):
-                    raise in_the_way(obstacle[1])
-                if info and other and not other.is_dir and not skip_existing:
-                    raise os_error(errno.EEXIST, other.url)
-                if info and not other:
-                    yield path, info
-            chosen.check_understood()
-
-        with copy.failures:
-            copy.run(missing(), create_root=True, on_link=None if overwrite else clash)
-        return SyncResult(copy.copied, copy.bytes_copied, 0)
+        copy = TreeCopy(batch := Batch(self, options, dry_run, progress, report), dst)
+        with batch.failures:
+            copy.add_contents(src, Selection(self, include, exclude, (src, dst)), skip_existing)
+        return batch.result()
 
     def sync(
         self,
@@ -181,58 +125,11 @@ class Copying(Routing):
         `include` and `exclude` are patterns; files that they rule out are neither copied nor
         deleted. `report` is told `("copy", url)` or `("delete", url)` for each file.
         """
-        options = WriteOptions()
-        copy = self._tree_copy(
-            src, dst, options, include, exclude, dry_run=dry_run, progress=progress, report=report
-        )
-        if delete:
-            self._refuse_manifest_below(copy.target.url)
-        return syncing.sync(copy, delete=delete, checksum=checksum)
-
-    def _tree_copy(
-        self,
-        src: URL,
-        dst: URL,
-        options: WriteOptions,
-        include: Patterns | Selection = (),
-        exclude: Patterns = (),
-        **details: Any,
-    ) -> TreeCopy:
         src, dst = to_url(src), to_url(dst)
-        source, target = Tree(self._mount(src), src), Tree(self._writable(dst), dst)
-        if urls.is_within(target.real_name(), source.real_name()):
-            raise os_error(errno.EINVAL, dst, "Cannot copy or move a directory into itself")
-        self._prepare_write(dst, options._replace(overwrite=True))  # may refuse the write_args
-        job = functools.partial(self._job, options=options._replace(follow_symlinks=False))
-        if not isinstance(include, Selection):
-            include = selection(self, include, exclude, (src, dst))
-        return TreeCopy(source, target, job, include, **details)
-
-
-def selection(
-    client: Routing, include: Patterns, exclude: Patterns, roots: Iterable[str]
-) -> Selection:
-    """Read patterns for the paths below the roots."""
-    return Selection(include, exclude, roots, lambda url: client.backend(url).resolve(url))
-
-
-def _media_type(url: str) -> str | None:
-    # With a slash first, no name passes for a URL.
-    return mimetypes.guess_type("/" + urls.basename(url))[0]
-
-
-def check_file_copy(job: Copy) -> None:
-    """Refuse to copy a directory, or a file onto or below itself."""
-    src, origin, target = job.source.url, job.origin.backend, job.target.backend
-    if job.source.is_dir:
-        raise os_error(errno.EISDIR, src)
-    if job.options.overwrite and origin.resolve(src) == target.resolve(job.url):
-        reason = "Cannot copy a file onto itself"
-        raise os_error(errno.EINVAL, job.url, reason, shutil.SameFileError)
-    # S3 servers that keep real directories would lose both `a` and its copy `a/b`.
-    if (
-        target.key(job.url).startswith(origin.key(src) + "/")
-        and origin.store_id(src) == target.store_id(job.url)
-        and not origin.find_entry(src + "/")
-    ):
-        raise os_error(errno.ENOTDIR, job.url, "The source is a file, and cannot hold its copy")
+        copy = TreeCopy(batch := Batch(self, WriteOptions(), dry_run, progress, report), dst)
+        source, selection = copy.source(src), Selection(self, include, exclude, (src, dst))
+        if delete:
+            self._refuse_manifest_below(dst)
+        with batch.failures:
+            syncing.sync(copy, source, selection, delete, checksum)
+        return batch.result()

@@ -2,24 +2,18 @@
 
 import errno
 from collections.abc import Iterable
-from typing import Literal, NoReturn
 
 from keelfs import urls
 from keelfs.client import selecting
 from keelfs.client.listing import Listing
 from keelfs.client.routing import Routing
 from keelfs.client.transfer.failures import Failures
-from keelfs.client.transfer.trees import Entry, OnError, Tree, enclosing, key_of
+from keelfs.client.transfer.trees import Entry, OnError, Tree, enclosing, key_of, refuse, storable
+from keelfs.client.transfer.trees import Pair as Pair
 from keelfs.client.writing import Writing
 from keelfs.errors import os_error, redact
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.types import version_id_of
-
-Pair = tuple[FileInfo, str]
-
-
-def refuse(error: OSError) -> NoReturn:
-    raise error
 
 
 def distinct(client: Routing, pairs: list[Pair], onerror: OnError = refuse) -> list[Pair]:
@@ -46,28 +40,6 @@ def distinct(client: Routing, pairs: list[Pair], onerror: OnError = refuse) -> l
     return kept
 
 
-def place(
-    client: Routing,
-    root: str,
-    paths: Iterable[tuple[str, FileInfo]],
-    onerror: OnError,
-    *,
-    links: Literal["follow", "refuse", "replace"],
-) -> list[Pair]:
-    """Pair sources with the URLs of their paths below `root`, and report those that have none.
-
-    `links` says what to do about a link below `root` that a copy would be written through.
-    """
-    tree = Tree(client._mount(root), root)
-    listed = sorted((urls.as_directory(p) if info.is_dir else p, info) for p, info in paths)
-    entries: Iterable[Entry] = list(tree.storable(listed, onerror))
-    if links != "follow":
-        sources = (key_of(client._mount(info.url), info.url) for _, info in listed)
-        replace = links == "replace"
-        entries = tree.past_links(entries, sources, onerror, replace=replace, files_too=True)
-    return [(info, urls.without_slash(tree / path)) for path, info in entries]
-
-
 def place_tails(
     client: Routing,
     root: str,
@@ -76,13 +48,22 @@ def place_tails(
     onerror: OnError,
     deep: bool,
 ) -> list[Pair]:
-    """As `place`. Each tail is empty for `root` itself, or a slash and a path below it."""
-    if not client.backend(root).capabilities.flat:  # the key `a//b` becomes the file `a/b`
+    """Pair sources with their URLs at or below `root`, and report those that have none.
+
+    Each tail is empty for `root` itself, or a slash and a path below it. If `deep`, a link below
+    `root` that a copy would be written through is reported too.
+    """
+    tree = Tree(client._mount(root), root)
+    if not (flat := tree.mount.backend.capabilities.flat):  # the key `a//b` becomes the file `a/b`
         tails = ["".join(f"/{name}" for name in tail.split("/") if name) for tail in tails]
     both = list(zip(tails, found, strict=True))
-    paths = [(tail[1:], info) for tail, info in both if tail]
-    below = place(client, root, paths, onerror, links="refuse" if deep else "follow")
-    return [(info, urls.without_slash(root)) for tail, info in both if not tail] + below
+    paths = sorted((urls.as_directory(t[1:]) if i.is_dir else t[1:], i) for t, i in both if t)
+    entries: Iterable[Entry] = paths if flat else list(storable(paths, onerror))
+    if deep:
+        sources = (key_of(client._mount(info.url), info.url) for _, info in paths)
+        entries = tree.past_links(entries, sources, onerror, replace=False, files_too=True)
+    whole = [(info, urls.without_slash(root)) for tail, info in both if not tail]
+    return whole + [(info, urls.without_slash(tree / path)) for path, info in entries]
 
 
 def with_contents(

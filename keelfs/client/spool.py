@@ -17,6 +17,9 @@ class Spool(Generic[T]):
         self._batch: list[T] = []
         self._file: IO[bytes] | None = None
         self._places: list[int] = []
+        self.extend(items)
+
+    def extend(self, items: Iterable[T]) -> None:
         for item in items:
             self.append(item)
 

@@ -181,3 +181,32 @@ def test_a_pattern_is_refused_before_a_link_is_replaced(run, pattern):
     os.symlink("big", "out/d")
     assert "Cannot use the pattern" in run("cp", "-r", "--exclude", pattern, "d", "out").failure
     assert os.path.islink("out/d")
+
+
+def test_a_link_in_a_target_spelt_with_a_tilde_is_replaced(run, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    fill(".", {"latest/f": b"2", "out/step1/f": b"1"})
+    os.symlink("step1", "out/latest")
+    assert run("cp", "-r", "latest", "~/out").lines == []
+    assert contents("out") == {"latest/f": b"2", "step1/f": b"1"}
+
+
+def test_directories_that_are_poured_into_one_go_in_their_order(run):
+    fill(".", {"a/f": b"a", "a/d/g": b"a", "b/f": b"b", "d/g": b"d"})
+    assert run("cp", "-r", "a/.", "d", "b/.", "out/").lines == []
+    assert contents("out") == {"d/g": b"d", "f": b"b"}
+    assert run("cp", "-rn", "a/.", "b/.", "kept/").lines == []
+    assert contents("kept") == contents("a")
+
+
+def test_a_source_that_would_go_into_itself_stops_no_other(run):
+    fill(".", {"d/f": b"1", "f": b"2", "out/old": b"3"})
+    assert "into itself" in run("cp", "-r", "*", "out").failure
+    assert contents("out") == {"d/f": b"1", "f": b"2", "old": b"3"}
+
+
+def test_a_link_by_which_another_source_is_reached_stays(run):
+    fill(".", {"far/inner": b"1", "link": b"2", "out/old": b""})
+    os.symlink("../far", "out/link")
+    assert "reached by this link" in run("cp", "-r", "link", "out/link/inner", "out").failure
+    assert os.path.islink("out/link") and keelfs.read_bytes("out/inner") == b"1"

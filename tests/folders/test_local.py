@@ -154,7 +154,7 @@ def test_no_name_leads_outside_the_copy(client, url, cache, monkeypatch, key):
     info = client.stat(f"{url}/config.json")
     listing = [info._replace(url=f"{url}/{key}")]
     monkeypatch.setattr(client.backend(url), "tree", lambda *_, **__: listing)
-    with pytest.raises(OSError, match="No local file can have this name"):
+    with pytest.raises(OSError, match="cannot be stored"):
         client.local(url)
     assert not [path for path in cache.parent.rglob("*") if path.name in "xab"]
 

@@ -16,6 +16,7 @@ from keelfs import urls
 from keelfs.cache.disk import DiskCache
 from keelfs.cache.disk.copies import Copy, charge_for
 from keelfs.client.transfer.patterns import Patterns, Selection
+from keelfs.client.transfer.trees import Tree, refuse, storable, without_implied
 from keelfs.errors import FileChangedError, SettingError, file_changed, is_absence, os_error, redact
 from keelfs.filesystems import FileInfo, Progress
 from keelfs.filesystems.posix.names import local_path
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 
 _ATTEMPTS = 5
 _ROOM_FOR_TWO = 0.8  # of the limit; eviction leaves a little more than this
-_UNUSABLE_NAMES = {"", ".", ".."}
 # What keelfs keeps beside files while it writes them.
 _is_transient = re.compile(r"(^|/)\.keelfs-(probe-)?[0-9a-f]{16}\b").search
 
@@ -75,9 +75,9 @@ def local(
 def _list(client: Folders, url: str, include: Patterns, exclude: Patterns) -> _Listing:
     is_http = urls.scheme_of(url) in ("http", "https")
     top = urls.basename((url.partition("?")[0] if is_http else url).rstrip("/"))
-    top = "root" if top in _UNUSABLE_NAMES else top
+    top = "root" if top in ("", ".", "..") else top
     try:
-        entries = list(client.backend(url).tree(url, follow_links=True))
+        entries = list(Tree(client._mount(url), url).entries())
     except OSError as error:
         # It may be a file, also where listing is not possible or not allowed.
         if not (is_absence(error) or error.errno in (errno.ENOTSUP, errno.EACCES)):
@@ -86,28 +86,15 @@ def _list(client: Folders, url: str, include: Patterns, exclude: Patterns) -> _L
             raise
         return _Listing(top, {top: info}, {top: _version(client, info)}, set())
 
-    selection = Selection(include, exclude, [url], lambda each: client.backend(each).resolve(each))
-    root = urls.as_directory(url)
-    files: dict[str, FileInfo] = {}
-    directories, parents = {top}, set()
-    for info in entries:
-        path = info.url.removeprefix(root)
-        if _is_transient(path) or not selection.takes(path + "/" * info.is_dir):
-            continue
-        if path == info.url or "\0" in path or _UNUSABLE_NAMES.intersection(path.split("/")):
-            raise os_error(errno.EINVAL, info.url, "No local file can have this name; exclude it")
-        name = f"{top}/{path}"
-        directories.add(name) if info.is_dir else files.setdefault(name, info)
-        while (name := os.path.dirname(name)) and name not in parents:
-            parents.add(name)
+    selection = Selection(client, include, exclude, [url])
+    wanted = [e for e in entries if not _is_transient(e[0]) and selection.takes(e[0])]
     selection.check_understood()
-    for name in files.keys() & (parents | directories):
-        if (info := files.pop(name)).size:  # an empty one is how some tools mark a directory
-            raise os_error(errno.EINVAL, info.url, "A file and a directory share this name")
-    if (include or exclude) and not files and any(not info.is_dir for info in entries):
+    named = {f"{top}/{path}": info for path, info in without_implied(storable(wanted, refuse))}
+    files = {name: info for name, info in named.items() if not info.is_dir}
+    if selection and not files and any(not info.is_dir for _, info in entries):
         raise os_error(errno.ENOENT, url, "The patterns select none of its files")
     versions = {name: _version(client, info) for name, info in files.items()}
-    return _Listing(top, files, versions, {f"{name}/" for name in directories - parents})
+    return _Listing(top, files, versions, named.keys() - files.keys() if named else {f"{top}/"})
 
 
 def _version(client: Folders, info: FileInfo) -> str | None:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from keelfs import urls
 from keelfs.client.listing import forget_listings
+from keelfs.client.transfer.trees import Tree, without_implied
 from keelfs.errors import is_absence, redact
 from keelfs.filesystems import Progress
 
@@ -71,7 +72,9 @@ def staged(client: Folders, url: str, progress: Progress | None) -> Iterator[pat
 
 
 def _upload(client: Folders, directory: str, url: str, progress: Progress | None) -> None:
-    sizes, empty = _contents(directory)
+    entries = dict(without_implied(Tree(client._mount(directory), directory).entries()))
+    # Looked at again, so that a link that leads nowhere fails before anything goes up.
+    sizes = {path: os.path.getsize(info.url) for path, info in entries.items() if not info.is_dir}
     earlier = _earlier_weights(client, directory, url, sizes)
     # Shards that replaced their namesakes one by one would load as a mix of two models.
     contested = {path for path in earlier & sizes.keys() if _is_shard(path)}
@@ -107,7 +110,7 @@ def _upload(client: Folders, directory: str, url: str, progress: Progress | None
         if earlier:
             _remove_holdings(client, url)
     if client.backend(url).capabilities.directories:
-        for path in empty:
+        for path in entries.keys() - sizes.keys():
             client.makedirs(urls.join(url, path))
     send(indexes)
     # Before their shards, so that no index is left without them.
@@ -159,24 +162,6 @@ def _earlier_weights(client: Folders, directory: str, url: str, paths: Collectio
         # A new index may name shards that are there already.
         and (path in paths or os.fsencode(f'"{posixpath.basename(path)}"') not in named)
     }
-
-
-def _contents(directory: str) -> tuple[dict[str, int], list[str]]:
-    """The sizes of the files below a directory, and its empty directories. Links are followed."""
-
-    def fail(error: OSError) -> None:
-        raise error
-
-    sizes: dict[str, int] = {}
-    empty = []
-    for parent, folders, files in os.walk(directory, onerror=fail, followlinks=True):
-        inside = parent[len(directory) + 1 :]
-        sizes |= {
-            posixpath.join(inside, name): os.path.getsize(f"{parent}/{name}") for name in files
-        }
-        if inside and not folders and not files:
-            empty.append(inside)
-    return sizes, empty
 
 
 def _phase_of(path: str) -> int:

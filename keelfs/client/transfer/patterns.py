@@ -7,7 +7,9 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from keelfs import urls
+from keelfs.client.routing import Routing
 from keelfs.errors import redact
+from keelfs.filesystems import FileInfo
 from keelfs.urls import URL, to_url
 
 Patterns = URL | Iterable[URL]
@@ -61,9 +63,9 @@ def _anywhere(name: str) -> Matcher:
 
 
 class _Pattern:
-    def __init__(self, text: str, roots: Sequence[str], resolve: Callable[[str], str]) -> None:
+    def __init__(self, client: Routing, text: str, roots: Sequence[str]) -> None:
         self.text = text
-        below = _below_roots(text, roots, resolve)
+        below = _below_roots(client, text, roots)
         for each in below or [text]:
             _check(text, each)
         self.names = _names(below[0] if below else text)
@@ -76,8 +78,8 @@ class _Pattern:
                 if not self.anchored and len(names) == 1:
                     self._readings.append(_anywhere(names[0]))
         self._guesses = {} if below else _guesses(text, roots)
-        self._has_matched = False
-        self._near_miss: str | None = None
+        self.has_matched = False
+        self.near_miss: str | None = None
 
     def matches(self, path: Sequence[str]) -> bool:
         return any(reading(path) for reading in self._readings)
@@ -85,20 +87,15 @@ class _Pattern:
     def meet(self, path: Sequence[str]) -> bool:
         """As `matches`, for a path of the trees."""
         matched = self.matches(path)
-        self._has_matched |= matched
+        self.has_matched |= matched
         return matched
 
     def note_miss(self, path: Sequence[str]) -> None:
         """Note a path that a match would have treated otherwise."""
-        if not self._has_matched and not self._near_miss:
-            self._near_miss = next(
-                (text for text, test in self._guesses.items() if test(path)), None
+        if not self.has_matched and not self.near_miss:
+            self.near_miss = next(
+                (text for text, fits in self._guesses.items() if fits(path)), None
             )
-
-    def check_understood(self) -> None:
-        if self._near_miss and not self._has_matched:
-            reason = f"it matches nothing, where {self._near_miss!r} would"
-            raise _refusal(self.text, f"{reason}; a whole path or URL is taken as it is")
 
 
 def _check(text: str, path: str) -> None:
@@ -112,7 +109,11 @@ def _check(text: str, path: str) -> None:
             raise _refusal(text, f"{reason}; a character in brackets stands for itself")
 
 
-def _below_roots(text: str, roots: Sequence[str], resolve: Callable[[str], str]) -> list[str]:
+def _real_directory(client: Routing, url: str) -> str:
+    return urls.as_directory(client.backend(url).resolve(url))
+
+
+def _below_roots(client: Routing, text: str, roots: Sequence[str]) -> list[str]:
     """For a URL or a whole local path, what is left of it below each root that it lies under."""
     whole = os.path.expanduser(text) if re.match(r"~[\w.-]*/", text) else text
     scheme, path = urls.split_scheme(whole)
@@ -122,7 +123,7 @@ def _below_roots(text: str, roots: Sequence[str], resolve: Callable[[str], str])
     below: dict[str, str] = {}
     for depth in range(1, len(names) + 1):
         start = scheme + "/".join(names[:depth]) + "/"
-        if (real := urls.as_directory(resolve(start))) in roots:
+        if (real := _real_directory(client, start)) in roots:
             below.setdefault(real, "/".join(names[depth:]))
     if not below and not text.startswith("/"):
         raise _refusal(text, "it lies under neither the source nor the target")
@@ -152,17 +153,13 @@ class Selection:
     """Patterns for paths below the roots. `*` crosses `/`, and excluding wins."""
 
     def __init__(
-        self,
-        include: Patterns,
-        exclude: Patterns,
-        roots: Iterable[str],
-        resolve: Callable[[str], str],
+        self, client: Routing, include: Patterns, exclude: Patterns, roots: Iterable[str]
     ) -> None:
-        real_roots = [urls.as_directory(resolve(root)) for root in roots]
+        real_roots = [_real_directory(client, root) for root in roots]
 
         def parse(given: Patterns) -> list[_Pattern]:
             several = [given] if isinstance(given, str | bytes | os.PathLike) else given or ()
-            return [_Pattern(to_url(each), real_roots, resolve) for each in several]
+            return [_Pattern(client, to_url(each), real_roots) for each in several]
 
         self._above: list[str] = []
         self._include, self._exclude = parse(include), parse(exclude)
@@ -201,7 +198,13 @@ class Selection:
             pattern.note_miss(names)
         return bool(included)
 
+    def admits(self, info: FileInfo) -> bool:
+        """Whether an entry of the root is to be copied or, if it is a directory, looked into."""
+        return self.enters(info.name) if info.is_dir else self.takes(info.name)
+
     def check_understood(self) -> None:
         """Once `takes` has seen every path, refuse a pattern that has only just missed."""
-        for pattern in () if self._above else (*self._include, *self._exclude):
-            pattern.check_understood()
+        for pattern in (*self._include, *self._exclude):
+            if pattern.near_miss and not pattern.has_matched:
+                reason = f"it matches nothing, where {pattern.near_miss!r} would"
+                raise _refusal(pattern.text, f"{reason}; a whole path or URL is taken as it is")

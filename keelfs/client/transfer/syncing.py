@@ -1,49 +1,37 @@
 """`sync`: finding how two trees differ, and making them alike."""
 
 import errno
+import itertools
 from collections.abc import Iterable, Iterator
 
 from keelfs import urls
 from keelfs.client.globbing import with_directories
 from keelfs.client.spool import Spool
-from keelfs.client.transfer import comparing
+from keelfs.client.transfer import comparing, trees
+from keelfs.client.transfer.patterns import Selection
 from keelfs.client.transfer.record import Record
-from keelfs.client.transfer.transfers import Copy, is_regular
-from keelfs.client.transfer.tree_copy import SyncResult, TreeCopy
-from keelfs.client.transfer.trees import (
-    Deletions,
-    Entry,
-    Obstacles,
-    Tree,
-    enclosing,
-    in_the_way,
-    outside,
-    pair_up,
-    without_implied,
-)
+from keelfs.client.transfer.transfers import Copied, Copy, is_regular
+from keelfs.client.transfer.tree_copy import TreeCopy
+from keelfs.client.transfer.trees import Entry, Tree, enclosing, outside, without_implied
 from keelfs.errors import os_error
 from keelfs.filesystems import FileInfo
 from keelfs.filesystems.rules import tree_order
 
 
-def sync(copy: TreeCopy, *, delete: bool, checksum: bool) -> SyncResult:
-    source, target = copy.source, copy.target
+def sync(copy: TreeCopy, source: Tree, selection: Selection, delete: bool, checksum: bool) -> None:
+    target = copy.target
     if delete and (
         urls.is_within(source.real_name(), target.real_name())
         or urls.is_within(*(tree.mount.backend.key(tree.url) for tree in (source, target)))
     ):
         raise os_error(errno.EINVAL, target.url, "Deleting here would delete the source")
-    deleted, first = 0, True
-    with copy.failures:
-        while True:
-            current = _Pass(copy, delete=delete, checksum=checksum)
-            changed = current.run() and not copy.dry_run
-            deleted += current.deleted
-            # A link that was right may lead to something that has just been changed.
-            in_doubt = current.keeps_links() and (first or current.stale_links)
-            if copy.failures or not (changed and in_doubt):
-                return SyncResult(copy.copied, copy.bytes_copied, deleted)
-            first = False
+    for number in itertools.count():
+        current = _Pass(copy, source, selection, delete, checksum)
+        changed = current.run() and not copy.batch.dry_run
+        # A link that was right may lead to something that has just been changed.
+        in_doubt = current.keeps_links() and (number == 0 or current.stale_links)
+        if copy.failures or not (changed and in_doubt):
+            return
 
 
 def _complete(tree: Tree, entries: Iterable[Entry]) -> Iterable[Entry]:
@@ -61,12 +49,14 @@ class _Pass:
     that the source has there is to be copied, since the link will give way to it.
     """
 
-    def __init__(self, copy: TreeCopy, *, delete: bool, checksum: bool) -> None:
-        self._copy, self._target, self._selection = copy, copy.target, copy.selection
-        self._delete, self._checksum = delete, checksum
-        self._record = Record(copy.source, copy.target, partial=bool(copy.selection))
+    def __init__(
+        self, copy: TreeCopy, source: Tree, selection: Selection, delete: bool, checksum: bool
+    ) -> None:
+        self._copy, self._source, self._target = copy, source, copy.target
+        self._selection, self._delete, self._checksum = selection, delete, checksum
+        self._record = Record(source, copy.target, partial=bool(selection))
         self._is_link = copy.target.mount.backend.is_link
-        self._finder = Obstacles(copy.target, deleting=delete)
+        self._finder = trees.Obstacles(copy.target, deleting=delete)
         self._missing: Spool[Entry] = Spool()
         self._same_size: Spool[comparing.Comparison] = Spool()
         self._unmatched: Spool[Entry] = Spool()
@@ -75,19 +65,19 @@ class _Pass:
         self._link = ""  # the path of the target's link that the walk is behind
         self._linked: Spool[tuple[str, Entry]] = Spool()  # what the source has behind each link
         self.stale_links: set[str] = set()
-        self.deleted = 0
 
     def keeps_links(self) -> bool:
         return any(link not in self.stale_links for link, _ in self._linked)
 
     def run(self) -> bool:
         """Return whether the trees differed."""
-        copy = self._copy
-        ours = _complete(copy.source, copy.copyable(copy.listing()))
-        for path, info, other in pair_up(ours, self._theirs()):
+        copy, source, selection = self._copy, self._source, self._selection
+        listed = source.entries(enter=selection.enters, onerror=copy.failures.add)
+        ours = _complete(source, copy.copyable(source, listed, selection.takes))
+        for path, info, other in trees.pair_up(ours, self._theirs()):
             self._target_exists |= other is not None
             self._step(path, info, other)
-        self._selection.check_understood()
+        selection.check_understood()
         try:
             self._apply(copies := Spool(self._to_copy()))
         except BaseException:
@@ -99,7 +89,7 @@ class _Pass:
     def _theirs(self) -> Iterator[Entry]:
         target, enters = self._target, self._selection.enters
         # Only deleting has to see all of the target.
-        onerror = self._copy.failures.add if self._delete else lambda error: None
+        onerror = self._copy.failures.add if self._delete else trees.ignore
         listed = target.entries(follow_links=False, enter=enters, onerror=onerror, missing_ok=True)
         for path, other in _complete(target, listed):
             yield path, other
@@ -148,7 +138,7 @@ class _Pass:
         yield from without_implied(self._missing)
         self._record.settle()
         pairs = (pair for pair in self._same_size if pair.link not in stale)
-        for pair, same in comparing.judged(self._copy.source.mount, self._target.mount, pairs):
+        for pair, same in comparing.judged(self._source.mount, self._target.mount, pairs):
             if same:
                 self._record.add(pair.path, pair.source, pair.other)
             elif pair.link:
@@ -161,29 +151,26 @@ class _Pass:
         """Copy first, so that a failure comes before any deleting wherever it can."""
         copy, record, disputed = self._copy, self._record, self._disputed
 
-        def finished(entry: Entry, job: Copy, written: FileInfo) -> None:
-            record.add(entry[0], job.source, written, settled=job.source == entry[1])
-            record.saw(None, written)
+        def finished(job: Copy, copied: Copied) -> None:
+            path = job.url.removeprefix(self._target / "")
+            record.add(path, *copied, settled=copied.source == job.source)
+            record.saw(None, copied.written)
 
-        for _, info in () if copy.dry_run else copies:
+        for _, info in () if copy.batch.dry_run else copies:
             record.saw(None if info.is_dir else info, None)
         record.settle()
-        copy.run(outside(copies, disputed), create_root=not self._target_exists, finished=finished)
+        free = Spool(outside(copies, disputed)) if disputed else copies
+        copy.run(free, create_root=not self._target_exists, finished=finished)
         if copy.failures or not self._delete:
             for info in disputed.values():
-                copy.failures.add(in_the_way(info))
+                copy.failures.add(trees.in_the_way(info))
         elif disputed:
             self._remove(entry for entry in self._unmatched if enclosing(entry[0], disputed))
-            copy.run((e for e in copies if enclosing(e[0], disputed)), finished=finished)
+            copy.run(Spool(e for e in copies if enclosing(e[0], disputed)), finished=finished)
         if not copy.failures:
             self._remove(outside(self._unmatched, disputed))
 
     def _remove(self, entries: Iterable[Entry]) -> None:
-        deletions = Deletions(self._target)
-        for _, info in entries:
-            deletions.add(info)
-        if not self._copy.dry_run:
-            deletions.carry_out()
-        for info in deletions.files:
-            self._copy.report("delete", info.url)
-        self.deleted += len(deletions.files)
+        batch = self._copy.batch
+        for file in self._target.remove((info for _, info in entries), dry_run=batch.dry_run):
+            batch.tell("delete", file.url)

@@ -1,8 +1,8 @@
-"""Copying files, one or many, within a bound on memory."""
+"""Copying one file, within a bound on memory."""
 
 import contextlib
 import errno
-import queue
+import shutil
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from typing import NamedTuple
@@ -10,16 +10,14 @@ from typing import NamedTuple
 from keelfs import buffers, tasks, urls
 from keelfs.cache import Mount
 from keelfs.cache.block_cache import FileBlocks
-from keelfs.client.transfer.failures import Failures
 from keelfs.errors import FileChangedError, file_changed, os_error
-from keelfs.filesystems import FileInfo, Progress, WriteOptions
+from keelfs.filesystems import FileInfo, WriteOptions
 from keelfs.filesystems.rules import check_condition, same_content, write_all
 from keelfs.filesystems.types import HasAttributes
 from keelfs.reading.hedging import Hedger
 from keelfs.reading.read import Read
 
 CHUNK = 4 << 20
-_LOCAL_COPIES_AT_ONCE = 4
 _ATTEMPTS = 3
 
 
@@ -33,9 +31,11 @@ class Copy(NamedTuple):
     options: WriteOptions
 
 
-def chunks_ahead(mount: Mount) -> int:
-    """How far one file is fetched ahead: by readahead's share of the memory, if that helps."""
-    return max(min(mount.settings.transfer_bytes * 3 // 8 // CHUNK, 2 * mount.backend.streams), 1)
+class Copied(NamedTuple):
+    """The version of a file that was copied, and its copy."""
+
+    source: FileInfo
+    written: FileInfo
 
 
 def chunks(
@@ -54,7 +54,9 @@ def chunks(
                 file.check_unchanged()
                 yield room[: end - start]
         return
-    ahead = ahead or chunks_ahead(mount)
+    # By default, readahead's share of the memory, as far as that helps.
+    share = mount.settings.transfer_bytes * 3 // 8 // CHUNK
+    ahead = ahead or max(min(share, 2 * mount.backend.streams), 1)
     version, hedger = FileBlocks(info), Hedger(mount.counters)
     window: deque[tuple[tasks.Future[list[bytes]], memoryview]] = deque()
     try:
@@ -86,18 +88,27 @@ def not_regular(info: FileInfo) -> OSError:
     return os_error(errno.EINVAL, info.url, "Not a regular file, or a link that leads nowhere")
 
 
-def after(before: int, progress: Progress | None) -> Progress | None:
-    """Report a further stage of some work, when so many bytes have been done."""
-    return progress and (lambda done, total: progress(before + done, before + total))
+def check_file_copy(job: Copy) -> None:
+    """Refuse to copy a directory, or a file onto or below itself."""
+    src, origin, target = job.source.url, job.origin.backend, job.target.backend
+    if job.source.is_dir:
+        raise os_error(errno.EISDIR, src)
+    if job.options.overwrite and origin.resolve(src) == target.resolve(job.url):
+        reason = "Cannot copy a file onto itself"
+        raise os_error(errno.EINVAL, job.url, reason, shutil.SameFileError)
+    # S3 servers that keep real directories would lose both `a` and its copy `a/b`.
+    if (
+        target.key(job.url).startswith(origin.key(src) + "/")
+        and origin.store_id(src) == target.store_id(job.url)
+        and not origin.find_entry(src + "/")
+    ):
+        raise os_error(errno.ENOTDIR, job.url, "The source is a file, and cannot hold its copy")
 
 
 def copy_file(
     job: Copy, advance: Callable[[int], object], memory: tasks.Budget | None = None
-) -> tuple[Copy, FileInfo]:
-    """Copy one version of a file. If it has changed since it was listed, copy the new one.
-
-    Returns the job with the version that was copied as its source, and the new file.
-    """
+) -> Copied:
+    """Copy one version of a file. If it has changed since it was listed, copy the new one."""
     reported = 0
 
     def count(step: int) -> None:
@@ -116,7 +127,7 @@ def copy_file(
                 raise
             continue
         if written.size == job.source.size or not job.target.backend.capabilities.remote:
-            return job, written
+            return Copied(job.source, written)
         if same_content(job.origin.backend.stat(job.source.url), job.source):
             reason = f"The copy has {written.size} of the source's {job.source.size} bytes"
             raise os_error(errno.EIO, job.url, reason)
@@ -143,9 +154,8 @@ def _copy_version(
     ):
         return info
     if type(origin.backend) is type(backend) and isinstance(origin.backend, HasAttributes):
-        options = options._replace(
-            inherited=origin.backend.attributes(source, moving=options.moving)
-        )
+        inherited = origin.backend.attributes(source, moving=options.moving)
+        options = options._replace(inherited=inherited)
 
     def reported(pieces: Iterable[memoryview]) -> Iterable[memoryview]:
         for piece in pieces:
@@ -158,12 +168,10 @@ def _copy_version(
         memory.hold(share) if memory else contextlib.nullcontext(),
         contextlib.closing(chunks(origin.copying_to(url), source)) as pieces,
     ):
-        if source.size <= CHUNK:
-            data = next(pieces, memoryview(b""))
-            info = target.put(url, data, options)
-            advance(source.size)
-        else:
-            info = write_all(target.create(url, options), reported(pieces))
+        if source.size > CHUNK:
+            return write_all(target.create(url, options), reported(pieces))
+        info = target.put(url, next(pieces, memoryview(b"")), options)
+    advance(source.size)
     return info
 
 
@@ -178,74 +186,3 @@ def shares_backend(origin: Mount, src: str, target: Mount, dst: str) -> bool:
         urls.scheme_of(one.key(src)) == urls.scheme_of(other.key(dst))
         and one.settings.within("store") == other.settings.within("store")
     )
-
-
-def _outcome(
-    job: Copy, future: tasks.Future[tuple[Copy, FileInfo]], failures: Failures
-) -> tuple[Copy, FileInfo] | None:
-    try:
-        outcome = future.result()
-    except OSError as error:
-        if error.filename == job.source.url and not job.origin.backend.capabilities.remote:
-            failures.add(error)  # a local file that cannot be read says nothing about the next
-        else:
-            failures.add_attempt(error)
-        return None
-    failures.add_attempt(None)
-    return outcome
-
-
-def copy_all(
-    jobs: Iterable[Copy],
-    total: int,
-    failures: Failures,
-    progress: Progress | None,
-    finished: Callable[[Copy, FileInfo], object] | None = None,
-) -> None:
-    """Copy side by side. `progress` and `finished` are called on this thread.
-
-    `finished` is given what `copy_file` returns.
-    """
-    running: dict[tasks.Future[tuple[Copy, FileInfo]], Copy] = {}
-    ended: queue.SimpleQueue[tasks.Future[tuple[Copy, FileInfo]]] = queue.SimpleQueue()
-    memory: tasks.Budget | None = None
-    done = 0
-    shown = -1
-
-    def advance(count: int) -> None:
-        nonlocal done
-        with tasks.mutex:
-            done += count
-
-    def collect() -> None:
-        nonlocal shown
-        with contextlib.suppress(queue.Empty):
-            future = ended.get(timeout=0.1)
-            if (outcome := _outcome(running.pop(future), future, failures)) and finished:
-                finished(*outcome)
-        tasks.check_cancelled()
-        if progress and shown < min(done, total):
-            progress(shown := min(done, total), total)
-
-    def start(job: Copy) -> None:
-        running[future := tasks.in_thread(copy_file, job, advance, memory)] = job
-        future.when_done(lambda: ended.put(future))
-
-    try:
-        for job in jobs:
-            limit = max(job.origin.backend.parallelism, job.target.backend.parallelism)
-            if not (
-                job.origin.backend.capabilities.remote or job.target.backend.capabilities.remote
-            ):
-                limit = _LOCAL_COPIES_AT_ONCE
-            while len(running) >= limit or not ended.empty():
-                collect()
-            memory = memory or tasks.Budget(job.target.settings.transfer_bytes)
-            start(job)
-        while running:
-            collect()
-    except BaseException:
-        tasks.stop(running)
-        raise
-    if progress and shown < total and not failures:
-        progress(total, total)

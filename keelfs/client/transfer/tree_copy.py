@@ -1,123 +1,153 @@
-"""What `copytree`, `sync` and the move of a directory share."""
+"""Copying into a tree: what `copytree`, `sync`, `cp -r` and the move of a directory share."""
 
 import errno
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+import itertools
+from collections.abc import Iterable, Iterator
 
 from keelfs import urls
 from keelfs.client.spool import Spool
-from keelfs.client.transfer import transfers
-from keelfs.client.transfer.failures import Failures
-from keelfs.client.transfer.patterns import Selection
-from keelfs.client.transfer.transfers import Copy
-from keelfs.client.transfer.trees import Entry, OnError, Tree, key_of
+from keelfs.client.transfer import trees
+from keelfs.client.transfer.batch import Batch, Finished
+from keelfs.client.transfer.patterns import Patterns, Selection
+from keelfs.client.transfer.transfers import is_regular, not_regular
+from keelfs.client.transfer.trees import Entry, OnError, Pair, PathTest, Tree
 from keelfs.errors import os_error
-from keelfs.filesystems import FileInfo, Progress
-
-Report = Callable[[str, str], object]
-
-
-class SyncResult(NamedTuple):
-    """What `sync` or `copytree` did."""
-
-    copied: int
-    bytes_copied: int
-    deleted: int
+from keelfs.filesystems import FileInfo
 
 
 class TreeCopy:
-    """Copies entries from one tree to another, and goes on after those that fail."""
+    """Copies entries to their paths in a target, and goes on after those that fail."""
 
-    def __init__(
-        self,
-        source: Tree,
-        target: Tree,
-        job: Callable[[FileInfo, str], Copy],
-        selection: Selection,
-        *,
-        dry_run: bool = False,
-        progress: Progress | None = None,
-        report: Report | None = None,
-    ) -> None:
-        self.source, self.target, self.selection = source, target, selection
-        self.dry_run = dry_run
-        self.report = report or (lambda action, url: None)
-        self.failures = Failures()
-        self.copied = self.bytes_copied = 0
-        self._job, self._progress = job, progress
+    def __init__(self, batch: Batch, dst: str) -> None:
+        self.batch, self.failures, self._overwrite = batch, batch.failures, batch.options.overwrite
+        mount, _ = batch.client._prepare_write(dst, batch.options._replace(overwrite=True))
+        self.target = Tree(mount, dst)
+        self._real_target = self.target.real_name()
+        self._sources: list[Tree] = []
+        self._inside: set[str] = set()  # the real names of the sources that lie in the target
 
-    def listing(self) -> Iterator[Entry]:
-        """List the source, but no directory that is excluded."""
-        return self.source.entries(enter=self.selection.enters, onerror=self.failures.add)
+    def source(self, src: str, name: str = "") -> Tree:
+        """Take on a source, whose copy is to be `name` in the target, or else the target itself."""
+        source = Tree(self.batch.client._mount(src), src)
+        if urls.is_within(urls.join(self._real_target, name), real := source.real_name()):
+            reason = "Cannot copy or move something into itself"
+            raise os_error(errno.EINVAL, self.target / name if name else self.target.url, reason)
+        self._sources.append(source)
+        if urls.is_within(real, self._real_target):
+            self._inside.add(real.removesuffix("/"))
+        return source
 
-    def copyable(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+    def copyable(
+        self, source: Tree, entries: Iterable[Entry], wanted: PathTest = trees.any_path
+    ) -> Iterator[Entry]:
         """Leave out what cannot be copied. If it is wanted, that is a failure."""
-        wanted = self.selection.takes
-        for path, info in self.target.storable(entries, self.failures.add, wanted):
-            if info.is_dir or transfers.is_regular(self.source.mount, info):
+        if not self.target.mount.backend.capabilities.flat:
+            entries = trees.storable(entries, self.failures.add, wanted)
+        for path, info in entries:
+            if info.is_dir or is_regular(source.mount, info):
                 yield path, info
             elif wanted(path):
-                self.failures.add(transfers.not_regular(info))
+                self.failures.add(not_regular(info))
+
+    def add_contents(self, src: str, selection: Selection, skip_existing: bool) -> None:
+        """Copy what a directory holds."""
+        plan = Spool(self._missing(self.source(src), self.target, selection, skip_existing))
+        selection.check_understood()
+        on_link = self.failures.add if skip_existing else trees.refuse
+        self.run(plan, create_root=True, on_link=None if self._overwrite else on_link)
+
+    def add_named(self, sources: list[FileInfo], selection: Selection, by_name: bool) -> None:
+        """Copy files and directories under their own names, which the patterns see if `by_name`.
+
+        What is not to be overwritten is skipped.
+        """
+
+        def entries(top: FileInfo) -> Iterator[Entry]:
+            name = top.name + "/" * top.is_dir
+            source, target = self.source(top.url, name), Tree(self.target.mount, self.target / name)
+            if not by_name or selection.takes(name):
+                yield name, top
+            if top.is_dir:
+                inner = selection.below(top.name) if by_name else selection
+                yield from ((name + p, i) for p, i in self._missing(source, target, inner, True))
+
+        plan: Spool[Entry] = Spool()
+        for top in sorted(sources, key=lambda info: info.is_dir):
+            if not by_name or selection.admits(top):
+                with self.failures.attempt():
+                    plan.extend(trees.without_implied(entries(top)))
+        selection.check_understood()
+        self.run(plan, on_link=None if self._overwrite else self.failures.add)
+
+    def _missing(
+        self, source: Tree, target: Tree, selection: Selection, skip_existing: bool
+    ) -> Iterator[Entry]:
+        """Yield what to copy. Unless told to overwrite or skip it, refuse a name that is taken."""
+        listed = source.entries(enter=selection.enters, onerror=self.failures.add)
+        ours = self.copyable(source, (entry for entry in listed if selection.takes(entry[0])))
+        # Where the target cannot be listed, each write's own condition decides.
+        existing = target.entries(enter=selection.enters, onerror=trees.ignore, missing_ok=True)
+        theirs, obstacles = () if self._overwrite else existing, trees.Obstacles(target)
+        for path, info, other in trees.pair_up(trees.without_implied(ours), theirs):
+            if not skip_existing and (obstacle := obstacles.at(path, info, other)):
+                raise trees.in_the_way(obstacle[1])
+            if info and other and not other.is_dir and not skip_existing:
+                raise os_error(errno.EEXIST, other.url)
+            if info and not other:
+                yield path, info
 
     def run(
         self,
-        entries: Iterable[Entry],
+        plan: Spool[Entry],
         *,
         create_root: bool = False,
         on_link: OnError | None = None,
-        finished: Callable[[Entry, Copy, FileInfo], object] | None = None,
+        finished: Finished | None = None,
     ) -> None:
         """Copy entries. A link in their way is replaced, unless `on_link` is there to be told."""
-        target, plan = self.target, self._plan(entries, on_link)
-        files = (entry for entry in plan if not entry[1].is_dir)
-        sizes = (info.size for _, info in plan if not info.is_dir)
-        before, total = self.bytes_copied, sum(sizes)
-        self.bytes_copied += total
-        under_way: dict[str, Entry] = {}
-
-        def jobs() -> Iterator[Copy]:
-            for path, info in files:
-                under_way[url := target / path] = path, info
-                yield self._job(info, url)
-
-        def ended(job: Copy, written: FileInfo | None) -> None:
-            entry = under_way.pop(job.url)
-            if finished and written:
-                finished(entry, job, written)
-            self.copied += 1
-            self.report("copy", job.url)
-
-        if self.dry_run:
-            for job in jobs():
-                ended(job, None)
-            return
-        if create_root and not plan and not self.failures:
-            target.mount.makedirs(target.url)
-        directories = (entry for entry in plan if entry[1].is_dir)
-        self.failures.for_each(self._make, directories, target.mount.backend.parallelism)
-        progress = transfers.after(before, self._progress)
-        transfers.copy_all(jobs(), total, self.failures, progress, ended)
-
-    def _plan(self, entries: Iterable[Entry], on_link: OnError | None) -> Spool[Entry]:
-        source, target, plan = self.source, self.target, Spool(entries)
-        real_source, real_target = source.real_name(), target.real_name()
-        for path, _ in plan if urls.is_within(real_source, real_target) else ():
-            if urls.is_within(urls.join(real_target, path), real_source):
+        batch, target = self.batch, self.target
+        for path, _ in plan if self._inside else ():
+            if trees.enclosing(urls.join(self._real_target, path), self._inside):
                 raise os_error(errno.EINVAL, target / path, "This would be written into the source")
-        if self.dry_run and not on_link:
-            return plan
-        clear = target.past_links(
-            plan,
-            [key_of(*source)],
-            on_link or self.failures.add,
-            replace=not on_link,
-            # A local writer replaces a link of its own name in one step.
-            files_too=target.mount.backend.capabilities.remote,
-        )
-        return plan if clear is plan else Spool(clear)
+        if on_link or not batch.dry_run:
+            sources = (trees.key_of(*source) for source in self._sources)
+            # A local writer replaces a link in one step, which will do unless a source needs it.
+            files = target.mount.backend.capabilities.remote or len(self._sources) > 1
+            onerror = on_link or self.failures.add
+            clear = target.past_links(plan, sources, onerror, replace=not on_link, files_too=files)
+            plan = plan if clear is plan else Spool(clear)
+        if not batch.dry_run:
+            if create_root and not plan and not self.failures:
+                target.mount.makedirs(target.url)
+            directories = (entry for entry in plan if entry[1].is_dir)
+            self.failures.for_each(self._make, directories, target.mount.backend.parallelism)
+        size = sum(info.size for _, info in plan if not info.is_dir)
+        pairs = ((info, target / path) for path, info in plan if not info.is_dir)
+        batch.run((batch.job(*pair, follow_symlinks=False) for pair in pairs), size, finished)
 
     def _make(self, directory: Entry) -> None:
         path, info = directory
         if info.size:
             raise os_error(errno.EINVAL, info.url + "/", "This directory marker holds data")
         self.target.mount.makedirs(self.target / path)
+
+
+def copy_recursively(
+    batch: Batch, pairs: list[Pair], root: str, include: Patterns, exclude: Patterns, by_name: bool
+) -> None:
+    """As `cp -r`: each source goes to its own name in `root`, or is a directory poured into it."""
+
+    def selection(*roots: str) -> Selection:
+        return Selection(batch.client, include, exclude, set(roots))
+
+    # One after another, since those that are poured may hold the same paths.
+    for poured, group in itertools.groupby(pairs, lambda pair: urls.is_within(root, pair[1])):
+        found = [info for info, _ in group]
+        if poured:
+            for info in found:
+                with batch.failures.attempt():
+                    copy, skip_existing = TreeCopy(batch, root), not batch.options.overwrite
+                    copy.add_contents(info.url, selection(info.url, root), skip_existing)
+        else:
+            roots = [urls.parent(i.url) for i in found] if by_name else [found[0].url, pairs[0][1]]
+            TreeCopy(batch, root).add_named(found, selection(*roots), by_name)

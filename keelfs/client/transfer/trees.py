@@ -2,23 +2,33 @@
 
 import errno
 from collections.abc import Callable, Container, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from keelfs import urls
 from keelfs.cache import Mount
+from keelfs.client.globbing import with_directories
 from keelfs.client.spool import Spool
-from keelfs.errors import is_absence, os_error, redact
+from keelfs.errors import is_absence, os_error
 from keelfs.filesystems import FileInfo, FileSystem
 from keelfs.filesystems.rules import tree_order
 
 # A path below a tree's root, which ends in a slash for a directory, and what is there.
 Entry = tuple[str, FileInfo]
+Pair = tuple[FileInfo, str]  # a source, and the URL that it is to have
 OnError = Callable[[OSError], object]
 PathTest = Callable[[str], bool]
 
 
-def _any_path(path: str) -> bool:
+def any_path(path: str) -> bool:
     return True
+
+
+def refuse(error: OSError) -> NoReturn:
+    raise error
+
+
+def ignore(error: OSError) -> None:
+    pass
 
 
 def key_of(mount: Mount, url: str) -> str:
@@ -49,7 +59,7 @@ class Tree(NamedTuple):
         self,
         *,
         follow_links: bool = True,
-        enter: PathTest = _any_path,
+        enter: PathTest = any_path,
         onerror: OnError | None = None,
         missing_ok: bool = False,
     ) -> Iterator[Entry]:
@@ -85,31 +95,6 @@ class Tree(NamedTuple):
     def __truediv__(self, path: str) -> str:
         return urls.as_directory(self.url) + path
 
-    def storable(
-        self, entries: Iterable[Entry], onerror: OnError, wanted: PathTest = _any_path
-    ) -> Iterator[Entry]:
-        """Leave out the sorted entries that this tree cannot hold, and report the wanted ones."""
-        if self.mount.backend.capabilities.flat:
-            yield from entries
-            return
-        kept: Spool[Entry] = Spool()
-        files, shared = _EarlierFiles(), dict[str, FileInfo]()
-        for path, info in entries:
-            if "\0" in path or not {"", ".", ".."}.isdisjoint(path.removesuffix("/").split("/")):
-                if wanted(path):
-                    reason = f"This name cannot be stored under {self / ''!r}"
-                    onerror(os_error(errno.EINVAL, info.url, redact(reason)))
-                continue
-            if (file := files.above(path)) and wanted(path):
-                shared[file[0]] = file[1]
-            files.add(path, info)
-            kept.append((path, info))
-        for path, info in shared.items():
-            if info.size and wanted(path):  # some tools mark a directory with an empty key
-                reason = "A file and a directory share this name, which the target does not allow"
-                onerror(os_error(errno.EINVAL, info.url, reason))
-        yield from (entry for entry in kept if entry[0] not in shared)
-
     def past_links(
         self,
         entries: Iterable[Entry],
@@ -138,27 +123,47 @@ class Tree(NamedTuple):
         return outside(entries, kept)
 
     def _links(self, entries: Iterable[Entry], files_too: bool) -> Iterator[str]:
-        backend = self.mount.backend
+        backend, root, passed = self.mount.backend, self / "", None
         has_links = type(backend).is_link is not FileSystem.is_link
         if not (has_links and backend.capabilities.directories and backend.find_entry(self.url)):
             return
-        # The latest directory that is really there, and the latest that is a link or is missing.
-        checked, passed = "", None
-        for path, _ in entries:
-            if passed and path.startswith(passed):
+        copies = (FileInfo(root + path, 0, 0, info.is_dir, None) for path, info in entries)
+        for info in with_directories(root, copies):
+            url = info.url.removesuffix("/")
+            if (passed and url.startswith(passed)) or not (info.is_dir or files_too):
                 continue
-            while not path.startswith(checked):
-                checked = checked[: checked.rfind("/", 0, -1) + 1]
-            while (slash := path.find("/", len(checked))) >= 0:
-                if is_link := backend.is_link(self / path[:slash]):
-                    yield path[:slash]
-                if is_link or not _is_there(self.mount, self / path[:slash]):
-                    passed = path[: slash + 1]
-                    break
-                checked = path[: slash + 1]
-            else:
-                if files_too and checked != path and backend.is_link(self / path):
-                    yield path
+            if is_link := backend.is_link(url):
+                yield url[len(root) :]
+            if info.is_dir and (is_link or not _is_there(self.mount, url)):
+                passed = url + "/"
+
+    def remove(self, infos: Iterable[FileInfo], *, dry_run: bool = False) -> Spool[FileInfo]:
+        """Delete the files among these, then the directories that are empty. Return the files."""
+        backend, files, directories = self.mount.backend, Spool[FileInfo](), Spool[FileInfo]()
+        for info in infos:
+            (directories if info.is_dir and not backend.is_link(info.url) else files).append(info)
+        if files and not dry_run:
+            self.mount.remove_many(files, below=self.url)
+        if dry_run or not (directories and backend.capabilities.directories):
+            return files
+        if backend.capabilities.flat:
+            # With the slash, since a file may have the name without it.
+            markers = (info._replace(url=tree_order(info)) for info in directories)
+            self.mount.remove_many(markers, below=self.url)
+        else:
+            for info in reversed(directories):
+                remove_if_empty(self.mount, info.url)
+        return files
+
+
+def remove_if_empty(mount: Mount, url: str) -> None:
+    """Delete a directory if it is there and empty. A bucket stays."""
+    try:
+        mount.rmdir(url)
+    except OSError as error:
+        is_bucket = error.errno == errno.EPERM and mount.backend.capabilities.flat
+        if error.errno != errno.ENOTEMPTY and not is_absence(error) and not is_bucket:
+            raise
 
 
 def _is_there(mount: Mount, url: str) -> bool:
@@ -170,35 +175,25 @@ def _is_there(mount: Mount, url: str) -> bool:
         return False  # writing there will fail in the same way, for those entries alone
 
 
-class Deletions:
-    """What is to be deleted from a tree."""
-
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
-        self.files: Spool[FileInfo] = Spool()
-        self.directories: Spool[FileInfo] = Spool()
-
-    def add(self, info: FileInfo) -> None:
-        is_directory = info.is_dir and not self._tree.mount.backend.is_link(info.url)
-        (self.directories if is_directory else self.files).append(info)
-
-    def carry_out(self) -> None:
-        """Delete the files, then the directories that this leaves empty, deepest first."""
-        mount, root = self._tree
-        can = mount.backend.capabilities
-        if self.files:
-            mount.remove_many(self.files, below=root)
-        if can.flat and can.directories and self.directories:
-            # With the slash, since a file may have the name without it.
-            markers = (info._replace(url=tree_order(info)) for info in self.directories)
-            mount.remove_many(markers, below=root)
-        elif can.directories:
-            for directory in reversed(self.directories):
-                try:
-                    mount.rmdir(directory.url)
-                except OSError as error:
-                    if error.errno not in (errno.ENOTEMPTY, errno.ENOENT):
-                        raise
+def storable(
+    entries: Iterable[Entry], onerror: OnError, wanted: PathTest = any_path
+) -> Iterator[Entry]:
+    """Leave out the sorted entries that real directories cannot hold, and report wanted ones."""
+    kept, files, shared = Spool[Entry](), _EarlierFiles(), dict[str, FileInfo]()
+    for path, info in entries:
+        if "\0" in path or not {"", ".", ".."}.isdisjoint(path.removesuffix("/").split("/")):
+            if wanted(path):
+                reason = "This name cannot be stored under the target directory"
+                onerror(os_error(errno.EINVAL, info.url, reason))
+            continue
+        if (file := files.above(path, info)) and wanted(path):
+            shared[file[0]] = file[1]
+        kept.append((path, info))
+    for path, info in shared.items():
+        if info.size and wanted(path):  # some tools mark a directory with an empty key
+            reason = "A file and a directory share this name, which the target does not allow"
+            onerror(os_error(errno.EINVAL, info.url, reason))
+    yield from (entry for entry in kept if entry[0] not in shared)
 
 
 def pair_up(
@@ -241,18 +236,14 @@ class _EarlierFiles:
         # `a.txt` sorts between `a` and `a/`, so more than one file may be waiting.
         self._files: list[Entry] = []
 
-    def add(self, path: str, info: FileInfo | None) -> None:
-        """Note a path if it is a file's, after asking `above` about it."""
-        if info and not info.is_dir:
-            self._files.append((path, info))
-
-    def above(self, path: str) -> Entry | None:
+    def above(self, path: str, info: FileInfo | None) -> Entry | None:
+        """Take the next path, and return any file that has the name of a directory above it."""
         while self._files and not path.startswith(self._files[-1][0]):
             self._files.pop()
-        for entry in reversed(self._files):
-            if path.startswith("/", len(entry[0])):
-                return entry
-        return None
+        above = [file for file in self._files if path.startswith("/", len(file[0]))]
+        if info and not info.is_dir:
+            self._files.append((path, info))
+        return above[-1] if above else None
 
 
 class Obstacles:
@@ -267,9 +258,7 @@ class Obstacles:
         """Take the next step of `pair_up`. Return the disputed name, and what is in the way."""
         if self._flat or (info and other):
             return None
-        source_file, target_file = self._sources.above(path), self._targets.above(path)
-        self._sources.add(path, info)
-        self._targets.add(path, other)
+        source_file, target_file = self._sources.above(path, info), self._targets.above(path, other)
         return source_file and (source_file[0], other) if other else target_file
 
 
