@@ -4,30 +4,21 @@ import errno
 import io
 import resource
 import weakref
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from typing import Any, Self, TypeVar
 
 from keelfs import urls
 from keelfs.client import BinaryReadFile, Client, stat_or_none
-from keelfs.errors import FormatError, file_changed, is_absence
+from keelfs.errors import FormatError, file_changed
 from keelfs.filesystems.types import Span
 from keelfs.tasks import for_each, mutex
 
-
-class Sink(Protocol):
-    """Where a format writes its bytes."""
-
-    def write(self, data: Any, /) -> object:
-        """Take all of a contiguous buffer."""
-
+T = TypeVar("T")
 
 _HEAD_BYTES = 4096
 _BLOCK_BYTES = 64 * 1024
-_PARALLEL_OPENS = 32
 _SMALL_FILE_BYTES = 16 * 2**20
-_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
-
 
 # The local files that keep a descriptor between reads.
 _with_descriptor: "weakref.WeakSet[File]" = weakref.WeakSet()
@@ -36,68 +27,67 @@ _with_descriptor: "weakref.WeakSet[File]" = weakref.WeakSet()
 class File:
     """A file that is open for reading, pinned to the version that it had when opened.
 
-    `head` is its first bytes, and all of them once a small file is expected to be read whole.
-    Unless `check` is false, a Git LFS pointer is refused.
+    `head` is its first bytes. For a small remote file that will be read `whole` it is all of them,
+    which saves a round trip for each layer of headers.
     """
 
+    _handle: BinaryReadFile | None = None
+    closed = False
+    head = b""
+
     def __init__(
-        self, client: Client, url: str, *, check: bool = True, version_id: str | None = None
+        self, client: Client, url: str, *, whole: bool = False, version_id: str | None = None
     ) -> None:
+        self.client = client
         self.url = url
-        self.closed = False
         backend = client.backend(url)
+        # The working directory may change before the file is opened again.
+        self._location = url if urls.split_scheme(url)[0] else backend.key(url)
         # Caching a job larger than this would cost a copy, and evict itself before any reuse.
         self.cache_room: int = backend.settings.cache_bytes // 2
-        self.remote = backend.capabilities.remote
-        self.head = b""
-        self.client = client
-        self._location = url
-        handle = client.open(url, "rb", version_id=version_id)
-        self._handle: BinaryReadFile | None = handle
-        try:
+        with ExitStack() as stack:
+            handle = client.open(url, "rb", version_id=version_id)
+            stack.callback(handle.close)
             self.size: int = handle.info.size
             self.version = handle.info.version
-            self.head = self.read(0, min(self.size, _HEAD_BYTES))
-            if check and self.head.startswith(_LFS_POINTER):
-                raise self.error(
-                    "this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`"
-                )
-        except BaseException:
-            self.close()
-            raise
+            self.fits_cache = self.size <= self.cache_room
+            whole = whole and backend.capabilities.remote and self.size <= _SMALL_FILE_BYTES
+            span = 0, self.size if whole else _HEAD_BYTES
+            self.head = handle.read_ranges([span], keep=self.fits_cache or not whole)[0]
+            if self._keep(handle):
+                stack.pop_all()
 
-    def limit_descriptors(self) -> None:
-        """Give up a local file's descriptor if such files hold a quarter of those allowed.
-
-        Each read then opens the same version again. Call this before the file is shared by threads.
-        """
-        if self._handle is None or self.version is None or urls.scheme_of(self.url) != "file":
-            return
+    def _keep(self, handle: BinaryReadFile) -> bool:
+        """Keep it for later reads, unless local files hold a quarter of the descriptors allowed."""
         allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         with mutex:
-            if allowed == resource.RLIM_INFINITY or len(_with_descriptor) < allowed // 4:
+            if self._handle is not None:  # another thread was first
+                return False
+            if self.version and urls.scheme_of(self.url) == "file":
+                if allowed != resource.RLIM_INFINITY and len(_with_descriptor) >= allowed // 4:
+                    return False
                 _with_descriptor.add(self)
-                return
-        if not urls.split_scheme(self.url)[0]:  # the working directory may change
-            self._location = self.client.backend(self.url).key(self.url)
-        self._handle.close()
-        self._handle = None
+            self._handle = handle
+            return True
 
     def handle(self) -> AbstractContextManager[BinaryReadFile]:
         """The file object, for the length of a `with` block."""
         if self.closed:
             raise ValueError("I/O operation on closed file")
-        if self._handle is None:
-            return self.client.open(self._location, "rb", if_version=self.version)
-        return nullcontext(self._handle)
+        if self._handle is not None:
+            return nullcontext(self._handle)
+        handle = self.client.open(self._location, "rb", if_version=self.version)
+        return nullcontext(handle) if self._keep(handle) else closing(handle)
 
     @property
-    def fits_cache(self) -> bool:
-        """Whether what is streamed from this file is worth keeping."""
-        return self.size <= self.cache_room
+    def is_lfs_pointer(self) -> bool:
+        return self.head.startswith(b"version https://git-lfs.github.com/spec/")
 
     def error(self, reason: str) -> FormatError:
-        """The error to raise about this file's content."""
+        if self.is_lfs_pointer:  # that is the cause, whatever a format has tripped over
+            reason = (
+                "this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`"
+            )
         return FormatError(self.url, reason)
 
     def read(self, start: int, end: int, *, keep: bool = True) -> bytes:
@@ -105,7 +95,6 @@ class File:
         return self.read_ranges([(start, end)], keep=keep)[0]
 
     def read_ranges(self, ranges: Sequence[Span], *, keep: bool = True) -> list[bytes]:
-        """Exactly these ranges, fetched together."""
         for start, end in ranges:
             if not 0 <= start <= end <= self.size:
                 raise self.error(
@@ -116,13 +105,7 @@ class File:
         with self.handle() as handle:
             return handle.read_ranges(ranges, keep=keep)
 
-    def expect_whole_read(self) -> None:
-        """Fetch a small remote file now, in place of a round trip for each layer of its headers."""
-        if self.remote and self.size <= _SMALL_FILE_BYTES:
-            self.head = self.read(0, self.size, keep=self.fits_cache)
-
     def read_all(self, limit: int) -> bytes:
-        """The whole of a file that its format keeps small."""
         if self.size > limit:
             raise self.error(f"it has {self.size} bytes; the limit for such a file is {limit}")
         return self.read(0, self.size)
@@ -134,7 +117,6 @@ class File:
             raise file_changed(self.url, "Another save has replaced this one; open it again")
 
     def close(self) -> None:
-        """Release the handle."""
         self.closed = True
         with mutex:
             _with_descriptor.discard(self)
@@ -146,6 +128,10 @@ class File:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy opens it when needed: unpickling would open a thousand files in a row.
+        return vars(self) | {"_handle": None, "head": b""}
 
 
 class Cursor(io.IOBase):
@@ -159,9 +145,8 @@ class Cursor(io.IOBase):
         self, file: File, start: int, end: int, known: Sequence[tuple[int, bytes]] = ()
     ) -> None:
         self.file = file
-        self.start = start
+        self.start = self._position = start
         self.end = end
-        self._position = start
         self._known = [(0, file.head), *known, (0, b"")]
 
     def bytes_at(self, start: int, end: int) -> bytes:
@@ -173,10 +158,9 @@ class Cursor(io.IOBase):
         self._known[-1] = (start, data)
         return data[: end - start]
 
-    def read(self, size: int | None = -1) -> bytes:
-        """Up to `size` bytes, or all the rest."""
+    def read(self, size: int = -1) -> bytes:
         start = self._position
-        end = self.end if size is None or size < 0 else min(start + size, self.end)
+        end = self.end if size < 0 else min(start + size, self.end)
         if end <= start:
             return b""
         self._position = end
@@ -190,29 +174,31 @@ class Cursor(io.IOBase):
         return position - self.start
 
 
-def open_named(client: Client, index: File | None, locations: Sequence[str]) -> list[File]:
-    """Open the files that an index names, side by side: all of them, or none.
+def open_all(
+    client: Client,
+    index: File | None,
+    locations: Collection[str],
+    read: Callable[[File], T],
+    width: int = 32,
+) -> dict[str, T]:
+    """Open files side by side, all or none, and give what `read` makes of each.
 
-    They belong together if the index is still current once they are open, and from then on each
-    handle is pinned. One that is missing may have been removed by a later save.
+    Files that an `index` names belong together if it is still current once they are open, and from
+    then on each is pinned. One that is missing or unreadable may be the work of a later save.
     """
-    opened: dict[str, File] = {}
+    found: dict[str, T] = {}
+    with ExitStack() as stack:
 
-    def open_one(url: str) -> None:
-        opened[url] = File(client, url)
-        opened[url].limit_descriptors()
+        def open_one(url: str) -> None:
+            found[url] = read(stack.enter_context(File(client, url)))
 
-    try:
         try:
-            for_each(open_one, dict.fromkeys(locations), min(len(locations), _PARALLEL_OPENS))
-        except OSError as error:
-            if index and is_absence(error):
+            for_each(open_one, dict.fromkeys(locations), min(len(locations), width))
+        except (FileNotFoundError, NotADirectoryError, FormatError):
+            if index:
                 index.confirm_current()
             raise
         if index:
             index.confirm_current()
-    except BaseException:
-        for file in list(opened.values()):
-            file.close()
-        raise
-    return [opened[url] for url in locations]
+        stack.pop_all()
+    return found

@@ -1,7 +1,6 @@
 """`open` and `load`."""
 
 import fnmatch
-import re
 from collections.abc import Collection, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from typing import Any, Self
 
@@ -17,31 +16,22 @@ from keelfs.tensors.models.finder import Finder
 
 
 class LazyTensor:
-    """A stored tensor. Indexing it, as in NumPy, fetches that part; `[...]` fetches it all."""
+    """A stored tensor. Indexing it, as in NumPy, fetches that part; `[...]` fetches it all.
+
+    `nbytes` is what the elements take in the file, before any compression.
+    """
 
     def __init__(self, entry: Entry, framework: Framework) -> None:
         self._entry = entry
         self._framework = framework
-
-    @property
-    def shape(self) -> Shape:
-        """The size of each dimension."""
-        return self._entry.shape
-
-    @property
-    def ndim(self) -> int:
-        """The number of dimensions."""
-        return len(self.shape)
+        self.shape: Shape = entry.shape
+        self.ndim = len(entry.shape)
+        self.nbytes = entry.nbytes
 
     @property
     def dtype(self) -> Any:
         """The dtype, as the chosen framework names it."""
         return self._framework.dtype_of(self._entry)
-
-    @property
-    def nbytes(self) -> int:
-        """The bytes that the elements take in the file, before any compression."""
-        return self._entry.nbytes
 
     def __getitem__(self, index: Any) -> Any:
         self._entry.check_readable()
@@ -83,20 +73,21 @@ class TensorFile(Mapping[str, LazyTensor]):
                 self._framework.dtype_of(entry)
             except TypeError as error:
                 raise TypeError(f"{redact(self._catalog.file.url)}: {name!r}: {error}") from None
-        meter = Meter(progress, 0 if progress is None else sum(entry.nbytes for entry in entries))
+        meter = Meter(
+            progress, sum(entry.nbytes for entry in entries) if progress is not None else 0
+        )
         tensors = self._framework.load(entries, meter)
         meter.finish()
         return dict(zip(chosen, tensors, strict=True))
 
     def _matching(self, names: str | Iterable[str] | None) -> Collection[str]:
-        known = self._catalog.names
         if names is None:
-            return known()
+            return self._catalog.names()
         chosen: dict[str, None] = {}
         for name in [names] if isinstance(names, str) else names:
             if name in self:
                 chosen[name] = None
-            elif found := list(filter(re.compile(fnmatch.translate(name)).match, known())):
+            elif found := fnmatch.filter(self, name):
                 chosen.update(dict.fromkeys(found))
             else:
                 raise self._missing(name)

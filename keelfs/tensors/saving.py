@@ -1,23 +1,23 @@
 """`save`."""
 
+import contextlib
 import re
-import sys
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 from keelfs import urls
 from keelfs.client import Client, default_client
 from keelfs.errors import redact
 from keelfs.filesystems import Progress
+from keelfs.settings import values
 from keelfs.tensors.arrays.batch import Meter
-from keelfs.tensors.arrays.outgoing import CountingSink, Outgoing
+from keelfs.tensors.arrays.outgoing import CountingSink
 from keelfs.tensors.formats import npy, npz
-from keelfs.tensors.formats.kinds import check_format, format_by_name, suffix_of
 from keelfs.tensors.locations import is_file, root_as_directory
 from keelfs.tensors.models import file_names, publishing
-from keelfs.tensors.models.file_names import INDEX_SUFFIX
+from keelfs.tensors.models.file_names import format_by_name, suffix_of
 from keelfs.tensors.models.shard_writer import ModelWriter
+from keelfs.tensors.torch import outgoing
 
 _SUFFIXES = (".safetensors", ".npy", ".npz", ".pt", ".pth", ".bin")
 # `.h5` may be meant as a format; the ends of `Llama-3.1-8B` and `step.1000` cannot be.
@@ -47,7 +47,7 @@ def save(
     for name in tensors:
         if not isinstance(name, str):
             raise TypeError(f"a tensor's name must be a str, not {name!r}")
-    file_names.check_variant(variant)
+    file_names.check_choices(format, variant)
     url, format = _destination(client, url, format)
     if variant is not None:
         if format_by_name(url) is None:
@@ -56,12 +56,15 @@ def save(
     if format == "safetensors":
         if max_shard_size is not None and suffix_of(url) != ".safetensors":
             raise ValueError(f"{redact(url)}: shards need a directory or a .safetensors name")
-        index_url = url + INDEX_SUFFIX
+        index_url = url + file_names.INDEX_SUFFIX
         # `model.fp16.safetensors.index.json` wins over the usual name, so it is kept up to date.
         if variant and not is_file(client, index_url):
             index_url = file_names.variant_index(url)
-        writer = ModelWriter(client, url, index_url)
-        writer.save(_outgoing(tensors), metadata, max_shard_size, progress)
+        sources, limit = (
+            list(map(outgoing, tensors, tensors.values())),
+            _shard_bytes(max_shard_size),
+        )
+        ModelWriter(client, url, index_url, progress).save(sources, metadata, limit)
         return
     if metadata or max_shard_size is not None:
         raise ValueError(f"{format} takes no metadata or max_shard_size; safetensors does")
@@ -71,38 +74,38 @@ def save(
 
         state = state_dict(tensors)
         total = sum(tensor.numel() * tensor.itemsize for tensor in state.values())
-        write: Callable[[Any], None] = partial(torch.save, state)
     else:
-        members = list(map(npy.Member, _outgoing(tensors)))
-        total = sum(member.tensor.nbytes for member in members)
-        if format == "npy" and len(members) != 1:
-            raise ValueError(f"a .npy file holds one array, not {len(members)}; .npz holds many")
-        write = members[0].write if format == "npy" else partial(npz.write, members=members)
+        sources = list(map(outgoing, tensors, tensors.values()))
+        arrays = {source.name: npy.encode(source) for source in sources}
+        total = sum(source.nbytes for source in sources)
+        if format == "npy" and len(arrays) != 1:
+            raise ValueError(f"a .npy file holds one array, not {len(arrays)}; .npz holds many")
     meter = Meter(progress, total)
-    with publishing.create(client, url, size_hint=total) as stream:
-        with CountingSink(stream, meter) as sink:
-            write(sink)
+    with publishing.create(client, url, total) as stream, CountingSink(stream, meter) as sink:
+        if format == "pytorch":
+            torch.save(state, sink)
+        elif format == "npz":
+            npz.write(sink, arrays)
+        else:
+            for chunk in arrays.popitem()[1]:
+                sink.write(chunk)
         meter.finish()
 
 
-def _outgoing(tensors: Mapping[str, Any]) -> list[Outgoing]:
-    torch = sys.modules.get("torch")
-    if torch is None:
-        return [Outgoing(name, value) for name, value in tensors.items()]
-    from keelfs.tensors.torch.saving import OutgoingTensor
-
-    return [
-        (OutgoingTensor if isinstance(value, torch.Tensor) else Outgoing)(name, value)
-        for name, value in tensors.items()
-    ]
+def _shard_bytes(size: int | str | None) -> int | None:
+    if isinstance(size, str):
+        with contextlib.suppress(ValueError):
+            size = values.size(size)
+    if isinstance(size, str | bool) or not (size is None or size >= 1):
+        raise ValueError(f"max_shard_size must be bytes or a size such as '5GB', not {size!r}")
+    return size
 
 
 def _destination(client: Client, url: str, format: str | None) -> tuple[str, str]:
     """The file to write, and its format."""
-    check_format(format)
     if format == "tensorflow":
         raise ValueError("TensorFlow checkpoints can only be read")
-    single = url.removesuffix(INDEX_SUFFIX)
+    single = url.removesuffix(file_names.INDEX_SUFFIX)
     single = single if suffix_of(single) == ".safetensors" else url
     # A `.ckpt` is expected to hold a trainer's state, and an `.index` is TensorFlow's.
     named = None if suffix_of(single) in (".ckpt", ".index") else format_by_name(single)

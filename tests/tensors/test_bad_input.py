@@ -62,6 +62,7 @@ CASES = [
     (".safetensors", safetensors_bytes({"a": entry(0, 2**50)}), "truncated"),
     (".safetensors", safetensors_bytes({"a": entry(shape=[2**40])}, b"1234"), "shape needs"),
     (".safetensors", safetensors_bytes({"a": entry(shape=[-2, -2])}, b"1234"), "list of sizes"),
+    (".safetensors", safetensors_bytes({"a": entry(), "b": entry(4, 8, shape=[4.0])}), "of sizes"),
     (".safetensors", safetensors_bytes({"a": entry(0, 0, shape=[0, 2**64])}), "larger than any"),
     (".safetensors", safetensors_bytes({"a": entry(0, 1, shape=[1] * 99)}, b"1"), "dimensions"),
     (".safetensors", safetensors_bytes({"\x1b[2J": entry(dtype="X")}), r"x1b.*'X' is unknown"),

@@ -15,7 +15,6 @@ from keelfs.crc import crc32c, mask
 from keelfs.tensors import FormatError
 from keelfs.tensors.formats import json_limits, npz, zips
 from keelfs.tensors.formats.pytorch import pickles
-from keelfs.tensors.records import index
 from tests.tensors.support import allocating_under, few_descriptors, safetensors_bytes, same
 
 MANY = {f"t{number:03d}": np.full(1200, number, np.int32) for number in range(300)}
@@ -159,8 +158,7 @@ def test_a_checkpoint_index_whose_keys_share_a_long_prefix(tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-def test_a_record_index_is_parsed_in_blocks(tmp_path, monkeypatch, newline):
-    monkeypatch.setattr(index, "_INDEX_STEP", 4099)
+def test_a_record_index_takes_little_memory(tmp_path, newline):
     with tensors.RecordWriter(tmp_path / "r") as writer:
         for _ in range(30_000):
             writer.write(b"")

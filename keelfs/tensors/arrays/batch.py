@@ -1,17 +1,21 @@
 """Gathers the reads of many tensors, so that each file is asked once."""
 
-import itertools
+import io
 import operator
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
+from keelfs.buffers import new_bytes
 from keelfs.filesystems import Progress
+from keelfs.filesystems.types import Span
 from keelfs.tasks import for_each
 from keelfs.tensors.arrays.dtypes import Array
 from keelfs.tensors.files import File
+
+T = TypeVar("T")
 
 _PARALLEL_TASKS = 8
 # Copying a buffer this small costs less than the objects that a range of its own takes.
@@ -22,15 +26,14 @@ _SCRATCH_BYTES = 32 * 2**20
 class Meter:
     """Adds up work done on several threads for one `progress(done, total)` callback."""
 
-    def __init__(self, progress: Progress | None, total: int) -> None:
+    def __init__(self, progress: Progress | None = None, total: int = 0) -> None:
         self._progress = progress
         self._total = total
         self._done = 0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self.advance(0)
 
     def advance(self, count: int) -> None:
-        """Report `count` more bytes."""
         if self._progress is not None:
             with self._lock:
                 self._done = min(self._done + count, self._total)
@@ -38,95 +41,109 @@ class Meter:
 
     def part(self) -> Progress | None:
         """A callback for one part of the work, which counts from zero."""
-        if self._progress is None:
-            return None
         reported = 0
 
         def report(done: int, _total: int) -> None:
             nonlocal reported
             with self._lock:
-                step = max(done - reported, 0)
-                reported += step
-            if step:
-                self.advance(step)
+                if done > reported:
+                    self.advance(done - reported)
+                    reported = done
 
-        return report
+        return None if self._progress is None else report
 
     def finish(self) -> None:
-        """Report the end, unless that is done."""
         if self._done < self._total:
             self.advance(self._total)
+
+
+class _Reads:
+    """The ranges of one file. Tiny buffers that follow one another there share a range."""
+
+    def __init__(self) -> None:
+        self.nbytes = 0
+        self._spans: list[Span] = []
+        self._targets: list[Any] = []
+        self._followers: dict[int, list[Any]] = defaultdict(list)  # by the number of the range
+        self._tiny_end = -1
+        self._scratch_left = _SCRATCH_BYTES
+
+    def add(self, start: int, buffer: Array) -> None:
+        end = start + (size := len(buffer))
+        if start == self._tiny_end and size <= _TINY_BYTES and size <= self._scratch_left:
+            self._spans[-1] = self._spans[-1][0], end
+            self._followers[len(self._spans) - 1].append(buffer)
+            self._scratch_left -= size
+        else:
+            self._spans.append((start, end))
+            self._targets.append(buffer)
+        self._tiny_end = end if size <= _TINY_BYTES else -1
+        self.nbytes += size
+
+    def run(self, file: File, progress: Progress | None, keep: bool) -> None:
+        targets, shared = self._targets.copy(), {}
+        for number in self._followers:
+            start, end = self._spans[number]
+            shared[number], targets[number] = new_bytes(end - start)
+        with file.handle() as handle:
+            handle.read_ranges(self._spans, targets, progress, keep=keep)
+        for number, data in shared.items():
+            stream = io.BytesIO(data)
+            for buffer in self._targets[number], *self._followers[number]:
+                stream.readinto(buffer)
 
 
 class Batch:
     """Reads that are planned first and then run together."""
 
-    def __init__(self) -> None:
-        self._reads: dict[File, tuple[list[int], list[Array]]] = defaultdict(lambda: ([], []))
-        self._jobs: list[tuple[Callable[[], object], int]] = []
+    def __init__(self, meter: Meter | None = None) -> None:
+        self._meter = meter or Meter()
+        self._reads: dict[File, _Reads] = defaultdict(_Reads)
+        self._jobs: list[Callable[[], object]] = []
         self._steps: list[Callable[[], object]] = []
 
     def read(self, file: File, start: int, buffer: Array) -> None:
         """Fill a flat byte array from `start`."""
-        starts, buffers = self._reads[file]
-        starts.append(start)
-        buffers.append(buffer)
+        if len(file.head) == file.size and not file.closed:
+            buffer.data[:] = memoryview(file.head)[start : start + len(buffer)]
+        else:
+            self._reads[file].add(start, buffer)
 
     def run_beside(self, job: Callable[[], object], nbytes: int) -> None:
         """Run `job`, which fetches for itself and counts as `nbytes`, alongside the reads."""
-        self._jobs.append((job, nbytes))
+
+        def counted() -> None:
+            job()
+            self._meter.advance(nbytes)
+
+        self._jobs.append(counted)
 
     def then(self, step: Callable[[], object]) -> None:
         """Run `step` when all has arrived. Steps run in the order given."""
         self._steps.append(step)
 
-    def run(self, meter: Meter | None = None, *, keep: bool = True) -> None:
+    def run(self, *, keep: bool = True) -> None:
         """Do it all. The bytes are cached if `keep`, and if they fit there together."""
-        meter = meter or Meter(None, 0)
-        total = sum(sum(map(len, buffers)) for _, buffers in self._reads.values())
+        total = sum(reads.nbytes for reads in self._reads.values())
         tasks: list[Callable[[], object]] = [
-            partial(_read, file, starts, buffers, meter.part(), keep and total <= file.cache_room)
-            for file, (starts, buffers) in self._reads.items()
+            partial(reads.run, file, self._meter.part(), keep and total <= file.cache_room)
+            for file, reads in self._reads.items()
         ]
-        tasks += [partial(_run_job, job, nbytes, meter) for job, nbytes in self._jobs]
+        tasks += self._jobs
         for_each(operator.call, tasks, min(len(tasks), _PARALLEL_TASKS))
         for step in self._steps:
             step()
 
 
-def _read(
-    file: File, starts: list[int], buffers: list[Array], progress: Progress | None, keep: bool
-) -> None:
-    """Fill the buffers. Tiny ones that follow one another in the file share one range."""
-    if len(file.head) == file.size and not file.closed:
-        _copy(file.head, 0, starts, buffers)
-        return
-    firsts, tiny_end, room = [], -1, _SCRATCH_BYTES
-    for number, (start, size) in enumerate(zip(starts, map(len, buffers), strict=True)):
-        is_tiny = size <= _TINY_BYTES and (room := room - size) >= 0
-        if not is_tiny or start != tiny_end:
-            firsts.append(number)
-        tiny_end = start + size if is_tiny else -1
-    runs = list(itertools.pairwise([*firsts, len(buffers)]))
-    ranges = [(starts[first], starts[after - 1] + len(buffers[after - 1])) for first, after in runs]
-    targets: list[Any] = [
-        buffers[first] if after == first + 1 else bytearray(end - start)
-        for (first, after), (start, end) in zip(runs, ranges, strict=True)
-    ]
-    with file.handle() as handle:
-        handle.read_ranges(ranges, targets, progress, keep=keep)
-    for (first, after), target in zip(runs, targets, strict=True):
-        if after > first + 1:
-            _copy(target, starts[first], starts[first:after], buffers[first:after])
-
-
-def _copy(data: bytes, origin: int, starts: list[int], buffers: list[Array]) -> None:
-    """Fill the buffers from `data`, which holds the file's bytes from `origin` on."""
-    view = memoryview(data)
-    for start, buffer in zip(starts, buffers, strict=True):
-        buffer.data[:] = view[start - origin : start - origin + len(buffer)]
-
-
-def _run_job(job: Callable[[], object], nbytes: int, meter: Meter) -> None:
-    job()
-    meter.advance(nbytes)
+def in_groups(items: Iterable[T], size_of: Callable[[T], int], limit: int) -> list[list[T]]:
+    """Consecutive items up to `limit` in all, or one larger item. There is always one group."""
+    groups: list[list[T]] = [[]]
+    total = 0
+    for item in items:
+        size = size_of(item)
+        if total and size and total + size > limit:
+            groups.append([])
+            total = 0
+        groups[-1].append(item)
+        total += size
+    return groups

@@ -3,7 +3,7 @@
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,14 +11,19 @@ from typing import Any
 import numpy as np
 
 from keelfs.errors import shown
+from keelfs.tasks import parallel_map
 from keelfs.tensors.arrays.batch import Batch
 from keelfs.tensors.arrays.dtypes import Array, DType, Shape, dense_strides, raw_bytes
 from keelfs.tensors.arrays.selection import Selection, everything, shape_of, shifted, take
-from keelfs.tensors.files import File, open_named
+from keelfs.tensors.files import File, open_all
 
 # Reading through a gap this short costs less than one more range.
 _CHEAP_GAP = 4096
 _SCRATCH_BYTES = 8 * 2**20
+# Encoded data up to this size is fetched along with the other tensors; more is streamed.
+_SMALL_BYTES = 128 * 1024
+_STEP = 4 * 2**20
+_STEPS_AHEAD = 3
 
 
 @dataclass(slots=True, eq=False)
@@ -29,11 +34,12 @@ class Entry(ABC):
     shape: Shape
     # The stored order of the axes, slowest first, where that is not row-major.
     axes: Shape | None = field(default=None, kw_only=True)
+    # The bytes of the elements before any compression, where the dtype does not tell.
+    size: int | None = field(default=None, kw_only=True)
 
     @property
     def nbytes(self) -> int:
-        """The size of the elements, before any compression."""
-        return math.prod(self.shape) * self.dtype.itemsize
+        return math.prod(self.shape) * self.dtype.itemsize if self.size is None else self.size
 
     def check_readable(self) -> None:  # noqa: B027
         """Raise, before anything is allocated, if this tensor can only be listed."""
@@ -42,10 +48,11 @@ class Entry(ABC):
     def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
         """Add to `batch` what fills `out` with the selected elements; None selects all."""
 
-    def read(self, selection: Selection | None = None) -> Array:
+    def read(self, selection: Selection | None = None, out: Array | None = None) -> Array:
         """Fetch the selected elements now."""
         self.check_readable()
-        out = np.empty(self.shape if selection is None else shape_of(selection), self.dtype)
+        if out is None:
+            out = np.empty(self.shape if selection is None else shape_of(selection), self.dtype)
         batch = Batch()
         self.plan(selection, out, batch)
         batch.run()
@@ -62,18 +69,16 @@ class Catalog:
         self._names: Collection[str] = entries.keys()
         self._entries = entries
         self._metadata = metadata or {}
-        self._data_files: dict[str, File] = {}
+        self._parts: dict[str, Any] = {}  # by URL, the other files that this one names
         self._lock = threading.RLock()
 
     def names(self) -> Collection[str]:
-        """The names of all tensors."""
         return self._names
 
     def __contains__(self, name: object) -> bool:
         return name in self._names or name in self.names()
 
     def locate(self, names: Collection[str]) -> list[Entry]:
-        """The entries of these tensors."""
         if new := [name for name in names if name not in self._entries]:
             self._entries.update(self._find(new))
         return [self._entries[name] for name in names]
@@ -82,22 +87,19 @@ class Catalog:
         raise KeyError(names[0])
 
     def metadata(self) -> dict[str, Any]:
-        """What the file holds beside tensors."""
         return self._metadata
 
-    def _open_data_files(self, locations: Iterable[str]) -> None:
-        """Open those of these files, which the first one names, that are not open yet."""
+    def _open(self, locations: Iterable[str], read: Callable[[File], Any]) -> None:
+        """Add to `_parts` what `read` makes of those files that are not open yet."""
         with self._lock:
             if self.file.closed:
                 raise ValueError("I/O operation on closed file")
-            if new := sorted(set(locations) - self._data_files.keys()):
-                files = open_named(self.file.client, self.file, new)
-                self._data_files.update(zip(new, files, strict=True))
+            if new := sorted(set(locations) - self._parts.keys()):
+                self._parts |= open_all(self.file.client, self.file, new, read)
 
     def close(self) -> None:
-        """Close every file."""
-        for file in self.file, *self._data_files.values():
-            file.close()
+        for part in self.file, *self._parts.values():
+            part.close()
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,11 +113,9 @@ class Checksum:
     seed: int = 0
 
     def verify(self, data: Array) -> None:
-        """Check all the bytes at once."""
         self.compare(self.update(data, self.seed))
 
     def compare(self, crc: int) -> None:
-        """Check a CRC that was computed piece by piece."""
         if crc != self.expected:
             raise self.file.error(f"corrupt: the checksum of {shown(self.name)} does not match")
 
@@ -145,8 +145,8 @@ class Plain(Entry):
     def _plan_part(self, selection: Selection, out: Array, batch: Batch) -> None:
         """Long runs of wanted bytes land in `out`; short ones are picked out of scratch memory."""
         strides = self.strides or dense_strides(self.shape, self.dtype.itemsize)
-        outer, span = _trailing_block(selection, strides, self.dtype.itemsize)
-        run_outer, run = _trailing_run(selection, strides, self.dtype.itemsize)
+        outer, span = _trailing_block(selection, strides, self.dtype.itemsize, _CHEAP_GAP)
+        run_outer, run = _trailing_block(selection, strides, self.dtype.itemsize, None)
         if out.flags.c_contiguous and (run >= _CHEAP_GAP or run_outer <= outer):
             self._plan_rows(selection, strides, run_outer, raw_bytes(out).reshape(-1, run), batch)
         elif out.size > 1 and math.prod(out.shape[:outer]) * span > _SCRATCH_BYTES:
@@ -190,23 +190,21 @@ class Plain(Entry):
         out[...] = take(blocks, everything(outer_shape) + inner)
 
 
-def _trailing_run(selection: Selection, strides: Shape, run: int) -> tuple[int, int]:
-    """The first of the last axes whose selected bytes lie side by side, and how many those are."""
-    for axis in reversed(range(len(selection))):
-        positions = selection[axis]
-        adjacent = isinstance(positions, range) and positions.step * strides[axis] == run
-        if len(positions) > 1 and not adjacent:
-            return axis + 1, run
-        run *= len(positions)
-    return 0, run
+def _trailing_block(
+    selection: Selection, strides: Shape, span: int, gap: int | None
+) -> tuple[int, int]:
+    """The first of the last axes whose selected bytes are read as one block, and its size.
 
-
-def _trailing_block(selection: Selection, strides: Shape, span: int) -> tuple[int, int]:
-    """As `_trailing_run`, but reaching across cheap gaps."""
+    The block may skip `gap` bytes for each position. With None, it holds just the selected bytes.
+    """
     for axis in reversed(range(len(selection))):
-        positions = selection[axis]
-        extent = int(positions[-1] - positions[0]) * strides[axis]
-        if extent > (len(positions) - 1) * (span + _CHEAP_GAP):
+        positions, stride = selection[axis], strides[axis]
+        extent = int(positions[-1] - positions[0]) * stride
+        if gap is None:
+            fits = isinstance(positions, range) and positions.step * stride == span
+        else:
+            fits = extent <= (len(positions) - 1) * (span + gap)
+        if len(positions) > 1 and not fits:
             return axis + 1, span
         span += extent
     return 0, span
@@ -235,17 +233,29 @@ class InMemory(Entry):
         out[...] = take(self.array, selection or ())
 
 
+@dataclass(eq=False)
 class Encoded(Entry):
-    """A tensor that can only be decoded from its start to its end."""
+    """A tensor that `decode(chunks, out)` makes, whole and row-major, of the bytes in `span`."""
 
-    @abstractmethod
-    def plan_whole(self, out: Array, batch: Batch) -> None:
-        """Add to `batch` what fills the C-contiguous `out` with every element."""
+    file: File
+    span: range
+    decode: Callable[[Iterable[bytes], Array], None]
 
     def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
         if not out.nbytes:
             return
-        if out.shape == self.shape and out.flags.c_contiguous:
-            self.plan_whole(out, batch)
-        else:
+        if out.shape != self.shape or not out.flags.c_contiguous:
             batch.run_beside(lambda: np.copyto(out, take(self.read(), selection or ())), out.nbytes)
+        elif len(self.span) > _SMALL_BYTES:
+            batch.run_beside(lambda: self.decode(self._stream(), out), self.nbytes)
+        else:
+            data = np.empty(len(self.span), np.uint8)
+            batch.read(self.file, self.span.start, data)
+            batch.then(lambda: self.decode([data.tobytes()], out))
+
+    def _stream(self) -> Iterator[bytes]:
+        def step(start: int) -> bytes:
+            end = min(start + _STEP, self.span.stop)
+            return self.file.read(start, end, keep=self.file.fits_cache)
+
+        return parallel_map(step, self.span[::_STEP], _STEPS_AHEAD)

@@ -38,23 +38,19 @@ class Framework:
         return tensor
 
     def load(self, entries: Sequence[Entry], meter: Meter) -> list[Any]:
-        """Whole tensors, fetched together."""
-        batch = Batch()
+        batch = Batch(meter)
         tensors = [self.plan(entry, batch) for entry in entries]
-        batch.run(meter)
+        batch.run()
         return tensors
 
     def load_part(self, entry: Entry, key: Any) -> Any:
-        """`entry[key]`."""
         index = parse_index(key, entry.shape)
         fetched_shape = shape_of(index.selection)
         if index.only_reshapes and index.shape == fetched_shape == entry.shape:
-            return self.load([entry], Meter(None, 0))[0]
+            return self.load([entry], Meter())[0]
         tensor, out = self.allocate(entry.dtype, index.shape)
-        if not index.only_reshapes:
+        if index.only_reshapes:
+            entry.read(index.selection, out.reshape(fetched_shape))
+        else:
             out[...] = entry.read(index.selection)[index.rest]
-            return tensor
-        batch = Batch()
-        entry.plan(index.selection, out.reshape(fetched_shape), batch)
-        batch.run()
         return tensor

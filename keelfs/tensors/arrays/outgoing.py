@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from keelfs.tensors.arrays.batch import Meter
-from keelfs.tensors.arrays.dtypes import Array, DType, Shape, raw_bytes
-from keelfs.tensors.files import Sink
+from keelfs.tensors.arrays.dtypes import DType, Shape, raw_bytes
 
 # What is copied at a time when a tensor must be gathered, converted or fetched from a device.
 _COPY_BYTES = 8 * 2**20
@@ -26,6 +25,7 @@ class Outgoing:
         self._value: Any = np.asarray(value)
         self.dtype: DType = self._value.dtype
         self.shape: Shape = self._value.shape
+        self.is_column_major = bool(self._value.flags.fnc)
         if self.dtype.hasobject:
             raise TypeError(f"{name!r} is no array of numbers: it would have to be pickled")
 
@@ -37,22 +37,16 @@ class Outgoing:
 
     @property
     def nbytes(self) -> int:
-        """The size of the elements in memory."""
         return math.prod(self.shape) * self.dtype.itemsize
 
-    @property
-    def is_column_major(self) -> bool:
-        """Whether this is a NumPy array in Fortran order."""
-        return isinstance(self._value, np.ndarray) and bool(self._value.flags.fnc)
-
-    def chunks(self, dtype: DType, *, column_major: bool = False) -> Iterator[Array]:
+    def chunks(self, dtype: DType, *, column_major: bool = False) -> Iterator[memoryview]:
         """The bytes of the elements as `dtype`, which differs at most in its byte order."""
         if not self.nbytes:
             return
         value = self._value.T if column_major else self._value
         limit = _VIEW_BYTES if self._is_row_major(value) and dtype == self.dtype else _COPY_BYTES
         for block in _blocks(value, max(limit // dtype.itemsize, 1)):
-            yield raw_bytes(np.asarray(self._as_array(block), dtype, order="C"))
+            yield raw_bytes(np.asarray(self._as_array(block), dtype, order="C")).data
 
 
 class CountingSink:
@@ -61,13 +55,12 @@ class CountingSink:
     `zipfile` and `torch.save` go on writing as they close, and would hide that error with others.
     """
 
-    def __init__(self, stream: Sink, meter: Meter) -> None:
+    def __init__(self, stream: Any, meter: Meter) -> None:
         self._stream = stream
         self._meter = meter
         self._failure: BaseException | None = None
 
     def write(self, data: Any) -> int:
-        """Take all of a flat buffer of bytes."""
         if self._failure is None:
             try:
                 self._stream.write(data)

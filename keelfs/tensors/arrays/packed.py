@@ -1,5 +1,6 @@
 """Elements of four or six bits. Files pack them, lowest bits first; NumPy gives each a byte."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from keelfs.tensors.arrays.batch import Batch
-from keelfs.tensors.arrays.dtypes import Array, dtype_named, raw_bytes
+from keelfs.tensors.arrays.dtypes import Array, dtype_named
 from keelfs.tensors.arrays.entries import Entry, Plain
 from keelfs.tensors.arrays.selection import Selection, shifted, take
 from keelfs.tensors.files import File
@@ -22,10 +23,6 @@ class Packed(Entry):
     file: File
     offset: int
     bits: int
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.bits // 8
 
     def in_pairs(self) -> Entry:
         """The tensor as torch holds four-bit floats, two to an element, if its rows allow that."""
@@ -43,46 +40,33 @@ class Packed(Entry):
         first_row, last_row = int(selection[0][0]), int(selection[0][-1])
         row = math.prod(self.shape[1:])
         first, end = first_row * row, (last_row + 1) * row
-        count, nbytes = _group(self.bits)
-        skipped = first // count
-        span = self.offset + skipped * nbytes, self.offset + -(-end // count) * nbytes
-        data = self.file.read(*span, keep=self.file.fits_cache)
-        elements = _unpack(np.frombuffer(data, np.uint8), self.bits)
-        rows = elements[first - skipped * count : end - skipped * count].view(self.dtype)
+        count = 8 // math.gcd(self.bits, 8)  # the fewest elements that fill whole bytes
+        start, stop = first - first % count, end + -end % count
+        span = self.offset + start * self.bits // 8, self.offset + stop * self.bits // 8
+        data = np.frombuffer(self.file.read(*span, keep=self.file.fits_cache), np.uint8)
+        rows = _regroup(data, 8, self.bits)[first - start : end - start].view(self.dtype)
         within = (shifted(selection[0], first_row), *selection[1:])
         out[...] = take(rows.reshape(-1, *self.shape[1:]), within)
 
 
-def _group(bits: int) -> tuple[int, int]:
-    """The fewest elements that fill whole bytes, and those bytes."""
-    common = math.lcm(bits, 8)
-    return common // bits, common // 8
-
-
-def _unpack(data: Array, bits: int) -> Array:
-    count, nbytes = _group(bits)
-    groups = data.reshape(-1, nbytes)
-    elements = np.empty((len(groups), count), np.uint8)
-    for place in range(count):
-        byte, shift = divmod(place * bits, 8)
-        values = groups[:, byte] >> shift
-        if shift + bits > 8:
-            values |= groups[:, byte + 1] << (8 - shift)
-        elements[:, place] = values & (2**bits - 1)
-    return elements.ravel()
-
-
-def pack(chunks: Iterator[Array], bits: int) -> Iterator[Array]:
+def pack(chunks: Iterator[memoryview], bits: int) -> Iterator[memoryview]:
     """Pack a stream of elements that have a byte each."""
-    count, nbytes = _group(bits)
+    count = 8 // math.gcd(bits, 8)
     left: Array = np.empty(0, np.uint8)
     for chunk in chunks:
         elements = np.concatenate([left, chunk]) & (2**bits - 1)
         whole, left = np.split(elements, [len(elements) // count * count])
-        groups = np.zeros((len(whole) // count, nbytes), np.uint8)
-        for place in range(count):
-            byte, shift = divmod(place * bits, 8)
-            groups[:, byte] |= whole[place::count] << shift
-            if shift + bits > 8:
-                groups[:, byte + 1] |= whole[place::count] >> (8 - shift)
-        yield raw_bytes(groups)
+        yield _regroup(whole, bits, 8).data
+
+
+def _regroup(values: Array, old: int, new: int) -> Array:
+    """Cut a stream of bits, of which each value has `old`, into values of `new` bits."""
+    period = math.lcm(old, new)
+    groups = values.reshape(-1, period // old)
+    out = np.zeros((len(groups), period // new), np.uint8)
+    for source, target in itertools.product(range(period // old), range(period // new)):
+        column, shift = groups[:, source], source * old - target * new
+        if -old < shift < new:
+            out[:, target] |= column << shift if shift >= 0 else column >> -shift
+    out &= 2**new - 1
+    return out.ravel()

@@ -1,8 +1,7 @@
 """Splits a NumPy index into the positions to fetch and what is left to do in memory."""
 
 import operator
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,8 +12,7 @@ Positions: TypeAlias = range | Array
 Selection: TypeAlias = tuple[Positions, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Index:
+class Index(NamedTuple):
     """`array[index]` equals `take(array, selection)[rest]`."""
 
     selection: Selection
@@ -24,12 +22,10 @@ class Index:
 
 
 def everything(shape: Shape) -> Selection:
-    """The selection of a whole array."""
     return tuple(map(range, shape))
 
 
 def shape_of(selection: Selection) -> Shape:
-    """The shape of what `selection` picks."""
     return tuple(map(len, selection))
 
 
@@ -56,7 +52,9 @@ def parse_index(index: Any, shape: Shape) -> Index:
     if not any(item is Ellipsis for item in items):
         items.append(Ellipsis)  # also keeps a single element an array
     result_shape = np.broadcast_to(False, shape)[tuple(items)].shape  # NumPy checks the index
-    used = sum(map(_axes_used, items))
+    masks = [item for item in items if isinstance(item, np.ndarray) and item.dtype.kind == "b"]
+    given = sum(item is not None and item is not Ellipsis for item in items)
+    unused = len(shape) - given - sum(mask.ndim - 1 for mask in masks)  # the axes of the `...`
 
     selection: list[Positions] = []
     rest: list[Any] = []
@@ -65,7 +63,7 @@ def parse_index(index: Any, shape: Shape) -> Index:
         axis = len(selection)
         if item is None or item is Ellipsis:
             if item is Ellipsis:
-                selection += everything(shape[axis : axis + len(shape) - used])
+                selection += everything(shape[axis : axis + unused])
             rest.append(item)
         elif isinstance(item, slice):
             positions = range(shape[axis])[item] or range(0)
@@ -97,9 +95,3 @@ def _index_item(item: Any) -> Any:
     if array.size == 0:
         return array.astype(np.int64)
     raise IndexError("only integers, slices, ..., None, integer arrays and masks are valid indices")
-
-
-def _axes_used(item: Any) -> int:
-    if item is None or item is Ellipsis:
-        return 0
-    return item.ndim if isinstance(item, np.ndarray) and item.dtype.kind == "b" else 1

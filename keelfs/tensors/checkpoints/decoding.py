@@ -11,6 +11,7 @@ import numpy as np
 from keelfs.tensors.checkpoints import values
 from keelfs.tensors.checkpoints.encoding import FACTORIES, MAPPINGS, SEQUENCES
 from keelfs.tensors.checkpoints.values import Node, Path
+from keelfs.tensors.torch import is_tensor
 
 _MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in MAPPINGS}
 _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in SEQUENCES}
@@ -97,7 +98,7 @@ def _stand_in(name: str, fields: tuple[str, ...]) -> Any:
 
 def tensors_in(state: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """The arrays and tensors of a state that is to be filled, with their paths."""
-    if isinstance(state, np.ndarray) or values.is_tensor(state):
+    if isinstance(state, np.ndarray) or is_tensor(state):
         yield path, state
     elif isinstance(state, (Mapping, *_INDEXED)):
         for key, item in state.items() if isinstance(state, Mapping) else enumerate(state):

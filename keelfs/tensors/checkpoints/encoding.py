@@ -3,7 +3,7 @@
 import collections
 import functools
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from keelfs.tensors.arrays.outgoing import Outgoing
 from keelfs.tensors.checkpoints import values
 from keelfs.tensors.checkpoints.values import Node, Path
 from keelfs.tensors.formats.safetensors import Member
+from keelfs.tensors.torch import is_tensor, outgoing
 
 MAPPINGS = (dict, collections.OrderedDict, collections.Counter, collections.defaultdict)
 SEQUENCES = (tuple, set, frozenset, collections.deque)
@@ -24,7 +25,7 @@ _MAX_INLINE_BYTES = 1024
 
 def is_sharded(value: Any) -> bool:
     """Whether this is a tensor that is spread over ranks."""
-    return type(value).__name__ in ("DTensor", "ShardedTensor") and values.is_tensor(value)
+    return type(value).__name__ in ("DTensor", "ShardedTensor") and is_tensor(value)
 
 
 def identity(value: Any) -> Hashable:
@@ -38,15 +39,6 @@ def identity(value: Any) -> Hashable:
     storage = value.untyped_storage()
     place = value.device, storage.data_ptr() or id(storage), value.storage_offset()
     return place, value.dtype, value.shape, value.stride(), value.is_conj(), value.is_neg()
-
-
-def outgoing(name: str, value: Any) -> Outgoing:
-    """An array or a tensor as the source of a file."""
-    if isinstance(value, np.ndarray):
-        return Outgoing(name, value)
-    from keelfs.tensors.torch.saving import OutgoingTensor
-
-    return OutgoingTensor(name, value)
 
 
 @functools.cache
@@ -110,18 +102,18 @@ class Encoded:
         return node
 
     def _key(self, key: Any, path: Path) -> Node:
-        if values.is_tensor(key):
+        if is_tensor(key):
             place = values.spelled(path[:-1])
             raise TypeError(f"{place} cannot be stored: it has a tensor as a key")
         return values.encode(key) if type(key) in (str, bytes) else self._node(key, path)
 
     def _leaf(self, value: Any, path: Path) -> Node:
         if type(value) in (np.ndarray, np.memmap):
-            return self._reference({"type": "array"}, value, path, _array_bytes)
+            return self._reference({"type": "array"}, value, path)
         if type(value) in (bytes, bytearray) and len(value) > _MAX_INLINE_BYTES:
             array = np.frombuffer(value, np.uint8)
-            return self._reference({"type": type(value).__name__}, array, path, _array_bytes)
-        if not values.is_tensor(value):
+            return self._reference({"type": type(value).__name__}, array, path)
+        if not is_tensor(value):
             return values.encode(value)
         torch = sys.modules["torch"]
         is_parameter = type(value) is not torch.Tensor and isinstance(value, torch.nn.Parameter)
@@ -134,14 +126,12 @@ class Encoded:
             node["sharded"] = layout_of(value)
             return node | {"name": self._add(self.sharded, value, value, path)}
         detached = value.detach() if value.requires_grad else value
-        return self._reference(node, detached, path, _tensor_bytes)
+        return self._reference(node, detached, path)
 
-    def _reference(
-        self, node: Node, value: Any, path: Path, as_bytes: Callable[[Any], Any]
-    ) -> Node:
+    def _reference(self, node: Node, value: Any, path: Path) -> Node:
         stored, dtype = value, outgoing(str(path[-1]) if path else "state", value).dtype
         if not _is_stored_as_it_is(dtype):
-            node["dtype"], stored = values.dtype_text(dtype), as_bytes(value)
+            node["dtype"], stored = values.dtype_text(dtype), _as_bytes(value)
         node["name"] = self._add(self.tensors, value, stored, path)
         self.references.append(node)
         return node
@@ -156,13 +146,11 @@ class Encoded:
         return name
 
 
-def _array_bytes(array: Any) -> Any:
-    return np.ascontiguousarray(array[..., None]).view(np.uint8)
-
-
-def _tensor_bytes(tensor: Any) -> Any:
-    dense = tensor.resolve_conj().resolve_neg()
-    return dense.unsqueeze(-1).view(sys.modules["torch"].uint8)
+def _as_bytes(value: Any) -> Any:
+    """An array or a tensor with the bytes of each element as one more dimension."""
+    if isinstance(value, np.ndarray):
+        return np.ascontiguousarray(value[..., None]).view(np.uint8)
+    return value.resolve_conj().resolve_neg().unsqueeze(-1).view(sys.modules["torch"].uint8)
 
 
 def merged(nodes: dict[int, Node], ranks: int) -> Node:

@@ -18,7 +18,7 @@ from keelfs.client import Client, forget_listings
 from keelfs.errors import FileChangedError, FormatError, file_changed, is_absence, shown
 from keelfs.tasks import for_each
 from keelfs.tensors.files import File
-from keelfs.tensors.formats.json_limits import check_json
+from keelfs.tensors.formats.json_limits import check_json, parse_json
 from keelfs.tensors.models.publishing import names_in
 
 FORMAT = "keelfs.checkpoint"
@@ -69,9 +69,7 @@ class Folder:
     def _list(self) -> tuple[set[int], list[Save]]:
         """The steps that have a description, and the saves that have a directory."""
         forget_listings(self.client, self.url)
-        found = [
-            match for name in names_in(self.client, self.url) if (match := _ENTRY.fullmatch(name))
-        ]
+        found = list(filter(None, map(_ENTRY.fullmatch, names_in(self.client, self.url))))
         steps = {int(match[1]) for match in found if match[2] == "keelfs.json"}
         return steps, [Save(int(match[1]), match[2]) for match in found if "." not in match[2]]
 
@@ -80,28 +78,18 @@ class Folder:
         return sorted(described & {save.step for save in saves})
 
     def describe(self, step: int) -> Description:
-        """Read a step's description."""
         with File(self.client, self.description_url(step)) as file:
             text = file.read_all(MAX_DESCRIPTION_BYTES)
-        try:
-            check_json(text)
-            match json.loads(text):
-                case {"format": str(name), "version": version} if (
-                    name != FORMAT or version != VERSION
-                ):
-                    found = f"{shown(name)}, version {shown(version)}"
-                    reason = (
-                        f"its format is {found}; this release of keelfs reads version {VERSION}"
-                    )
-                case {"id": str(save_id), "ranks": int(ranks), "state": tree} if (
-                    ranks > 0 and re.fullmatch("[0-9a-f]{16}", save_id)
-                ):
+        match parse_json(file, "description", text, json.detect_encoding(text)):
+            case {"format": str(name), "version": version} if (name, version) != (FORMAT, VERSION):
+                raise file.error(
+                    f"its format is {shown(name)}, version {shown(version)}; "
+                    f"this release of keelfs reads version {VERSION}"
+                )
+            case {"id": str(save_id), "ranks": int(ranks), "state": tree}:
+                if ranks > 0 and re.fullmatch("[0-9a-f]{16}", save_id):
                     return Description(Save(step, save_id), ranks, tree)
-                case _:
-                    reason = "it is not the description of a checkpoint"
-        except (ValueError, RecursionError) as error:
-            reason = f"corrupt: it is not valid JSON ({error})"
-        raise file.error(reason)
+        raise file.error("it is not the description of a checkpoint")
 
     def _is_published(self, save: Save) -> bool:
         try:
@@ -112,8 +100,6 @@ class Folder:
             if is_absence(error):
                 return False
             raise
-
-    # Saving.
 
     def begin(self, step: int, ranks: int, tree: Any) -> Save:
         """Clear what failed saves left, and make a directory for a new one."""

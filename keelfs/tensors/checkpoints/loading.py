@@ -1,6 +1,5 @@
 """One load, as each rank carries it out. It needs no other rank."""
 
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from keelfs.errors import FormatError, shown
 from keelfs.tasks import parallel_map
 from keelfs.tensors import loading
+from keelfs.tensors.arrays.batch import in_groups
 from keelfs.tensors.arrays.dtypes import dtype_named
 from keelfs.tensors.checkpoints import values
 from keelfs.tensors.checkpoints.decoding import Decoder, pour, tensors_in
@@ -16,6 +16,7 @@ from keelfs.tensors.checkpoints.encoding import identity, is_sharded
 from keelfs.tensors.checkpoints.folder import Description, Folder
 from keelfs.tensors.checkpoints.ranks import position
 from keelfs.tensors.checkpoints.values import Node, Path
+from keelfs.tensors.torch import is_tensor
 
 # Tensors that fill the caller's own wait in host memory, in two batches of about this size.
 _BATCH_BYTES = 128 * 2**20
@@ -48,7 +49,6 @@ class Loading:
         self._values: dict[int, Any] = {}  # by the `id` of the node
 
     def run(self) -> Any:
-        """The state."""
         tree, places = self._description.tree, (*position(), self._description.ranks)
         targets = list(tensors_in(self._into))
         try:
@@ -66,7 +66,9 @@ class Loading:
                 names = plain.setdefault(_source_of(wanted), {})
                 names.setdefault(wanted.node["name"], []).append(wanted)
         with ExitStack() as stack:
-            files = {each: stack.enter_context(self._open(each, plain[each])) for each in plain}
+            files = {source: stack.enter_context(self._open(source)) for source in plain}
+            for source, file in files.items():
+                self._check(file, plain[source])
             self._load_sharded([target for _, target in targets])
             for source, file in files.items():
                 self._load_plain(file, plain[source], in_place=source.in_place)
@@ -82,33 +84,30 @@ class Loading:
             raise ValueError("a tensor has no name or no rank")
         if "dtype" in node and dtype_named(node["dtype"]).hasobject:
             raise ValueError("a tensor holds objects")
-        fillable = isinstance(target, np.ndarray) or (
-            values.is_tensor(target) and not target.is_meta
-        )
+        fillable = isinstance(target, np.ndarray) or (is_tensor(target) and not target.is_meta)
         self._wanted.append(_Wanted(node, path, target if fillable else None))
 
-    def _open(self, source: _Source, names: dict[str, list[_Wanted]]) -> loading.TensorFile:
+    def _open(self, source: _Source) -> loading.TensorFile:
+        client = self._folder.client
         url = self._folder.tensors_url(self._description.save, source.rank)
         device = None if source.in_place or source.framework == "numpy" else self._device
-        with ExitStack() as stack:
-            file = stack.enter_context(
-                loading.open(
-                    url, source.framework, device, format="safetensors", client=self._folder.client
-                )
-            )
-            for name, uses in names.items():
-                if name not in file:
-                    raise self._corrupt(f"it names {shown(name)}, which the data lacks")
-                shape = file[name].shape
-                for wanted in uses:
-                    _check_fit(wanted, shape[:-1] if "dtype" in wanted.node else shape)
-            stack.pop_all()
-        return file
+        return loading.open(url, source.framework, device, format="safetensors", client=client)
+
+    def _check(self, file: loading.TensorFile, names: dict[str, list[_Wanted]]) -> None:
+        for name, uses in names.items():
+            if name not in file:
+                raise self._corrupt(f"it names {shown(name)}, which the data lacks")
+            shape = file[name].shape
+            for wanted in uses:
+                _check_fit(wanted, shape[:-1] if "dtype" in wanted.node else shape)
 
     def _load_plain(
         self, file: loading.TensorFile, names: dict[str, list[_Wanted]], *, in_place: bool
     ) -> None:
-        batches = _batches(file, names) if in_place else [list(names)]
+        batches = [list(names)]
+        if in_place:  # in the file's order, so that ranges merge
+            ordered = filter(names.__contains__, file)
+            batches = in_groups(ordered, lambda name: file[name].nbytes, _BATCH_BYTES)
         with closing(parallel_map(file.load, batches, 2 if in_place else 1)) as loaded:
             for batch in loaded:
                 while batch:
@@ -165,17 +164,6 @@ def _check_fit(wanted: _Wanted, shape: tuple[int, ...]) -> None:
         )
 
 
-def _batches(file: loading.TensorFile, names: dict[str, Any]) -> Iterator[list[str]]:
-    batch: list[str] = []
-    size = 0
-    for name in filter(names.__contains__, file):  # in the file's order, so that ranges merge
-        batch.append(name)
-        if (size := size + file[name].nbytes) >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    yield batch
-
-
 def _as_dtype(stored: Any, text: str) -> Any:
     """Bytes, with one more dimension than the tensor has, as the tensor."""
     if isinstance(stored, np.ndarray):
@@ -204,4 +192,4 @@ def _fill(target: Any, value: Any) -> None:
 
         sharded.copy_part(target, value)
     else:
-        target.detach().copy_(value)
+        (target.detach() if target.requires_grad else target).copy_(value)

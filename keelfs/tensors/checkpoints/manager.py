@@ -55,9 +55,8 @@ class Checkpoints:
     def __init__(
         self, url: urls.URL, keep: int | None = None, client: Client | None = None
     ) -> None:
-        if keep is not None and (
-            isinstance(keep, bool) or not hasattr(keep, "__index__") or keep < 1
-        ):
+        is_integer = hasattr(keep, "__index__") and not isinstance(keep, bool)
+        if keep is not None and not (is_integer and keep >= 1):
             raise ValueError(f"keep must be 1 or more, or None to keep every step; got {keep!r}")
         url = urls.to_url(url)
         if urls.scheme_of(url) == "file" and not urls.split_scheme(url)[0]:

@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from keelfs.data import pytorch
+
 T = TypeVar("T")
 
 # A rank waits for the slowest one's upload. That a rank has died shows at once.
@@ -17,10 +19,7 @@ _groups: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDiction
 
 def position() -> tuple[int, int]:
     """This process's rank, and the number of ranks."""
-    dist = sys.modules.get("torch.distributed")
-    if dist is None or not dist.is_available() or not dist.is_initialized():
-        return 0, 1
-    return dist.get_rank(), dist.get_world_size()
+    return pytorch.rank() or (0, 1)
 
 
 class Ranks:

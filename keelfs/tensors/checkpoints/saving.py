@@ -6,11 +6,12 @@ from fastcrc import crc64
 
 from keelfs import urls
 from keelfs.tensors.arrays.batch import Meter
-from keelfs.tensors.checkpoints.encoding import Encoded, merged, outgoing
+from keelfs.tensors.checkpoints.encoding import Encoded, merged
 from keelfs.tensors.checkpoints.folder import Folder, Save
 from keelfs.tensors.checkpoints.ranks import Ranks
 from keelfs.tensors.checkpoints.snapshot import Snapshot, contents_of
 from keelfs.tensors.models import publishing
+from keelfs.tensors.torch import outgoing
 
 # The share of the state's size that the upload of sharded tensors may take as buffers.
 _SPARE = 0.08
@@ -79,7 +80,7 @@ class Saving:
         for name, value in self._tensors.items():
             tensor, crc = outgoing(name, value), 0
             for chunk in tensor.chunks(tensor.dtype):
-                crc = crc64.xz(chunk.data, crc)
+                crc = crc64.xz(chunk, crc)
             found[name] = str(tensor.dtype), tensor.shape, crc
         return found
 
@@ -106,7 +107,7 @@ class Saving:
             else:
                 contents = contents_of(own)
                 with publishing.create(client, url, size_hint=contents.size) as stream:
-                    contents.write(stream, Meter(None, 0))
+                    contents.write(stream, Meter())
         if plan is not None:
             from keelfs.tensors.checkpoints import sharded
 

@@ -1,6 +1,5 @@
 """Tensors that are spread over ranks. They are stored as a `torch.distributed.checkpoint`."""
 
-from collections.abc import Iterator
 from typing import Any, cast
 
 import torch
@@ -12,6 +11,7 @@ from torch.distributed.checkpoint.storage import WriteResult
 
 from keelfs.client import Client
 from keelfs.errors import FormatError, shown
+from keelfs.tensors.arrays.batch import in_groups
 from keelfs.tensors.dcp import StorageReader, StorageWriter
 from keelfs.tensors.dcp.metadata import metadata_url
 
@@ -77,26 +77,15 @@ def write(
 ) -> list[WriteResult]:
     """Write this rank's parts, buffering about `spare_bytes` at most."""
     writer, planner = StorageWriter(url, client=client), _Shards(shards)
-    writer.set_up_storage_writer(rank == 0, rank=rank)
+    writer.set_up_storage_writer(False, rank=rank)
     # An upload buffers no more than its file has, and no more than the client's budget.
-    bounded = spare_bytes < client.settings(url).transfer_bytes
-    files = _split(own.items, max(spare_bytes, _MIN_FILE_BYTES)) if bounded else [own.items]
+    files = [own.items]
+    if spare_bytes < client.settings(url).transfer_bytes:
+        limit = max(spare_bytes, _MIN_FILE_BYTES)
+        files = in_groups(own.items, lambda item: item.tensor_storage_size() or 0, limit)
     return [
         result for each in files for result in writer.write_data(SavePlan(each), planner).wait()
     ]
-
-
-def _split(items: list[WriteItem], limit: int) -> Iterator[list[WriteItem]]:
-    group: list[WriteItem] = []
-    size = 0
-    for item in items:
-        nbytes = item.tensor_storage_size() or 0
-        if group and size + nbytes > limit:
-            yield group
-            group, size = [], 0
-        group.append(item)
-        size += nbytes
-    yield group
 
 
 def finish(client: Client, url: str, metadata: Metadata, results: list[list[WriteResult]]) -> None:
@@ -116,9 +105,8 @@ class Stored:
 
     def describe(self, name: str) -> TensorStorageMetadata:
         # For an item of any other kind, torch would run its pickle.
-        if not isinstance(
-            found := self._metadata.state_dict_metadata.get(name), TensorStorageMetadata
-        ):
+        found = self._metadata.state_dict_metadata.get(name)
+        if not isinstance(found, TensorStorageMetadata):
             raise FormatError(self._url, f"corrupt: it has no tensor {shown(name)}")
         return found
 
@@ -126,15 +114,11 @@ class Stored:
         """A tensor spread as the saved one was, if one of `meshes` suits; or else a whole one."""
         found = self.describe(name)
         dtype = found.properties.dtype
-        for mesh in meshes:
-            if _names(mesh) == layout.get("mesh"):
-                placements = [
-                    dtensor.Replicate() if dim is None else dtensor.Shard(dim)
-                    for dim in layout["dims"]
-                ]
-                return dtensor.empty(
-                    found.size, dtype=dtype, device_mesh=mesh, placements=placements
-                )
+        mesh = next((each for each in meshes if _names(each) == layout.get("mesh")), None)
+        if mesh is not None:
+            dims = layout["dims"]
+            spread = [dtensor.Replicate() if dim is None else dtensor.Shard(dim) for dim in dims]
+            return dtensor.empty(found.size, dtype=dtype, device_mesh=mesh, placements=spread)
         return torch.empty(found.size, dtype=dtype, device=device or "cpu")
 
     def fill(self, targets: dict[str, Any]) -> None:

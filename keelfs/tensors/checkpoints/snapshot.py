@@ -11,8 +11,8 @@ import numpy as np
 from keelfs import buffers
 from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.arrays.dtypes import Array
-from keelfs.tensors.checkpoints.encoding import outgoing
 from keelfs.tensors.formats.safetensors import Contents, Member
+from keelfs.tensors.torch import outgoing
 
 _ALIGNMENT = 64
 # A state that grows a little, as with a list of losses, still fits the memory of the last save.
@@ -75,7 +75,7 @@ class Snapshot:
         """
         contents = contents_of(copies)
         file = self._memory.data[: contents.size]
-        contents.write(_Overwriter(file), Meter(None, 0))
+        contents.write(_Overwriter(file), Meter())
         return file
 
     def _allocate(self, size: int) -> None:

@@ -1,10 +1,11 @@
 """The values of a state that are written into its JSON description."""
 
 import base64
+import contextlib
 import importlib
 import math
 import pathlib
-import sys
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,16 +18,19 @@ Path: TypeAlias = tuple[Any, ...]
 
 # Many JSON readers round larger integers.
 _MAX_EXACT = 2**53
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "int": lambda text: int(text, 16),
+    "float": float,
+    "complex": complex,
+    "bytes": base64.b64decode,
+    "bytearray": lambda text: bytearray(base64.b64decode(text)),
+    "path": pathlib.Path,
+}
 
 
 def spelled(path: Path) -> str:
     """A place in a state, as Python code would reach it."""
     return "state" + "".join(f"[{key!r}]" for key in path)
-
-
-def is_tensor(value: Any) -> bool:
-    """Whether this is a torch tensor. It does not import torch."""
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def is_named_tuple(value: Any) -> bool:
@@ -47,11 +51,9 @@ def import_torch() -> Any:
 def dtype_text(dtype: DType) -> str:
     """The text from which `dtype_named` makes this dtype again, or `TypeError`."""
     text = name_of(dtype) if dtype.isnative and dtype.kind not in "SUMm" else dtype.str
-    try:
+    with contextlib.suppress(TypeError):
         if not dtype.hasobject and dtype_named(text) == dtype:
             return text
-    except TypeError:
-        pass
     raise TypeError(f"it has the dtype {dtype}")
 
 
@@ -83,18 +85,8 @@ def decode(node: dict[str, Any]) -> Any:
     """The inverse of `encode`, for a node that is an object."""
     text = node["value"]
     match node["type"]:
-        case "int":
-            return int(text, 16)
-        case "float":
-            return float(text)
-        case "complex":
-            return complex(text)
-        case "bytes":
-            return base64.b64decode(text)
-        case "bytearray":
-            return bytearray(base64.b64decode(text))
-        case "path":
-            return pathlib.Path(text)
+        case kind if kind in _PARSERS:
+            return _PARSERS[kind](text)
         case "scalar":
             return np.frombuffer(bytes.fromhex(text), dtype_named(node["dtype"]))[0]
         case "torch.device":

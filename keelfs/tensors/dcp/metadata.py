@@ -8,18 +8,15 @@ from typing import Any
 
 from torch.distributed.checkpoint import metadata as torch_metadata
 from torch.distributed.checkpoint import planner
-from torch.distributed.checkpoint.filesystem import _StorageInfo as Place
-from torch.distributed.checkpoint.filesystem import _StoragePrefix
+from torch.distributed.checkpoint.filesystem import _StorageInfo, _StoragePrefix
 from torch.distributed.checkpoint.metadata import Metadata
 
 from keelfs import registry, urls
 from keelfs.client import Client, default_client
 from keelfs.errors import InvalidURLError, PluginError
 from keelfs.tensors.files import File
-from keelfs.tensors.formats.pytorch.pickles import unpickle
+from keelfs.tensors.formats.pytorch.pickles import Unpickler
 from keelfs.tensors.torch.memory import torch
-
-__all__ = ["Directory", "Place", "metadata_url", "read_metadata"]
 
 MAX_METADATA_BYTES = 4 * 2**30
 # It grows with the number of ranks, so no fixed amount of memory suits every job.
@@ -37,8 +34,7 @@ _ALLOWED: dict[tuple[str, str], Any] = {
     (_SHARDED_TENSOR, "MEM_FORMAT_ENCODING"): torch_metadata._MEM_FORMAT_ENCODING,
     # Training frameworks keep the ranks' plans here, to use them again.
     **{(planner.__name__, name): getattr(planner, name) for name in _PLAN_CLASSES},
-    (Place.__module__, "_StoragePrefix"): _StoragePrefix,
-    (Place.__module__, Place.__name__): Place,
+    **{(kind.__module__, kind.__name__): kind for kind in (_StorageInfo, _StoragePrefix)},
     ("collections", "OrderedDict"): collections.OrderedDict,
     ("torch", "Size"): torch.Size,
     ("torch.serialization", "_get_layout"): torch.serialization._get_layout,
@@ -59,7 +55,6 @@ class Directory:
 
     @property
     def checkpoint_id(self) -> str:
-        """The checkpoint's directory."""
         return self._url
 
     @classmethod
@@ -80,7 +75,7 @@ class Directory:
 def read_metadata(file: File) -> Metadata:
     """Unpickle, building only the classes that torch's own writer puts there."""
     stream = io.BytesIO(file.read_all(MAX_METADATA_BYTES))
-    metadata = unpickle(file, stream, _resolve, extra_room=_MAX_GROWTH * file.size)
+    metadata = _Unpickler(file, _MAX_GROWTH * file.size).unpickle(stream)
     places = getattr(metadata, "storage_data", None)
     if not isinstance(metadata, Metadata) or not isinstance(places, dict):
         raise file.error("it is not the metadata of a distributed checkpoint")
@@ -91,9 +86,11 @@ def read_metadata(file: File) -> Metadata:
     return metadata
 
 
-def _resolve(module: str, name: str) -> Any:
-    if module == "torch" and isinstance(dtype := vars(torch).get(name), torch.dtype):
-        return dtype
-    if module in ("pathlib", "pathlib._local") and name.endswith("Path"):  # where it was saved
-        return pathlib.PureWindowsPath if "Windows" in name else pathlib.PurePosixPath
-    return _ALLOWED.get((module.replace("._shard.checkpoint", ".checkpoint"), name))  # torch 1.13
+class _Unpickler(Unpickler):
+    def resolve(self, module: str, name: str) -> Any:
+        if module == "torch" and isinstance(dtype := vars(torch).get(name), torch.dtype):
+            return dtype
+        if module in ("pathlib", "pathlib._local") and name.endswith("Path"):  # where it was saved
+            return pathlib.PureWindowsPath if "Windows" in name else pathlib.PurePosixPath
+        module = module.replace("._shard.checkpoint", ".checkpoint")  # torch 1.13
+        return _ALLOWED.get((module, name))

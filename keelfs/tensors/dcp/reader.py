@@ -2,9 +2,9 @@
 
 import dataclasses
 import io
+import itertools
 import os
 import uuid
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,10 +16,10 @@ from torch.futures import Future
 
 from keelfs.errors import FormatError, file_changed, shown
 from keelfs.tasks import parallel_map
-from keelfs.tensors.arrays.batch import Batch
+from keelfs.tensors.arrays.batch import Batch, in_groups
 from keelfs.tensors.arrays.selection import shape_of
-from keelfs.tensors.dcp.metadata import Directory, Place, metadata_url, read_metadata
-from keelfs.tensors.files import Cursor, File, open_named
+from keelfs.tensors.dcp.metadata import Directory, metadata_url, read_metadata
+from keelfs.tensors.files import Cursor, File, open_all
 from keelfs.tensors.formats import zips
 from keelfs.tensors.formats.pytorch.pickles import NotAllowed
 from keelfs.tensors.formats.pytorch.reader import read_archive
@@ -31,8 +31,8 @@ from keelfs.tensors.torch.memory import torch
 
 # An item is a `torch.save` archive: its pickle lies in the first bytes, its directory in the last.
 _EDGE_BYTES = 2048
-_GROUP_BYTES = 32 * 2**20
-_AHEAD_BYTES = 256 * 2**20
+_GROUP_BYTES = 40 * 2**20
+_AHEAD_BYTES = 320 * 2**20
 
 
 class _Request(NamedTuple):
@@ -48,7 +48,6 @@ class StorageReader(Directory, storage.StorageReader):
     _index: File | None = None
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
-        """Prepare for another load, from elsewhere if `checkpoint_id` is given."""
         super().reset(checkpoint_id)
         self._index = None
 
@@ -64,8 +63,7 @@ class StorageReader(Directory, storage.StorageReader):
     def set_up_storage_reader(
         self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
     ) -> None:
-        """Learn where the items lie."""
-        self._places: dict[Any, Place] = metadata.storage_data
+        self._places = metadata.storage_data
         self._save_id = metadata.storage_meta.save_id if metadata.storage_meta else None
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
@@ -81,17 +79,20 @@ class StorageReader(Directory, storage.StorageReader):
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
         """Fetch several groups of items at a time, and hand them over on this thread."""
         requests = sorted(map(self._request, plan.items), key=lambda request: request[1:])
-        groups = list(_grouped(requests))
+        groups = [
+            group
+            for _, of_one_file in itertools.groupby(requests, lambda request: request.url)
+            for group in in_groups(of_one_file, lambda it: it.end - it.start, _GROUP_BYTES)
+        ]
         largest = max((request.end - request.start for request in requests), default=0)
         ahead = max(_AHEAD_BYTES // max(largest, _GROUP_BYTES), 1)
         with ExitStack() as stack:
-            needed = sorted({request.url for request in requests})
-            opened = open_named(self._client, self._index, needed)
-            files = {file.url: stack.enter_context(file) for file in opened}
+            needed = {request.url for request in requests}
+            files = open_all(self._client, self._index, needed, stack.enter_context)
             fetched = parallel_map(partial(_fetch, files), groups, min(len(groups), ahead))
-            for group, values in zip(groups, stack.enter_context(closing(fetched)), strict=True):
-                for request, value in zip(group, values, strict=True):
-                    _deliver(planner, request.item, value)
+            for values in stack.enter_context(closing(fetched)):
+                for item, value in values:
+                    _deliver(planner, item, value)
         future: Future[None] = Future()
         future.set_result(None)
         return future
@@ -107,37 +108,20 @@ class StorageReader(Directory, storage.StorageReader):
         return _Request(item, beside(url, place.relative_path), place.offset, end)
 
 
-def _grouped(requests: list[_Request]) -> Iterator[list[_Request]]:
-    """Neighbours in one file, up to a size."""
-    group: list[_Request] = []
-    size = 0
-    for request in requests:
-        if group and (request.url != group[0].url or size >= _GROUP_BYTES):
-            yield group
-            group, size = [], 0
-        group.append(request)
-        size += request.end - request.start
-    if group:
-        yield group
-
-
-def _fetch(files: dict[str, File], group: list[_Request]) -> list[bytes | torch.Tensor]:
+def _fetch(files: dict[str, File], group: list[_Request]) -> list[tuple[ReadItem, Any]]:
+    """Each item with its bytes or its tensor."""
     file = files[group[0].url]
     ranges = []
     for item, _, start, end in group:
         edge = end - start if item.type == LoadItemType.BYTE_IO else min(end - start, _EDGE_BYTES)
         ranges += [(start, start + edge), (max(end - edge, start + edge), end)]
     edges = file.read_ranges(ranges)
-    batch = Batch()
-    values: list[bytes | torch.Tensor] = []
-    for number, (item, _, start, end) in enumerate(group):
-        head, tail = edges[2 * number : 2 * number + 2]
-        if item.type == LoadItemType.BYTE_IO:
-            values.append(head)
-            continue
+    batch, values = Batch(), []
+    for (item, _, start, end), head, tail in zip(group, edges[::2], edges[1::2], strict=True):
         whole = len(head) + len(tail) == end - start
         known = [(start, head + tail)] if whole else [(start, head), (end - len(tail), tail)]
-        values.append(_plan_tensor(Cursor(file, start, end, known), item, batch))
+        cursor, is_bytes = Cursor(file, start, end, known), item.type == LoadItemType.BYTE_IO
+        values.append((item, head if is_bytes else _plan_tensor(cursor, item, batch)))
     batch.run(keep=False)
     return values
 
@@ -171,7 +155,8 @@ def _deliver(planner: LoadPlanner, item: ReadItem, value: bytes | torch.Tensor) 
     if isinstance(value, bytes):
         planner.load_bytes(item, io.BytesIO(value))
         return
-    target = planner.resolve_tensor(item).detach()
+    target = planner.resolve_tensor(item)
+    target = target.detach() if target.requires_grad else target
     if target.shape != value.shape:
         raise ValueError(f"{item.dest_index.fqn!r} has the shape {target.shape}, not {value.shape}")
     target.copy_(value)

@@ -9,6 +9,7 @@ import warnings
 from typing import Any
 
 from torch.distributed.checkpoint import storage
+from torch.distributed.checkpoint.filesystem import _StorageInfo
 from torch.distributed.checkpoint.metadata import Metadata, StorageMeta
 from torch.distributed.checkpoint.planner import SavePlan, SavePlanner
 from torch.futures import Future
@@ -16,9 +17,10 @@ from torch.futures import Future
 from keelfs import urls
 from keelfs.client import Client, stat_or_none
 from keelfs.errors import FileChangedError, os_error, redact
+from keelfs.tasks import in_thread
 from keelfs.tensors.arrays.batch import Meter
 from keelfs.tensors.arrays.outgoing import CountingSink
-from keelfs.tensors.dcp.metadata import Directory, Place, metadata_url, read_metadata
+from keelfs.tensors.dcp.metadata import Directory, metadata_url, read_metadata
 from keelfs.tensors.locations import beside
 from keelfs.tensors.models import publishing
 from keelfs.tensors.torch.memory import torch
@@ -35,17 +37,18 @@ class StorageWriter(Directory, storage.StorageWriter):
     that fails leaves the earlier checkpoint whole. `overwrite=False` refuses to replace one.
     """
 
+    _rank = 0
+    _lone_rank: int | None = None  # the rank, if it saves without the others
+    _will_publish = False
+
     def __init__(
         self, url: urls.URL, *, overwrite: bool = True, client: Client | None = None
     ) -> None:
         super().__init__(url, client=client)
         self._overwrite = overwrite
-        self._rank = 0
-        self._lone_rank: int | None = None
         self._save_id = str(uuid.uuid4())
 
     def storage_meta(self) -> StorageMeta:
-        """What identifies this save."""
         return StorageMeta(checkpoint_id=redact(self._url), save_id=self._save_id)
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
@@ -53,6 +56,7 @@ class StorageWriter(Directory, storage.StorageWriter):
         self._save_id = str(uuid.uuid4())
         self._rank = kwargs.get("rank", 0)
         self._lone_rank = None if kwargs.get("use_collectives", True) else self._rank
+        self._will_publish = is_coordinator or self._lone_rank is not None
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         """Refuse early what `finish` would."""
@@ -68,6 +72,9 @@ class StorageWriter(Directory, storage.StorageWriter):
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[storage.WriteResult]]:
         """Stream this rank's items into a file of a new name, one at a time."""
         results = []
+        # A server's conditional writes are tested before their first use. Let `finish` not wait.
+        backend, index = self._client.backend(self._url), metadata_url(self._url, self._lone_rank)
+        testing = in_thread(backend.decides_conditions, index) if self._will_publish else None
         if plan.items:
             name = f"__{self._rank}_{uuid.uuid4().hex[:16]}{_DATA_SUFFIX}"
             url = urls.join(self._url, name)
@@ -75,9 +82,11 @@ class StorageWriter(Directory, storage.StorageWriter):
             with publishing.create(self._client, url, size_hint=size) as stream:
                 for item in plan.items:
                     start = stream.tell()
-                    write_item(stream, planner.resolve_data(item))
-                    place = Place(name, start, stream.tell() - start)
+                    _write_item(stream, planner.resolve_data(item))
+                    place = _StorageInfo(name, start, stream.tell() - start)
                     results.append(storage.WriteResult(item.index, place.length, place))
+        if testing:
+            testing.wait()
         future: Future[list[storage.WriteResult]] = Future()
         future.set_result(results)
         return future
@@ -95,9 +104,9 @@ class StorageWriter(Directory, storage.StorageWriter):
         own = _files_in(url, metadata)
         earlier = self._switch(url, data, own)
         shared = metadata_url(self._url, None)
-        if self._lone_rank == 0 and (hiding := self._data_files(shared)):
+        if self._lone_rank == 0 and (hiding := self._data_files(shared)).exists:
             # Readers prefer the shared file, which would hide this save.
-            earlier |= hiding.content or set()
+            earlier |= hiding.content
             self._client.remove_many([shared])
         try:
             self._client.remove_many(sorted(earlier - own))
@@ -109,21 +118,20 @@ class StorageWriter(Directory, storage.StorageWriter):
         """Write the metadata and return the earlier one's data files, or else remove `own`."""
         try:
             earlier = self._data_files(url)
-            if earlier and not self._overwrite:
+            if earlier.exists and not self._overwrite:
                 raise os_error(errno.EEXIST, url, _TAKEN)
             publishing.replace(self._client, url, data, earlier)
         except (FileExistsError, FileChangedError):
             with contextlib.suppress(OSError):
-                current = self._data_files(url)
-                self._client.remove_many(sorted(own - ((current and current.content) or set())))
+                self._client.remove_many(sorted(own - self._data_files(url).content))
             if not self._overwrite:
                 raise os_error(errno.EEXIST, url, _TAKEN) from None
             raise
-        return (earlier and earlier.content) or set()
+        return earlier.content
 
-    def _data_files(self, url: str) -> publishing.Found[set[str]] | None:
+    def _data_files(self, url: str) -> publishing.Found[set[str]]:
         """The data files of the checkpoint there now."""
-        return publishing.find(self._client, url, lambda file: _files_in(url, read_metadata(file)))
+        return publishing.find(self._client, url, lambda f: _files_in(url, read_metadata(f)), set())
 
 
 def _files_in(url: str, metadata: Metadata) -> set[str]:
@@ -131,7 +139,7 @@ def _files_in(url: str, metadata: Metadata) -> set[str]:
     return {beside(url, name) for name in names if name.endswith(_DATA_SUFFIX)}
 
 
-def write_item(stream: Any, data: Any) -> None:
+def _write_item(stream: Any, data: Any) -> None:
     """Write a tensor, or the bytes of another value, as torch's own writer does."""
     if isinstance(data, io.BytesIO):
         stream.write(data.getbuffer())
@@ -139,5 +147,5 @@ def write_item(stream: Any, data: Any) -> None:
     tensor = data.detach().cpu()
     if tensor.untyped_storage().nbytes() != tensor.nbytes:  # `torch.save` writes all the storage
         tensor = tensor.clone()
-    with CountingSink(stream, Meter(None, 0)) as sink:
+    with CountingSink(stream, Meter()) as sink:
         torch.save(tensor, sink)

@@ -1,11 +1,12 @@
 """NumPy's `.npy`: a header that is a Python literal, and then one array."""
 
 import ast
+import itertools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -16,7 +17,7 @@ from keelfs.tensors.arrays.dtypes import Array, DType, Shape, checked_shape, nam
 from keelfs.tensors.arrays.entries import Catalog, Entry, Plain, Transposed
 from keelfs.tensors.arrays.outgoing import Outgoing
 from keelfs.tensors.arrays.selection import Selection
-from keelfs.tensors.files import File, Sink
+from keelfs.tensors.files import File
 from keelfs.tensors.locations import stem_of
 
 MAX_HEADER_BYTES = 256 * 1024
@@ -27,8 +28,11 @@ _VERSIONS = {1: (2, "latin-1"), 2: (4, "latin-1"), 3: (4, "utf-8")}
 _PYTHON2_LONG = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|(?<=\d)L""")
 
 
+Error: TypeAlias = Callable[[str], Exception]
+
+
 class Header(NamedTuple):
-    """What a header says. `shape` is that of the data read as row-major."""
+    """What a header of `size` bytes says. `shape` is that of the data read as row-major."""
 
     size: int
     dtype: DType
@@ -37,28 +41,22 @@ class Header(NamedTuple):
 
     @property
     def file_size(self) -> int:
-        """The bytes of the header and the data."""
         return self.size + math.prod(self.shape) * self.dtype.itemsize
 
-    def oriented(self, stored: Entry) -> Entry:
-        """The array as it was saved."""
+    def entry(self, stored: Entry, file_size: int, error: Error) -> Entry:
+        """The array as it was saved, given its data as row-major."""
+        if self.dtype.hasobject:
+            shape = self.shape[::-1] if self.column_major else self.shape
+            return _Pickled(self.dtype, shape, error, size=file_size - self.size)
         axes = tuple(reversed(range(len(self.shape))))
         return Transposed(stored, axes) if self.column_major and len(axes) > 1 else stored
-
-    def pickled(self, file_size: int, error: Callable[[str], Exception]) -> Entry:
-        """The entry of an array of objects, which can be listed but not read."""
-        shape = self.shape[::-1] if self.column_major else self.shape
-        return _Pickled(self.dtype, shape, file_size - self.size, error)
 
 
 @dataclass(eq=False)
 class _Pickled(Entry):
-    size: int
-    error: Callable[[str], Exception]
+    """An array of objects, which can be listed but not read."""
 
-    @property
-    def nbytes(self) -> int:
-        return self.size
+    error: Error
 
     def check_readable(self) -> NoReturn:
         raise self.error(
@@ -73,15 +71,11 @@ class _Pickled(Entry):
 def read(file: File) -> Catalog:
     """The array, under the file's name without its suffix."""
     header = read_header(lambda size: file.read(0, size), file.size, file.error)
-    if header.dtype.hasobject:
-        return Catalog(file, {stem_of(file.url): header.pickled(file.size, file.error)})
     stored = Plain(header.dtype, header.shape, file, header.size)
-    return Catalog(file, {stem_of(file.url): header.oriented(stored)})
+    return Catalog(file, {stem_of(file.url): header.entry(stored, file.size, file.error)})
 
 
-def read_header(
-    first: Callable[[int], bytes], size: int, error: Callable[[str], Exception]
-) -> Header:
+def read_header(first: Callable[[int], bytes], size: int, error: Error) -> Header:
     """Read and check the header of a file of `size` bytes, whose `first(n)` bytes can be had."""
     start = first(min(size, 12))
     if not start.startswith(MAGIC[:size]):
@@ -121,26 +115,17 @@ def _parse(text: str, size: int) -> Header:
     return Header(size, dtype, shape[::-1] if column_major else shape, column_major)
 
 
-class Member:
-    """A tensor as `.npy` stores it. Whatever is wrong with it shows on construction."""
-
-    def __init__(self, tensor: Outgoing) -> None:
-        self.tensor = tensor
-        if _is_foreign(tensor.dtype):
-            raise TypeError(
-                f"{tensor.name!r} has the dtype {name_of(tensor.dtype)}, which NumPy's files "
-                "cannot name; use .safetensors"
-            )
-        descr = npy_format.dtype_to_descr(tensor.dtype)
-        fields = {"descr": descr, "fortran_order": tensor.is_column_major, "shape": tensor.shape}
-        self._header = _encode_header(repr(fields))
-
-    def write(self, stream: Sink) -> None:
-        """Stream it out."""
-        tensor = self.tensor
-        stream.write(self._header)
-        for chunk in tensor.chunks(tensor.dtype, column_major=tensor.is_column_major):
-            stream.write(chunk.data)
+def encode(tensor: Outgoing) -> Iterator[bytes | memoryview]:
+    """The file, piece by piece. Whatever is wrong with the tensor shows at the call."""
+    dtype, column_major = tensor.dtype, tensor.is_column_major
+    if _is_foreign(dtype):
+        raise TypeError(
+            f"{tensor.name!r} has the dtype {name_of(dtype)}, which NumPy's files "
+            "cannot name; use .safetensors"
+        )
+    descr = npy_format.dtype_to_descr(dtype)
+    text = repr({"descr": descr, "fortran_order": column_major, "shape": tensor.shape})
+    return itertools.chain([_encode_header(text)], tensor.chunks(dtype, column_major=column_major))
 
 
 def _is_foreign(dtype: DType) -> bool:

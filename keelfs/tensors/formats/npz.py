@@ -2,15 +2,10 @@
 
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from keelfs.tasks import parallel_map
-from keelfs.tensors.arrays.batch import Batch
 from keelfs.tensors.arrays.dtypes import Array, raw_bytes
 from keelfs.tensors.arrays.entries import Catalog, Checksum, Encoded, Entry, Plain
 from keelfs.tensors.files import Cursor, File
@@ -23,10 +18,7 @@ MAX_RATIO = 1032
 
 # Enough for a member's ZIP header and its array's header, nearly always.
 _HEAD_BYTES = 1024
-# A deflated member up to this size is fetched along with the others; a larger one is streamed.
-_SMALL_BYTES = 128 * 1024
-_STEP = 4 * 2**20
-_STEPS_AHEAD = 3
+_INFLATED_AT_ONCE = 4 * 2**20
 
 
 class Arrays(Catalog):
@@ -54,40 +46,33 @@ class Arrays(Catalog):
         return dict(zip(names, entries, strict=True))
 
     def _entry(self, member: zipfile.ZipInfo, head: bytes) -> Entry:
-        file, error = self.file, partial(self._archive.error, member)
+        file, size, error = self.file, member.file_size, partial(self._archive.error, member)
         start = self._archive.data_start(member, head)
         cursor = Cursor(file, start, start + member.compress_size, [(member.header_offset, head)])
         if member.compress_type == zipfile.ZIP_STORED:
-            header = npy.read_header(partial(_first_stored, cursor), member.file_size, error)
-            seed = zips.crc32(_first_stored(cursor, header.size), 0)
+            header = npy.read_header(lambda n: cursor.bytes_at(start, start + n), size, error)
+            seed = zips.crc32(cursor.bytes_at(start, start + header.size), 0)
             checksum = Checksum(file, member.filename, zips.crc32, member.CRC, seed)
             entry: Entry = Plain(header.dtype, header.shape, file, start + header.size, checksum)
         elif member.compress_type == zipfile.ZIP_DEFLATED:
-            if member.file_size > member.compress_size * MAX_RATIO:
-                raise error(f"corrupt: {member.compress_size} bytes cannot hold {member.file_size}")
-            first = partial(_first_inflated, cursor, error)
-            header = npy.read_header(first, member.file_size, error)
+            if size > member.compress_size * MAX_RATIO:
+                raise error(f"corrupt: {member.compress_size} bytes cannot hold {size}")
+            header = npy.read_header(partial(_first_inflated, cursor, error), size, error)
             checksum = Checksum(file, member.filename, zips.crc32, member.CRC)
-            span = range(cursor.start, cursor.end)
-            entry = _Deflated(header.dtype, header.shape, span, header.size, checksum, error)
+            decode = partial(_decode, header.size, checksum, error)
+            entry = Encoded(header.dtype, header.shape, file, range(start, cursor.end), decode)
         else:
             raise error("it is neither stored nor deflated, as NumPy's members are")
         if header.size > _HEAD_BYTES:
             self._long_header_bytes += header.size
             if self._long_header_bytes > MAX_LONG_HEADER_BYTES:
                 raise file.error(f"its headers are past the limit of {MAX_LONG_HEADER_BYTES} bytes")
-        if header.dtype.hasobject:
-            return header.pickled(member.file_size, error)
-        if header.file_size != member.file_size:
-            raise error(f"corrupt: it has {member.file_size} bytes, its array {header.file_size}")
-        return header.oriented(entry)
+        if header.file_size != size and not header.dtype.hasobject:
+            raise error(f"corrupt: it has {size} bytes, its array {header.file_size}")
+        return header.entry(entry, size, error)
 
 
-def _first_stored(cursor: Cursor, size: int) -> bytes:
-    return cursor.bytes_at(cursor.start, cursor.start + size)
-
-
-def _first_inflated(cursor: Cursor, error: Callable[[str], Exception], size: int) -> bytes:
+def _first_inflated(cursor: Cursor, error: npy.Error, size: int) -> bytes:
     cursor.seek(0)
     data = bytearray()
     for piece in _inflate(iter(partial(cursor.read, 256), b""), size, error):
@@ -97,9 +82,7 @@ def _first_inflated(cursor: Cursor, error: Callable[[str], Exception], size: int
     raise error("truncated: it ends inside its header")
 
 
-def _inflate(
-    chunks: Iterable[bytes], limit: int, error: Callable[[str], Exception]
-) -> Iterator[bytes]:
+def _inflate(chunks: Iterable[bytes], limit: int, error: npy.Error) -> Iterator[bytes]:
     """The content of a deflate stream, in pieces of at most `limit` bytes."""
     inflater = zlib.decompressobj(-zlib.MAX_WBITS)
     try:
@@ -111,50 +94,28 @@ def _inflate(
         raise error(f"corrupt: it cannot be decompressed ({problem})") from None
 
 
-@dataclass(eq=False)
-class _Deflated(Encoded):
-    span: range
-    header_size: int
-    checksum: Checksum
-    error: Callable[[str], Exception]
-
-    def plan_whole(self, out: Array, batch: Batch) -> None:
-        if len(self.span) > _SMALL_BYTES:
-            batch.run_beside(lambda: self._fill(self._stream(), out), out.nbytes)
-        else:
-            data = np.empty(len(self.span), np.uint8)
-            batch.read(self.checksum.file, self.span.start, data)
-            batch.then(lambda: self._fill([data.tobytes()], out))
-
-    def _stream(self) -> Iterator[bytes]:
-        file = self.checksum.file
-
-        def step(start: int) -> bytes:
-            return file.read(start, min(start + _STEP, self.span.stop), keep=file.fits_cache)
-
-        return parallel_map(step, self.span[::_STEP], _STEPS_AHEAD)
-
-    def _fill(self, chunks: Iterable[bytes], out: Array) -> None:
-        target = raw_bytes(out).data
-        position, crc = -self.header_size, 0
-        for piece in _inflate(chunks, _STEP, self.error):
-            crc = zips.crc32(piece, crc)
-            start, position = position, position + len(piece)
-            if position > len(target):
-                break
-            if position > 0:
-                target[max(start, 0) : position] = memoryview(piece)[max(-start, 0) :]
-        if position != len(target):
-            raise self.error("corrupt: it does not hold the bytes that its header describes")
-        self.checksum.compare(crc)
+def _decode(
+    header_size: int, checksum: Checksum, error: npy.Error, chunks: Iterable[bytes], out: Array
+) -> None:
+    target = raw_bytes(out).data
+    position, crc = -header_size, 0
+    for piece in _inflate(chunks, _INFLATED_AT_ONCE, error):
+        crc = zips.crc32(piece, crc)
+        start, position = position, position + len(piece)
+        if position > len(target):
+            break
+        if position > 0:
+            target[max(start, 0) : position] = memoryview(piece)[max(-start, 0) :]
+    if position != len(target):
+        raise error("corrupt: it does not hold the bytes that its header describes")
+    checksum.compare(crc)
 
 
-def write(stream: Any, members: Sequence[npy.Member]) -> None:
-    """Write the arrays stored, as `numpy.savez` does."""
+def write(stream: Any, arrays: Mapping[str, Iterable[bytes | memoryview]]) -> None:
+    """Write the `.npy` files stored, as `numpy.savez` does."""
     with zipfile.ZipFile(stream, "w") as archive:
-        for member in members:
-            name = member.tensor.name + ".npy"
-            if zipfile.ZipInfo(name).filename != name:
-                raise ValueError(f"a member of an .npz file cannot be named {name!r}")
-            with archive.open(name, "w", force_zip64=True) as member_stream:
-                member.write(member_stream)
+        for name, chunks in arrays.items():
+            if zipfile.ZipInfo(filename := f"{name}.npy").filename != filename:
+                raise ValueError(f"a member of an .npz file cannot be named {filename!r}")
+            with archive.open(filename, "w", force_zip64=True) as member:
+                member.writelines(chunks)

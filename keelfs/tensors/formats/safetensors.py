@@ -4,16 +4,16 @@ import functools
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from keelfs.errors import shown
 from keelfs.tensors.arrays import packed
 from keelfs.tensors.arrays.batch import Meter
-from keelfs.tensors.arrays.dtypes import Array, DType, Shape, checked_shape, dtype_named, name_of
+from keelfs.tensors.arrays.dtypes import DType, Shape, checked_shape, dtype_named, name_of
 from keelfs.tensors.arrays.entries import Catalog, Entry, Plain
 from keelfs.tensors.arrays.outgoing import Outgoing
-from keelfs.tensors.files import File, Sink
+from keelfs.tensors.files import File
 from keelfs.tensors.formats.json_limits import check_json, parse_json
 
 MAX_HEADER_BYTES = 100_000_000
@@ -55,21 +55,19 @@ class _Object(list[tuple[str, Any]]):
 
 
 def read(file: File) -> Catalog:
-    """Read and check the header."""
     data_start = 8 + _header_length(file)
-    layout = functools.cache(_layout)  # a model has few distinct ones
 
     def entry(pairs: list[tuple[str, Any]]) -> Entry:
         fields = dict(pairs)
-        dtype, shape, size, bits = layout(fields["dtype"], *fields["shape"])
+        dtype, shape, size, bits = _layout(fields["dtype"], *fields["shape"])
         start, end = fields["data_offsets"]
         if type(start) is not int or type(end) is not int or start < 0:
             raise ValueError(f"the offsets {shown([start, end])} are not positions")
         if end - start != size:
             raise ValueError(f"its shape needs {size} bytes, its offsets {end - start}")
         if bits:
-            return packed.Packed(dtype, shape, file, data_start + start, bits)
-        return Plain(dtype, shape, file, data_start + start)
+            return packed.Packed(dtype, shape, file, data_start + start, bits, size=size)
+        return Plain(dtype, shape, file, data_start + start, size=size)
 
     def shrink(pairs: list[tuple[str, Any]]) -> Entry | _Object:
         """Left as JSON's objects, entries would take twenty times their text."""
@@ -86,7 +84,10 @@ def read(file: File) -> Catalog:
         [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
         raise file.error(f"corrupt: the header has a duplicate name, {shown(name)}")
     pairs.clear()
-    metadata = _checked_metadata(file, header.pop(_METADATA, None))
+    if (metadata := header.pop(_METADATA, None)) is None:
+        metadata = _Object()
+    if not isinstance(metadata, _Object) or not all(type(text) is str for _, text in metadata):
+        raise file.error(f"corrupt: {_METADATA} does not map strings to strings")
     for name, value in header.items():
         try:
             if type(value) not in (Plain, packed.Packed):
@@ -94,7 +95,7 @@ def read(file: File) -> Catalog:
         except (KeyError, TypeError, ValueError) as error:
             reason = f"it has no {error}" if isinstance(error, KeyError) else error
             raise file.error(f"corrupt entry for {shown(name)}: {reason}") from None
-    return Catalog(file, _in_file_order(file, header, data_start), metadata)
+    return Catalog(file, _in_file_order(file, header, data_start), dict(metadata))
 
 
 def _header_length(file: File) -> int:
@@ -113,7 +114,7 @@ def _header_length(file: File) -> int:
 
 def _in_file_order(file: File, entries: dict[str, Any], reach: int) -> dict[str, Entry]:
     """Sort the entries, which must fill the file from `reach` to its end."""
-    spans = sorted((entry.offset, entry.nbytes, name) for name, entry in entries.items())
+    spans = sorted((entry.offset, entry.size, name) for name, entry in entries.items())
     for start, size, name in spans:
         if start != reach:
             fault = "overlaps the tensor before it" if start < reach else "follows a gap"
@@ -125,29 +126,17 @@ def _in_file_order(file: File, entries: dict[str, Any], reach: int) -> dict[str,
     return {name: entries[name] for _, _, name in spans}
 
 
-def _checked_metadata(file: File, pairs: Any) -> dict[str, str]:
-    if pairs is None:
-        return {}
-    if not isinstance(pairs, _Object) or not all(isinstance(value, str) for _, value in pairs):
-        raise file.error(f"corrupt: {_METADATA} does not map strings to strings")
-    return dict(pairs)
-
-
+@functools.lru_cache(maxsize=4096, typed=True)  # a model has few distinct ones
 def _layout(code: Any, *sizes: Any) -> tuple[DType, Shape, int, int | None]:
     """A tensor's dtype, shape and size in the file, and the bits of an element if it is packed."""
     if code not in _DTYPES:
         raise ValueError(f"the dtype {shown(code)} is unknown")
-    dtype = dtype_named(_DTYPES[code])
+    dtype, bits = dtype_named(_DTYPES[code]), packed.BITS.get(_DTYPES[code])
     shape = checked_shape(sizes, dtype)
-    return dtype, shape, _stored_size(code, shape), packed.BITS.get(_DTYPES[code])
-
-
-def _stored_size(code: str, shape: Shape) -> int:
-    name = _DTYPES[code]
-    bits = math.prod(shape) * (packed.BITS.get(name) or 8 * dtype_named(name).itemsize)
-    if bits % 8:
+    size, rest = divmod(math.prod(shape) * (bits or 8 * dtype.itemsize), 8)
+    if rest:
         raise ValueError(f"{code} elements in the shape {shape} do not fill whole bytes")
-    return bits // 8
+    return dtype, shape, size, bits
 
 
 class Member:
@@ -167,12 +156,11 @@ class Member:
         self.code = _CODES[kind]
         self._bits = packed.BITS.get(kind)
         try:
-            self.nbytes = _stored_size(self.code, self.shape)
+            _, _, self.nbytes, _ = _layout(self.code, *self.shape)
         except ValueError as error:
             raise ValueError(f"{self.name!r}: {error}") from None
 
-    def chunks(self) -> Iterator[Array]:
-        """The stored bytes."""
+    def chunks(self) -> Iterator[memoryview]:
         dtype = self._tensor.dtype
         chunks = self._tensor.chunks(dtype if dtype.isnative else dtype.newbyteorder("<"))
         return packed.pack(chunks, self._bits) if self._bits else chunks
@@ -181,7 +169,7 @@ class Member:
 class Contents:
     """A file to be written. Whatever is wrong with it shows on construction."""
 
-    def __init__(self, members: Sequence[Member], metadata: Mapping[str, str] | None) -> None:
+    def __init__(self, members: Iterable[Member], metadata: Mapping[str, str] | None) -> None:
         self.members = sorted(members, key=lambda member: (-_RANKS[member.code], member.name))
         header: dict[str, Any] = {}
         if metadata is not None:
@@ -209,10 +197,9 @@ class Contents:
         self._header = len(text).to_bytes(8, "little") + text
         self.size = len(self._header) + reach
 
-    def write(self, stream: Sink, meter: Meter) -> None:
-        """Stream it out."""
+    def write(self, stream: Any, meter: Meter) -> None:
         stream.write(self._header)
         for member in self.members:
             for chunk in member.chunks():
-                stream.write(chunk.data)
+                stream.write(chunk)
                 meter.advance(len(chunk))

@@ -76,19 +76,14 @@ class Archive:
         starts = [member.header_offset for member in self.members] + [self.directory_start]
         if starts[0] != cursor.start:
             raise self.file.error("corrupt: it starts with bytes that belong to no member")
-        self._limits = dict(zip(self.members, starts[1:], strict=True))
+        self.limits = dict(zip(self.members, starts[1:], strict=True))  # where what follows starts
 
     def error(self, member: zipfile.ZipInfo, reason: str) -> FormatError:
-        """The error to raise about a member."""
         return self.file.error(f"member {shown(member.filename)}: {reason}")
-
-    def limit(self, member: zipfile.ZipInfo) -> int:
-        """Where whatever follows the member starts."""
-        return self._limits[member]
 
     def heads(self, members: Iterable[zipfile.ZipInfo], size: int) -> list[bytes]:
         """Up to `size` bytes from the `header_offset` of each member, fetched together."""
-        starts = [(member.header_offset, self.limit(member)) for member in members]
+        starts = [(member.header_offset, self.limits[member]) for member in members]
         return self.file.read_ranges([(start, min(start + size, end)) for start, end in starts])
 
     def data_start(self, member: zipfile.ZipInfo, local_header: bytes) -> int:
@@ -103,7 +98,7 @@ class Archive:
         seen = local_header[LOCAL_HEADER.size :][:name_length]
         if len(name) != name_length or not name.startswith(seen):
             raise self.error(member, "corrupt: its header gives another name")
-        if start + member.compress_size > self.limit(member):
+        if start + member.compress_size > self.limits[member]:
             raise self.error(member, "corrupt: it overlaps the next member")
         if member.flag_bits & 1:
             raise self.error(member, "it is encrypted")

@@ -1,8 +1,19 @@
-"""How the Hugging Face libraries name a model's files, and which files are no model."""
+"""What a file's name tells: its format, its variant, and whether it is a shard or no model."""
 
+import posixpath
 import re
 from collections.abc import Collection
 
+from keelfs import urls
+
+FORMATS = ("safetensors", "pytorch", "npy", "npz", "tensorflow")
+SUFFIXES = {
+    ".safetensors": "safetensors",
+    ".npy": "npy",
+    ".npz": "npz",
+    **dict.fromkeys((".pt", ".pth", ".bin", ".ckpt"), "pytorch"),
+    ".index": "tensorflow",
+}
 INDEX_SUFFIX = ".index.json"
 
 # A variant goes before the shard's number today, and went after it in older releases.
@@ -18,6 +29,17 @@ _TRAINER_STATE = re.compile(
     r"(training_args|optimizer|scheduler|scaler|sampler|rng_state|dl_state_dict|user_content)"
     r"(_\d+)?(_rank\d+)?\.\w+|\w+_optim_states\.pt|distrib_optim\.pt"
 )
+
+
+def suffix_of(url: str) -> str:
+    """The suffix in lower case; none for a URL that ends with a slash."""
+    return "" if url.endswith("/") else posixpath.splitext(urls.basename(url))[1].lower()
+
+
+def format_by_name(url: str) -> str | None:
+    if url.lower().endswith((".pth.tar", ".pt.tar")):  # never archives, despite the name
+        return "pytorch"
+    return SUFFIXES.get(suffix_of(url))
 
 
 def is_shard(name: str, stems: Collection[str] | None = None) -> bool:
@@ -64,7 +86,8 @@ def with_variant(single: str, variant: str) -> str:
     return single if split_variant(single)[1] == variant else f"{stem}.{variant}.{suffix}"
 
 
-def check_variant(variant: str | None) -> None:
-    """Refuse a `variant=` argument that cannot be part of a name."""
+def check_choices(format: str | None, variant: str | None) -> None:
+    if format is not None and format not in FORMATS:
+        raise ValueError(f"format must be one of {', '.join(FORMATS)}; not {format!r}")
     if variant is not None and not re.fullmatch(r"[\w-]+", variant):
         raise ValueError(f"variant must be a word such as 'fp16', not {variant!r}")

@@ -13,13 +13,13 @@ from keelfs.filesystems import FileInfo
 from keelfs.tasks import in_thread
 from keelfs.tensors.arrays.entries import Catalog
 from keelfs.tensors.files import File
-from keelfs.tensors.formats import npy, npz, safetensors
-from keelfs.tensors.formats.kinds import SUFFIXES, check_format, format_by_content, format_by_name
+from keelfs.tensors.formats import npy, npz, safetensors, zips
+from keelfs.tensors.formats.pytorch import legacy
 from keelfs.tensors.formats.pytorch import reader as pytorch
 from keelfs.tensors.formats.tensorflow import bundle
 from keelfs.tensors.locations import is_file, root_as_directory, stem_of, without_query
 from keelfs.tensors.models import file_names, shards
-from keelfs.tensors.models.file_names import single_name, split_variant, with_variant
+from keelfs.tensors.models.file_names import format_by_name, single_name, split_variant
 
 _READERS: dict[str, Callable[[File], Catalog]] = {
     "safetensors": safetensors.read,
@@ -46,11 +46,9 @@ class Finder:
     whole: bool = False
 
     def __post_init__(self) -> None:
-        check_format(self.format)
-        file_names.check_variant(self.variant)
+        file_names.check_choices(self.format, self.variant)
 
     def open(self, url: str, version_id: str | None = None) -> Catalog:
-        """The tensors that `url` stands for."""
         if version_id is not None:
             view = self.client.backend(url, version_id=version_id)
             # Where the id is a whole tree's, as a commit is, an ordinary URL can name it.
@@ -61,7 +59,7 @@ class Finder:
         if data_file := re.fullmatch(r"(.*)\.data-\d+-of-\d+", without_query(url), re.DOTALL):
             url = data_file[1] + ".index"
         if self.variant and _is_named_as_model(url) and not self.client.isdir(url):
-            url = with_variant(single_name(without_query(url)), self.variant)
+            url = file_names.with_variant(single_name(without_query(url)), self.variant)
         if not format_by_name(without_query(url)) and not self.client.settings(url).immutable:
             url = self.client.backend(url).pin(url)  # so that all shards are of one commit
         # A save may swap the single file and the index between the lookup and the opening.
@@ -106,11 +104,8 @@ class Finder:
     def _open_file(self, url: str, version_id: str | None = None) -> Catalog:
         if self.variant and split_variant(single_name(without_query(url)))[1] != self.variant:
             raise os_error(errno.ENOENT, url, f"This model has no variant {self.variant!r}")
-        file = File(self.client, url, version_id=version_id)
+        file = File(self.client, url, whole=self.whole, version_id=version_id)
         try:
-            if self.whole:
-                file.expect_whole_read()
-            file.limit_descriptors()
             return self._read(file)
         except BaseException:
             file.close()
@@ -122,13 +117,13 @@ class Finder:
             return shards.Sharded(file, self._read_single)
         if url.endswith(".index") and self.format in (None, "tensorflow"):
             return bundle.Bundle(file)
-        if urls.basename(url) == "checkpoint" and not format_by_content(file):
+        if urls.basename(url) == "checkpoint" and not _format_by_content(file):
             with file:
                 return self._open_file(bundle.latest_checkpoint(file))
         return self._read_single(file)
 
     def _read_single(self, file: File) -> Catalog:
-        named, found = format_by_name(without_query(file.url)), format_by_content(file)
+        named, found = format_by_name(without_query(file.url)), _format_by_content(file)
         if not self.format and (named, found) == ("safetensors", "pytorch"):
             raise file.error("it holds a pickle, despite its name; pass format='pytorch'")
         if found is None and named in (None, "pytorch", "tensorflow"):
@@ -140,7 +135,7 @@ class Finder:
         if kind is None:
             raise file.error(
                 f"it starts with {file.head[:16]!r}, and its suffix names no tensor format; "
-                f"those are {', '.join(SUFFIXES)}"
+                f"those are {', '.join(file_names.SUFFIXES)}"
             )
         return _READERS[kind](file)
 
@@ -203,6 +198,18 @@ class Finder:
         names = [name for name in names if not name.endswith((".json", ".md", ".txt"))]
         others = sorted(name for name in names if not file_names.is_stray(name))
         return "No model is in this directory" + (f", only {shown(others)}" if others else "")
+
+
+def _format_by_content(file: File) -> str | None:
+    head = file.head
+    if head[8:9] == b"{" and 8 + int.from_bytes(head[:8], "little") <= file.size:
+        return "safetensors"
+    if head.startswith(npy.MAGIC):
+        return "npy"
+    if head.startswith(zips.MAGIC):
+        first_member = head[zips.LOCAL_HEADER.size :][: int.from_bytes(head[26:28], "little")]
+        return "npz" if first_member.endswith(b".npy") else "pytorch"
+    return "pytorch" if legacy.is_legacy(file) else None
 
 
 def _is_named_as_model(url: str) -> bool:

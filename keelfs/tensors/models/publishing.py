@@ -12,14 +12,13 @@ import re
 import time
 import warnings
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from keelfs import urls
 from keelfs.client import Client, WriteFile
-from keelfs.errors import FileChangedError, FormatError, file_changed, is_absence, os_error
+from keelfs.errors import FileChangedError, FormatError, file_changed, is_absence
 from keelfs.tasks import sleep
 from keelfs.tensors.files import File
-from keelfs.tensors.locations import is_file
 
 T = TypeVar("T")
 
@@ -32,95 +31,52 @@ _undeletable: set[str] = set()
 
 
 class Found(NamedTuple, Generic[T]):
-    """An index as it was read. `content` is None if it cannot be understood."""
+    """An index as it was read, or its absence."""
 
-    content: T | None
-    version: str | None
+    content: T
+    exists: bool = False
+    version: str | None = None
 
 
-def create(client: Client, url: str, *, exclusive: bool = False, **options: Any) -> WriteFile:
+def create(client: Client, url: str, size_hint: int) -> WriteFile:
     """Open a durable file. A link is replaced: it may lead to a blob that other models share."""
-    mode: Literal["wb", "xb"] = "xb" if exclusive else "wb"
-    return client.open(url, mode, durable=True, follow_symlinks=False, **options)
+    return client.open(url, "wb", durable=True, follow_symlinks=False, size_hint=size_hint)
 
 
-def reserve(client: Client, url: str) -> None:
-    """Take a name with an empty file, or raise `FileExistsError`.
-
-    Writing the whole file on that condition would fail only after the upload, and some servers
-    decide none for an upload in parts.
-    """
-    with _unless_unsupported():
-        client.write_bytes(url, b"", overwrite=False, durable=False)
-        return
-    with locked(client, urls.parent(url)):
-        if is_file(client, url):
-            raise os_error(errno.EEXIST, url)
-        client.write_bytes(url, b"", durable=False)
-
-
-def find(client: Client, url: str, read: Callable[[File], T]) -> Found[T] | None:
-    """The index that is at `url` now, if any."""
+def find(client: Client, url: str, read: Callable[[File], T], empty: T) -> Found[T]:
+    """The index that is at `url` now. One that is missing or damaged counts as `empty`."""
     try:
-        with File(client, url, check=False) as file:
+        with File(client, url) as file:
             try:
-                return Found(read(file), file.version)
+                return Found(read(file), True, file.version)
             except FormatError:
-                return Found(None, file.version)
+                return Found(empty, True, file.version)
     except OSError as error:
         if is_absence(error) or error.errno in (errno.EISDIR, errno.ENAMETOOLONG):
-            return None
+            return Found(empty)
         raise
 
 
-def replace(client: Client, url: str, data: bytes, earlier: Found[Any] | None) -> None:
-    """Write an index in place of `earlier`, or raise `FileChangedError` if another save did."""
-    if not _replace_atomically(client, url, data, earlier):
-        with locked(client, urls.parent(url)):
-            replace_locked(client, url, data, earlier)
-
-
-def replace_locked(client: Client, url: str, data: bytes, earlier: Found[Any] | None) -> None:
-    """As `replace`, for a caller that holds the directory's lock."""
-    if not _replace_atomically(client, url, data, earlier):
-        now = find(client, url, lambda _: None)
-        if (now and [now.version]) != (earlier and [earlier.version]):
-            raise _overtaken(url)
-        with create(client, url) as stream:
+def replace(
+    client: Client, url: str, data: bytes, earlier: Found[Any], *, has_lock: bool = False
+) -> None:
+    """Write a file in place of `earlier`, or raise `FileChangedError` if another save did."""
+    lost = file_changed(url, "Another save has finished at the same moment, and this one is lost")
+    _, exists, version = earlier
+    if (version or not exists) and not client.backend(url).is_link(url):
+        try:
+            client.write_bytes(url, data, overwrite=exists, if_version=version, durable=bool(data))
+            return
+        except (FileExistsError, FileChangedError):
+            raise lost from None
+        except OSError as error:
+            if error.errno != errno.ENOTSUP:
+                raise
+    with contextlib.nullcontext() if has_lock else locked(client, urls.parent(url)):
+        if find(client, url, lambda _: None, None) != (None, exists, version):
+            raise lost
+        with create(client, url, len(data)) as stream:
             stream.write(data)
-
-
-def _replace_atomically(client: Client, url: str, data: bytes, earlier: Found[Any] | None) -> bool:
-    """Replace `earlier` by a conditional write; False if none can decide that."""
-    version = earlier.version if earlier else None
-    if version is None and (earlier or client.backend(url).is_link(url)):
-        return False
-    try:
-        with _unless_unsupported():
-            with create(client, url, exclusive=not earlier, if_version=version) as stream:
-                stream.write(data)
-            return True
-    except (FileExistsError, FileChangedError):
-        raise _overtaken(url) from None
-    return False
-
-
-def may_still_land(error: BaseException) -> bool:
-    """Whether a write that ended with this error may be on its way."""
-    return not isinstance(error, Exception) or isinstance(error, TimeoutError | ConnectionError)
-
-
-def _overtaken(url: str) -> OSError:
-    return file_changed(url, "Another save has finished at the same moment, and this one is lost")
-
-
-@contextlib.contextmanager
-def _unless_unsupported() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno != errno.ENOTSUP:
-            raise
 
 
 @contextlib.contextmanager

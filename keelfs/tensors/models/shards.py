@@ -6,15 +6,12 @@ from typing import Any, NamedTuple, Self
 
 from keelfs import urls
 from keelfs.errors import FormatError, shown
-from keelfs.tasks import parallel_map
 from keelfs.tensors.arrays.entries import Catalog, Entry
 from keelfs.tensors.files import File
 from keelfs.tensors.formats.json_limits import MAX_KEYS, parse_json
 from keelfs.tensors.locations import beside, is_file, without_query
 
 MAX_INDEX_BYTES = 100_000_000
-
-_PARALLEL_HEADERS = 16
 
 
 class Index(NamedTuple):
@@ -28,7 +25,6 @@ class Index(NamedTuple):
 
     @classmethod
     def read(cls, file: File) -> Self:
-        """Read and check an index."""
         data = file.read_all(MAX_INDEX_BYTES)
         document = parse_json(file, "index", data, json.detect_encoding(data))
         weight_map = document.get("weight_map") if isinstance(document, dict) else None
@@ -40,7 +36,6 @@ class Index(NamedTuple):
         return cls(weight_map, document.get("save_id"), document.get("retired"))
 
     def encode(self, total_size: int) -> bytes:
-        """The index as a file."""
         fields = {key: value for key, value in self._asdict().items() if value is not None}
         data = json.dumps({"metadata": {"total_size": total_size}, **fields}, indent=2).encode()
         if len(data) > MAX_INDEX_BYTES or len(self.weight_map) > MAX_KEYS - 8:
@@ -59,21 +54,20 @@ class Sharded(Catalog):
         self._names = self._shard_of.keys()
         self._all_named = False
         self._read_shard = read_shard
-        self._shards: dict[str, Catalog] = {}
 
     def names(self) -> Collection[str]:
         """Also those that shards hold and the index leaves out, which transformers loads too."""
         if not self._all_named:
             shard_urls = sorted(set(self._shard_of.values()))
             try:
-                self._open(shard_urls)
+                self._open(shard_urls, self._read_shard)
             except FileNotFoundError:  # part of a model is enough, until the rest is asked for
                 shard_urls = [url for url in shard_urls if is_file(self.file.client, url)]
-                self._open(shard_urls)
+                self._open(shard_urls, self._read_shard)
             unnamed = {
                 name: url
                 for url in shard_urls
-                for name in self._shards[url].names()
+                for name in self._parts[url].names()
                 if name not in self._shard_of
             }
             self._shard_of = self._shard_of | unnamed  # a new one: other threads read the old
@@ -84,10 +78,10 @@ class Sharded(Catalog):
         by_shard: dict[str, list[str]] = {}
         for name in names:
             by_shard.setdefault(self._shard_of[name], []).append(name)
-        self._open(by_shard)
+        self._open(by_shard, self._read_shard)
         entries: dict[str, Entry] = {}
         for url, wanted in by_shard.items():
-            shard = self._shards[url]
+            shard = self._parts[url]
             for name in wanted:
                 if name not in shard:
                     index = urls.basename(without_query(self.file.url))
@@ -99,13 +93,5 @@ class Sharded(Catalog):
         if not self._shard_of:
             return {}
         first = min(self._shard_of.values())
-        self._open([first])
-        return self._shards[first].metadata()
-
-    def _open(self, shard_urls: Collection[str]) -> None:
-        with self._lock:
-            if missing := [url for url in shard_urls if url not in self._shards]:
-                self._open_data_files(missing)
-                files = [self._data_files[url] for url in missing]
-                catalogs = parallel_map(self._read_shard, files, min(len(files), _PARALLEL_HEADERS))
-                self._shards.update(zip(missing, catalogs, strict=True))
+        self._open([first], self._read_shard)
+        return dict(self._parts[first].metadata())

@@ -1,6 +1,7 @@
 """`tf.train.Example`, to and from a dict, and `tf.train.SequenceExample`."""
 
 import functools
+import importlib
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -12,12 +13,8 @@ Values: TypeAlias = Array | list[bytes]
 
 
 @functools.cache
-def _protobuf() -> tuple[Any, type[Exception]]:
-    from google.protobuf.message import DecodeError
-
-    from keelfs.tensors.formats.tensorflow.protos import Example
-
-    return Example, DecodeError
+def _protos() -> Any:
+    return importlib.import_module("keelfs.tensors.formats.tensorflow.protos")
 
 
 def parse_example(data: bytes) -> dict[str, Values]:
@@ -37,10 +34,9 @@ def parse_sequence_example(data: bytes) -> tuple[dict[str, Values], dict[str, li
 
 
 def _parse(data: bytes, kind: str) -> Any:
-    example_type, decode_error = _protobuf()
     try:
-        return example_type.FromString(data)
-    except decode_error as error:
+        return _protos().Example.FromString(data)
+    except _protos().DecodeError as error:
         raise ValueError(f"this record is not a tf.train.{kind} ({error})") from None
 
 
@@ -61,7 +57,7 @@ def encode_example(features: Mapping[str, Any]) -> bytes:
     flattened. Integers and booleans become int64, floats float32, and text UTF-8.
     An empty list has no type, so it can be parsed as any; an empty array keeps its own.
     """
-    example = _protobuf()[0]()
+    example = _protos().Example()
     example.features.SetInParent()
     for name, value in features.items():
         feature = example.features.feature.add(key=name).value

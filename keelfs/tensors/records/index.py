@@ -1,7 +1,10 @@
 """DALI's index of a TFRecord file: a line of `offset size` for each record."""
 
+import io
+import itertools
 import re
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +15,7 @@ from keelfs.tensors.files import File
 
 REMEDY = "to renew the index, delete it and call RecordFile(url).write_index()"
 
-_INDEX_STEP = 2**20
+_LONGEST_LINE = 4096
 
 
 def index_text(bounds: Array) -> Iterator[bytes]:
@@ -26,8 +29,15 @@ def read_index(index: File, records: File) -> Array:
     """Where each record starts, and where the last one ends."""
     # No index is larger than this: a line is short, and stands for at least a frame.
     data = index.read_all(4096 + 8 * records.size)
-    offsets, sizes = np.concatenate([np.empty((0, 2), np.int64), *_parse_blocks(index, data)]).T
-    bounds: Array = np.concatenate([[0], offsets + sizes])
+    try:
+        # The first row gives the first bound. As strings, all lines would take many times the room.
+        rows = np.loadtxt(itertools.chain(["0 0"], _lines(index, data)), "i8,i8", None, ndmin=1)
+    except ValueError:
+        sound = re.compile(r"\s*(\d{1,18}\s+\d{1,18}\s*)?", re.ASCII).fullmatch
+        number, line = next(it for it in enumerate(_lines(index, data), 1) if not sound(it[1]))
+        raise index.error(f"line {number} is {shown(line.rstrip())}, not 'offset size'") from None
+    bounds: Array = rows["f0"] + rows["f1"]
+    offsets, sizes = rows["f0"][1:], rows["f1"][1:]
     wrong = (offsets != bounds[:-1]) | (sizes < FRAME_BYTES) | (sizes > records.size)
     if wrong.any():
         fault = f"record {int(wrong.argmax())} does not lie right after the one before it"
@@ -39,27 +49,9 @@ def read_index(index: File, records: File) -> Array:
     raise index.error(f"it is not the index of {url} as that is now: {fault}; {REMEDY}")
 
 
-def _parse_blocks(index: File, data: bytes) -> Iterator[Array]:
-    """Some lines at a time, since as strings they take many times the room."""
-    start, number = 0, 1
-    while start < len(data):
-        end = start + _INDEX_STEP
-        end = max(data.rfind(b"\n", start, end), data.rfind(b"\r", start, end - 1)) + 1 or end
-        end = len(data) if len(data) <= start + _INDEX_STEP else end
-        try:
-            lines = data[start:end].decode("utf-8-sig").splitlines()
-        except UnicodeDecodeError as error:
-            raise index.error(f"the index is not UTF-8 text ({error})") from None
-        yield _parse_lines(index, lines, number)
-        start, number = end, number + len(lines)
-
-
-def _parse_lines(index: File, lines: list[str], first: int) -> Array:
-    if not any(map(str.strip, lines)):
-        return np.empty((0, 2), np.int64)
+def _lines(index: File, data: bytes) -> Iterator[str]:
+    text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig")
     try:
-        return np.loadtxt(lines, "i8,i8", comments=None, ndmin=1).view(np.int64).reshape(-1, 2)
-    except ValueError:
-        sound = re.compile(r"\s*(\d{1,18}\s+\d{1,18}\s*)?", re.ASCII).fullmatch
-        number, line = next(pair for pair in enumerate(lines, first) if not sound(pair[1]))
-        raise index.error(f"line {number} is {shown(line)}, not 'offset size'") from None
+        yield from iter(partial(text.readline, _LONGEST_LINE), "")
+    except UnicodeDecodeError as error:
+        raise index.error(f"the index is not UTF-8 text ({error})") from None

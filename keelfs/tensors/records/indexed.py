@@ -1,14 +1,12 @@
 """Random access to the records of uncompressed files."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from typing import Any, overload
+from typing import Self, overload
 
 import numpy as np
 
@@ -17,10 +15,10 @@ from keelfs.client import Client
 from keelfs.data.formats.tfrecord import FRAME_BYTES, HEADER_BYTES, length_in, trailer_for
 from keelfs.data.shards import open_ahead
 from keelfs.data.sources import Source, index_names, resolve
-from keelfs.errors import FormatError, file_changed, redact
+from keelfs.errors import redact
 from keelfs.tasks import for_each, parallel_map
 from keelfs.tensors.arrays.dtypes import Array
-from keelfs.tensors.files import File
+from keelfs.tensors.files import File, open_all
 from keelfs.tensors.locations import is_file, without_query
 from keelfs.tensors.records.index import REMEDY, index_text, read_index
 from keelfs.tensors.records.reader import TFRECORD, wrong_compression
@@ -41,30 +39,26 @@ class RecordFile(Sequence[bytes]):
         self, url: Source, index: urls.URL | None = None, *, client: Client | None = None
     ) -> None:
         self._client, self.urls = resolve(client, url, indexes=False)
-        self._files = [_IndexedFile(self._client, each) for each in self.urls]
         self._check_one_file(index)
-        try:
-            width = min(len(self._files), _PARALLEL_OPENS)
-            for_each(lambda file: file.load_index(index), self._files, width)
-        except BaseException:
-            self.close()
-            raise
+        read = partial(_IndexedFile, index=index)
+        opened = open_all(self._client, None, self.urls, read, _PARALLEL_OPENS)
+        self._files = [opened[each] for each in self.urls]
         counts = (len(file.bounds) - 1 for file in self._files)
         self._firsts = list(itertools.accumulate(counts, initial=0))
         self._width = self._client.backend(self.urls[0]).parallelism if self.urls else 1
 
     def _check_one_file(self, index: urls.URL | None) -> None:
-        if index is not None and len(self._files) != 1:
-            raise ValueError(f"One index cannot serve {len(self._files)} files; name none")
+        if index is not None and len(self.urls) != 1:
+            raise ValueError(f"One index cannot serve {len(self.urls)} files; name none")
 
     def write_index(self, url: urls.URL | None = None) -> None:
         """Save the records' places, by default where a `RecordFile` looks for them first."""
         self._check_one_file(url)
 
-        def write(file: _IndexedFile) -> None:
-            where = url or index_names(file.url)[0]
+        def write(each: _IndexedFile) -> None:
+            where = url or index_names(each.file.url)[0]
             with self._client.open(where, "wb", follow_symlinks=False) as stream:
-                stream.writelines(index_text(file.bounds))
+                stream.writelines(index_text(each.bounds))
 
         for_each(write, self._files, min(len(self._files), _PARALLEL_OPENS))
 
@@ -103,89 +97,58 @@ class RecordFile(Sequence[bytes]):
                 first = end
 
     def close(self) -> None:
-        """Close the files."""
-        for file in self._files:
-            file.close()
+        for each in self._files:
+            each.file.close()
 
-    def __enter__(self) -> RecordFile:
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: Any) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
 
 class _IndexedFile:
     """One version of a file, and where its records start and end."""
 
-    bounds: Array
-
-    def __init__(self, client: Client, url: str) -> None:
-        self.url = url
-        self._client = client
-        # An unpickled copy may have another working directory.
-        self._location = url if urls.split_scheme(url)[0] else client.backend(url).key(url)
-        self._file: File | None = None
-        self._closed = False
-
-    def load_index(self, index: urls.URL | None) -> None:
-        self._file = file = File(self._client, self.url)
-        self._version = file.version
-        file.limit_descriptors()
-        if file.head and (compression := TFRECORD.compression(self.url, file.head)):
+    def __init__(self, file: File, index: urls.URL | None) -> None:
+        self.file = file
+        compression = TFRECORD.compression(file.url, file.head) if file.head else None
+        if compression or file.is_lfs_pointer:
             raise file.error(wrong_compression(compression))
         self._index_url = self._find_index() if index is None else urls.to_url(index)
         if self._index_url is None:
             self.bounds = self._scan()
             file.confirm_current()
         else:
-            with File(self._client, self._index_url) as index_file:
+            with File(file.client, self._index_url) as index_file:
                 self.bounds = read_index(index_file, file)
 
     def _find_index(self) -> str | None:
-        names = index_names(without_query(self.url))
-        found = list(parallel_map(partial(is_file, self._client), names, len(names)))
-        return names[found.index(True)] if any(found) else None
+        names = index_names(without_query(self.file.url))
+        found = list(parallel_map(partial(is_file, self.file.client), names, len(names)))
+        return next(itertools.compress(names, found), None)
 
     def _scan(self) -> Array:
-        (shard,) = open_ahead(self._client, [(self.url, 0)], TFRECORD)
+        (shard,) = open_ahead(self.file.client, [(self.file.url, 0)], TFRECORD)
         with closing(shard):
             runs = TFRECORD.parse(shard, 0)
             sizes = [np.fromiter(map(len, run), np.int64) + FRAME_BYTES for run, _ in runs]
         return np.cumsum(np.concatenate([[0], *sizes]))
 
-    def _opened(self) -> File:
-        if self._closed:
-            raise ValueError("I/O operation on closed file")
-        if self._file is None:
-            file = File(self._client, self._location)
-            if file.version != self._version:
-                file.close()
-                raise file_changed(self.url)
-            file.limit_descriptors()
-            self._file = file
-        return self._file
-
     def read(self, numbers: Sequence[int]) -> list[bytes]:
+        if self.file.closed:
+            raise ValueError("I/O operation on closed file")
         ranges = [(self.bounds.item(number), self.bounds.item(number + 1)) for number in numbers]
-        return list(map(self._payload, numbers, self._opened().read_ranges(ranges)))
+        return list(map(self._payload, numbers, self.file.read_ranges(ranges)))
 
     def _payload(self, number: int, frame: bytes) -> bytes:
         payload = frame[HEADER_BYTES:-4]
         if length_in(frame[:HEADER_BYTES]) != len(payload):
             fault = f"record {number} is not where it should be"
             if self._index_url is None:
-                raise FormatError(self.url, f"corrupt: {fault}")
+                raise self.file.error(f"corrupt: {fault}")
             index = redact(self._index_url)
-            raise FormatError(self.url, f"corrupt, or {index} is wrong: {fault}; {REMEDY}")
+            raise self.file.error(f"corrupt, or {index} is wrong: {fault}; {REMEDY}")
         if trailer_for(payload) != frame[-4:]:
-            raise FormatError(self.url, f"corrupt: the checksum of record {number} does not match")
+            raise self.file.error(f"corrupt: the checksum of record {number} does not match")
         return payload
-
-    def close(self) -> None:
-        self._closed = True
-        if self._file:
-            self._file.close()
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Unpickling would open a thousand files in a row, at a round trip each.
-        return vars(self) | {"_file": None}

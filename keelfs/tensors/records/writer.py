@@ -1,6 +1,6 @@
 """Writes TFRecord files."""
 
-from __future__ import annotations
+from typing import Self
 
 from keelfs import urls
 from keelfs.client import Client, default_client
@@ -17,12 +17,9 @@ class RecordWriter:
     def __init__(
         self, url: urls.URL, compression: str | None = None, *, client: Client | None = None
     ) -> None:
-        self._stream = (client or default_client()).open(
-            url,
-            "wb",
-            compression=checked_compression(compression),
-            follow_symlinks=False,  # a link may lead to a shared blob
-        )
+        client, compression = client or default_client(), checked_compression(compression)
+        # A link is replaced: it may lead to a shared blob.
+        self._stream = client.open(url, "wb", compression=compression, follow_symlinks=False)
 
     def write(self, data: bytes | bytearray | memoryview | str) -> None:
         """Add one record. Text is stored as UTF-8."""
@@ -49,7 +46,7 @@ class RecordWriter:
         """Discard what was written, and leave any earlier file as it is."""
         self._stream.abort()
 
-    def __enter__(self) -> RecordWriter:
+    def __enter__(self) -> Self:
         self._stream.__enter__()
         return self
 

@@ -54,7 +54,6 @@ class Loaded(Entry):
         try:
             checked_dtype(self._name, self.tensor)
         except TypeError:
-            raise TypeError(
-                f"{self._name!r} is no plain array; load it whole with framework='torch'"
-            ) from None
+            reason = "is no plain array; load it whole with framework='torch'"
+            raise TypeError(f"{self._name!r} {reason}") from None
         out[...] = take(on_host(self.tensor), selection or ())

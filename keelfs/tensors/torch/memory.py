@@ -8,12 +8,10 @@ from keelfs.buffers import memory_at
 from keelfs.tensors.arrays.dtypes import Array, DType, dtype_named, name_of
 
 try:
-    import torch
+    import torch as torch
 except ModuleNotFoundError as error:
     error.add_note("This needs PyTorch: pip install 'keelfs[torch]'")
     raise
-
-__all__ = ["array_over", "numpy_dtype", "tensor_over", "torch", "torch_dtype"]
 
 
 @functools.cache

@@ -17,10 +17,11 @@ class OutgoingTensor(Outgoing):
         self.name = name
         self.dtype = checked_dtype(name, tensor)
         self.shape = tuple(tensor.shape)
-        self._value = tensor.detach()
+        self.is_column_major = False
+        self._value = tensor.detach() if tensor.requires_grad else tensor
 
     def _is_row_major(self, value: torch.Tensor) -> bool:
-        return is_plain(value)
+        return _is_plain(value)
 
     def _as_array(self, block: torch.Tensor) -> Array:
         return on_host(block)
@@ -43,7 +44,7 @@ def checked_dtype(name: str, tensor: torch.Tensor) -> DType:
         raise TypeError(f"{name!r} has the dtype {tensor.dtype}, which cannot be saved") from None
 
 
-def is_plain(tensor: torch.Tensor) -> bool:
+def _is_plain(tensor: torch.Tensor) -> bool:
     """Whether the tensor's memory holds its values, in order, where they can be read."""
     return tensor.is_cpu and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
 
@@ -51,7 +52,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
 def on_host(tensor: torch.Tensor) -> Array:
     """The tensor's values as a row-major array; a view where that is possible."""
     dtype = numpy_dtype(tensor.dtype)
-    if not is_plain(tensor):
+    if not _is_plain(tensor):
         tensor = tensor.resolve_conj().resolve_neg()
         if tensor.itemsize == 1:  # torch cannot gather every one-byte dtype
             tensor = tensor.view(torch.uint8)

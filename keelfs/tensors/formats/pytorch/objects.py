@@ -58,16 +58,13 @@ class StandIn:
         self.items.append((key, value))
 
     def extend(self, values: Iterable[Any]) -> None:
-        """Take the items of a list or a deque."""
         self.items += enumerate(values, len(self.items))
 
     def append(self, value: Any) -> None:
-        """Take one such item."""
         self.extend([value])
 
     @property
     def is_module(self) -> bool:
-        """Whether this is a `torch.nn.Module`."""
         return isinstance(self.state, dict) and {"_parameters", "_modules"} <= self.state.keys()
 
     def content(self) -> Any:

@@ -6,7 +6,7 @@ import pickle
 import pickletools
 import sys
 from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from keelfs.errors import FormatError, shown
@@ -27,7 +27,6 @@ _NO_OBJECT = (
     *(pickle.PUT, pickle.BINPUT, pickle.LONG_BINPUT, pickle.MEMOIZE, pickle.MARK, pickle.BUILD),
     *(pickle.APPEND, pickle.APPENDS, pickle.SETITEM, pickle.SETITEMS, pickle.ADDITEMS),
 )
-
 _BUILD: Callable[[Any], None] = pickle._Unpickler.dispatch[pickle.BUILD[0]]
 
 
@@ -42,23 +41,58 @@ def _metered(opcode: int, execute: Callable[[Any], None]) -> Callable[[Any], Non
     def metered(unpickler: Any) -> None:
         execute(unpickler)
         unpickler.room -= _SLOT_BYTES + (sys.getsizeof(unpickler.stack[-1]) if makes_object else 0)
-        if unpickler.room < 0:
-            raise _TooLarge
+        if unpickler.room < 0:  # `spend` raises; calling it every time would be slow
+            unpickler.spend(0)
 
     return metered
 
 
-class _TooLarge(Exception):
-    pass
-
-
 # The Python implementation, because the C one sizes its allocations by numbers in the pickle.
-class _Unpickler(pickle._Unpickler):
+class Unpickler(pickle._Unpickler):
+    """Loads the pickles of a file. Each may take `MAX_MEMORY_BYTES` and `extra_room`."""
+
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = dict(pickle._Unpickler.dispatch)
     stack: list[Any]
-    room: int
-    resolve: Callable[[str, str], Any]
-    stand_ins: dict[str, type]
+    memo: dict[int, Any]
+
+    def __init__(self, file: File, extra_room: int = 0) -> None:
+        self.file = file
+        self.stand_ins: dict[str, type] = {}
+        self.room = self._limit = MAX_MEMORY_BYTES + extra_room
+
+    def resolve(self, module: str, name: str) -> Any:
+        """The global that a pickle may use under this name, or None for a stand-in."""
+
+    def unpickle(self, stream: Any) -> Any:
+        """The next pickle of `stream`; `NotAllowed` if it calls what no stand-in can replace."""
+        super().__init__(stream, encoding="utf-8", errors="surrogateescape")
+        start, self.room = stream.tell(), self._limit
+        most = (stream.seek(0, io.SEEK_END) - start) * (_SLOT_BYTES + max(_EMPTY_BYTES.values()))
+        stream.seek(start)
+        vars(self)["dispatch"] = _COPIES_METERED if most < self._limit else _ALL_METERED
+        try:
+            return self.load()
+        except (NotAllowed, UnexpectedCall) as refusal:
+            # torch's loader, which has no limit, is next. So estimate the rest without running it.
+            for opcode in _opcodes(stream):
+                self.spend(_SLOT_BYTES + _EMPTY_BYTES.get(opcode, 0))
+            if isinstance(refusal, NotAllowed):
+                raise
+            reason = f"its pickle asks for {shown(str(refusal))}, which is not allowed"
+            raise NotAllowed(self.file.url, reason) from None
+        except (FormatError, OSError):
+            raise
+        except Exception as error:  # a damaged pickle fails in any way at all
+            raise self.file.error(f"truncated or corrupt pickle ({shown(error)})") from None
+        finally:
+            self.memo.clear()
+
+    def spend(self, nbytes: int) -> None:
+        self.room -= nbytes
+        if self.room < 0:
+            raise self.file.error(
+                f"its pickle is past the limit of {self._limit:,} bytes of objects"
+            )
 
     def find_class(self, module: str, name: str) -> Any:
         # Protocol 2, which torch writes, has the names of Python 2.
@@ -68,9 +102,7 @@ class _Unpickler(pickle._Unpickler):
         if (found := self.resolve(module, name)) is not None:
             return found
         if (name := f"{module}.{name}") not in self.stand_ins:
-            self.room -= _CLASS_BYTES + len(name)
-            if self.room < 0:
-                raise _TooLarge
+            self.spend(_CLASS_BYTES + len(name))
             self.stand_ins[name] = type(name, (StandIn,), {"__slots__": (), "name": name})
         return self.stand_ins[name]
 
@@ -78,7 +110,7 @@ class _Unpickler(pickle._Unpickler):
         if callable(self.stack[-2]):
             raise pickle.UnpicklingError("it sets attributes on a class or a function")
         state = self.stack[-1]
-        self.room -= sum(map(sys.getsizeof, state[:2] if isinstance(state, tuple) else [state]))
+        self.spend(sum(map(sys.getsizeof, state[:2] if isinstance(state, tuple) else [state])))
         _BUILD(self)
 
     dispatch[pickle.BUILD[0]] = _build
@@ -88,55 +120,11 @@ class _Unpickler(pickle._Unpickler):
         del dispatch[_opcode[0]]
 
 
-_ALL_METERED = {code: _metered(code, execute) for code, execute in _Unpickler.dispatch.items()}
+_ALL_METERED = {code: _metered(code, execute) for code, execute in Unpickler.dispatch.items()}
 # A short pickle can pass the limit only by copying objects, so only such instructions are counted.
-_COPIES_METERED = _Unpickler.dispatch | {code: _ALL_METERED[code] for code in b"".join(_COPYING)}
+_COPIES_METERED = Unpickler.dispatch | {code: _ALL_METERED[code] for code in b"".join(_COPYING)}
 
 
-def _meter_the_rest(stream: Any, room: int) -> None:
-    """Estimate the memory that the rest of a pickle needs, without running it."""
-    with contextlib.suppress(ValueError):  # whoever runs it will say what is wrong
-        for opcode, _, _ in pickletools.genops(stream):
-            room -= _SLOT_BYTES + _EMPTY_BYTES.get(opcode.name, 0)
-            if room < 0:
-                raise _TooLarge
-
-
-def unpickle(
-    file: File,
-    stream: Any,
-    resolve: Callable[[str, str], Any],
-    persistent_load: Callable[[Any], Any] | None = None,
-    stand_ins: dict[str, type] | None = None,
-    extra_room: int = 0,
-) -> Any:
-    """Load the next pickle of `stream`. `resolve(module, name)` gives a global, or None.
-
-    `stand_ins` gains a class for each global that it does not give.
-    The objects may take `MAX_MEMORY_BYTES` and `extra_room`.
-    """
-    unpickler = _Unpickler(stream, encoding="utf-8", errors="surrogateescape")
-    unpickler.resolve = resolve
-    unpickler.stand_ins = {} if stand_ins is None else stand_ins
-    unpickler.room = limit = MAX_MEMORY_BYTES + extra_room
-    start = stream.tell()
-    most = (stream.seek(0, io.SEEK_END) - start) * (_SLOT_BYTES + max(_EMPTY_BYTES.values()))
-    stream.seek(start)
-    vars(unpickler)["dispatch"] = _COPIES_METERED if most < limit else _ALL_METERED
-    if persistent_load is not None:
-        unpickler.persistent_load = persistent_load  # type: ignore[method-assign, assignment]
-    try:
-        try:
-            return unpickler.load()
-        except (NotAllowed, UnexpectedCall):
-            _meter_the_rest(stream, unpickler.room)  # torch's loader, which has no limit, is next
-            raise
-    except UnexpectedCall as call:
-        reason = f"its pickle asks for {shown(str(call))}, which is not allowed"
-        raise NotAllowed(file.url, reason) from None
-    except _TooLarge:
-        raise file.error(f"its pickle is past the limit of {limit:,} bytes of objects") from None
-    except (FormatError, OSError):
-        raise
-    except Exception as error:  # a damaged pickle fails in any way at all
-        raise file.error(f"truncated or corrupt pickle ({shown(error)})") from None
+def _opcodes(stream: Any) -> Iterator[str]:
+    with contextlib.suppress(ValueError):  # whoever runs the pickle will say what is wrong
+        yield from (opcode.name for opcode, _, _ in pickletools.genops(stream))

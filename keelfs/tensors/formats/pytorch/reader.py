@@ -17,7 +17,7 @@ from keelfs.tensors.formats import zips
 from keelfs.tensors.formats.pytorch import legacy
 from keelfs.tensors.formats.pytorch.objects import StandIn
 from keelfs.tensors.formats.pytorch.pickles import NotAllowed
-from keelfs.tensors.formats.pytorch.views import Place, Saved, TorchPickle, View
+from keelfs.tensors.formats.pytorch.views import Place, Saved, View
 from keelfs.tensors.locations import stem_of
 
 MAX_VALUES = 5_000_000
@@ -28,7 +28,7 @@ _HAS_DESCRIPTOR = 8
 
 
 def read(file: File) -> Catalog:
-    """Find the tensors. What `TorchPickle` cannot describe is left to torch's `weights_only`."""
+    """Find the tensors. What `Saved` cannot describe is left to torch's `weights_only`."""
     try:
         if file.head.startswith(zips.MAGIC):
             saved = read_archive(zips.Archive(Cursor(file, 0, file.size)))
@@ -39,11 +39,11 @@ def read(file: File) -> Catalog:
             reason = f"{refusal.reason} without torch, whose weights_only loader may take it"
             raise file.error(reason) from None
         return _read_with_torch(file)
-    if saved.stood_in_for and sys.modules.get("torch"):
+    if saved.stand_ins and sys.modules.get("torch"):
         from keelfs.tensors.torch.loading import safe_globals
 
         # The program has allowed a class, so it wants real objects, if torch can make them all.
-        if not safe_globals().isdisjoint(saved.stood_in_for):
+        if not safe_globals().isdisjoint(saved.stand_ins):
             with contextlib.suppress(FormatError):
                 return _read_with_torch(file)
     return _catalog(file, saved.root, View, saved.entry)
@@ -125,39 +125,28 @@ def read_archive(archive: zips.Archive) -> Saved:
     members = {member.filename.partition("/")[2]: member for member in archive.members}
     if "constants.pkl" in members:
         raise file.error("it is a TorchScript program, not a state dict; use torch.jit.load")
-    if "data.pkl" not in members:
+    if (index := members.get("data.pkl")) is None:
         raise file.error("it is a ZIP archive without a data.pkl, so not from torch.save")
-    if members["data.pkl"].file_size > MAX_PICKLE_BYTES:
+    if index.file_size > MAX_PICKLE_BYTES:
         raise file.error(f"its pickle is past the limit of {MAX_PICKLE_BYTES:,} bytes")
     if any(member.compress_type != zipfile.ZIP_STORED for member in archive.members):
         raise NotAllowed(file.url, "it is compressed, which is not supported")
-    places = _places(archive, members)
-
-    def content(name: str) -> bytes:
-        start, size, crc = places[name]
-        data = archive.cursor.bytes_at(start, start + size)
-        if crc:
-            Checksum(file, name, zips.crc32, crc).compare(zips.crc32(data, 0))
-        return data
-
-    pickles = TorchPickle(file)
-    root = pickles.load(io.BytesIO(content("data.pkl")))
-    if "byteorder" in members and places["byteorder"].size != len("little"):
-        raise NotAllowed(file.url, "it is big-endian, which is not supported")
-    storages = {name[5:]: place for name, place in places.items() if name.startswith("data/")}
-    return pickles.saved(root, storages)
-
-
-def _places(archive: zips.Archive, members: dict[str, zipfile.ZipInfo]) -> dict[str, Place]:
     starts = {name: _aligned_start(archive, member) for name, member in members.items()}
     unknown = [name for name, start in starts.items() if not start]
     headers = archive.heads([members[name] for name in unknown], zips.LOCAL_HEADER.size)
     for name, header in zip(unknown, headers, strict=True):
         starts[name] = archive.data_start(members[name], header)
-    return {
-        name: Place(starts[name], member.compress_size, member.CRC)
-        for name, member in members.items()
-    }
+    data = archive.cursor.bytes_at(starts["data.pkl"], starts["data.pkl"] + index.file_size)
+    if index.CRC:
+        Checksum(file, "data.pkl", zips.crc32, index.CRC).compare(zips.crc32(data, 0))
+    saved = Saved(file)
+    saved.root = saved.unpickle(io.BytesIO(data))
+    if "byteorder" in members and members["byteorder"].file_size != len("little"):
+        raise NotAllowed(file.url, "it is big-endian, which is not supported")
+    for name, member in members.items():
+        if name.startswith("data/"):
+            saved.places[name[5:]] = Place(starts[name], member.file_size, member.CRC)
+    return saved
 
 
 def _aligned_start(archive: zips.Archive, member: zipfile.ZipInfo) -> int:
@@ -165,10 +154,10 @@ def _aligned_start(archive: zips.Archive, member: zipfile.ZipInfo) -> int:
     if member.create_version or member.file_size != member.compress_size:
         return 0
     if not member.file_size:
-        return archive.limit(member)
+        return archive.limits[member]
     header_end = member.header_offset + zips.LOCAL_HEADER.size + len(member.filename)
     for descriptor in (16, 24) if member.flag_bits & _HAS_DESCRIPTOR else ():
-        start = archive.limit(member) - descriptor - member.file_size
+        start = archive.limits[member] - descriptor - member.file_size
         if (start - archive.cursor.start) % _ALIGNMENT == 0 and 0 < start - header_end < 4096:
             return start
     return 0

@@ -8,16 +8,10 @@ from typing import Any
 from keelfs import urls
 from keelfs.crc import crc32c, unmask
 from keelfs.errors import shown
-from keelfs.tensors.arrays.dtypes import DType, Shape, checked_shape, dtype_named
-from keelfs.tensors.arrays.entries import Catalog, Checksum, Entry, Plain
+from keelfs.tensors.arrays.dtypes import checked_shape, dtype_named
+from keelfs.tensors.arrays.entries import Catalog, Checksum, Encoded, Entry, Plain
 from keelfs.tensors.files import File
-from keelfs.tensors.formats.tensorflow.entries import (
-    Box,
-    Partitioned,
-    Strings,
-    check_tiling,
-    slice_key,
-)
+from keelfs.tensors.formats.tensorflow import entries
 from keelfs.tensors.formats.tensorflow.table import MAGIC, read_table
 from keelfs.tensors.locations import beside, is_file, without_query
 
@@ -104,9 +98,7 @@ class Bundle(Catalog):
     """A checkpoint. Each data file is opened when one of its tensors is first needed."""
 
     def __init__(self, index: File) -> None:
-        from google.protobuf.message import DecodeError
-
-        from keelfs.tensors.formats.tensorflow.protos import BundleEntry, BundleHeader
+        from keelfs.tensors.formats.tensorflow.protos import BundleEntry, BundleHeader, DecodeError
 
         data = index.read_all(MAX_INDEX_BYTES)
         try:
@@ -132,67 +124,55 @@ class Bundle(Catalog):
         self._record = functools.cache(BundleEntry.FromString)
 
     def _find(self, names: list[str]) -> dict[str, Entry]:
-        parts = {name: self._parts(name) for name in names}
-        shards = {record.shard_id for each in parts.values() for _, record in each}
-        self._open_data_files(map(self._data_url, shards))
-        return {name: self._entry(name, each) for name, each in parts.items()}
+        records = {name: self._record(self._table[name.encode()]) for name in names}
+        slices = {name: self._slices(name, record) for name, record in records.items()}
+        stored = [record for record in records.values() if not record.slices]
+        stored += [record for pieces in slices.values() for _, record in pieces]
+        self._open(map(self._data_url, {record.shard_id for record in stored}), lambda file: file)
+        return {name: self._entry(name, records[name], slices[name]) for name in names}
 
     def _corrupt(self, name: str, reason: object) -> Exception:
         return self.file.error(f"corrupt entry for {shown(name)}: {reason}")
 
-    def _layout(self, name: str, record: Any) -> tuple[DType, Shape]:
-        if record.dtype not in _DTYPES:
-            raise self.file.error(f"{shown(name)} has the unknown dtype number {record.dtype}")
-        dtype = dtype_named(_DTYPES[record.dtype])
-        if self._header.endianness and not dtype.hasobject:
-            dtype = dtype.newbyteorder(">")
-        try:
-            return dtype, checked_shape([dim.size for dim in record.shape.dim], dtype)
-        except ValueError as error:
-            raise self._corrupt(name, error) from None
-
-    def _parts(self, name: str) -> list[tuple[Box, Any]]:
-        """The records that hold a tensor's data, each with the region that it fills."""
-        record = self._record(self._table[name.encode()])
-        shape = self._layout(name, record)[1]
-        if not record.slices:
-            return [(tuple(map(range, shape)), record)]
-        parts = []
+    def _slices(self, name: str, record: Any) -> list[tuple[entries.Box, Any]]:
+        """The records that hold a partitioned tensor's data, each with the region that it fills."""
+        found = []
         for piece in record.slices:
             extents = [
                 (at.start, at.length if at.HasField("length") else -1) for at in piece.extent
             ]
-            value = self._table.get(slice_key(name, extents))
+            value = self._table.get(entries.slice_key(name, extents))
             part = None if value is None else self._record(value)
-            if part is None or len(extents) != len(shape) or part.dtype != record.dtype:
+            if part is None or len(extents) != len(record.shape.dim) or part.dtype != record.dtype:
                 raise self._corrupt(name, f"its slice {extents} is missing")
             box = tuple(
-                range(size) if length == -1 else range(start, start + length)
-                for (start, length), size in zip(extents, shape, strict=True)
+                range(dim.size) if length == -1 else range(start, start + length)
+                for (start, length), dim in zip(extents, record.shape.dim, strict=True)
             )
-            parts.append((box, part))
-        return parts
+            found.append((box, part))
+        return found
 
     def _data_url(self, shard: int) -> str:
         if not 0 <= shard < (count := self._header.num_shards):
             raise self.file.error(f"corrupt: it names data files beyond its {count}")
         return f"{self._prefix}.data-{shard:05d}-of-{count:05d}"
 
-    def _entry(self, name: str, parts: list[tuple[Box, Any]]) -> Entry:
-        record = self._record(self._table[name.encode()])
-        if not record.slices:
-            return self._stored(name, record)
-        dtype, shape = self._layout(name, record)
-        pieces = [(box, self._stored(name, part)) for box, part in parts]
+    def _entry(self, name: str, record: Any, slices: list[tuple[entries.Box, Any]]) -> Entry:
+        if record.dtype not in _DTYPES:
+            raise self.file.error(f"{shown(name)} has the unknown dtype number {record.dtype}")
+        dtype = dtype_named(_DTYPES[record.dtype])
+        if self._header.endianness and not dtype.hasobject:
+            dtype = dtype.newbyteorder(">")
+        pieces = [(box, self._entry(name, part, [])) for box, part in slices]
         try:
-            check_tiling(shape, pieces)
+            shape = checked_shape([dim.size for dim in record.shape.dim], dtype)
+            if pieces:
+                entries.check_tiling(shape, pieces)
+                size = sum(piece.nbytes for _, piece in pieces)
+                return entries.Partitioned(dtype, shape, pieces, size=size)
         except ValueError as error:
             raise self._corrupt(name, error) from None
-        return Partitioned(dtype, shape, pieces)
-
-    def _stored(self, name: str, record: Any) -> Entry:
-        dtype, shape = self._layout(name, record)
-        file, count = self._data_files[self._data_url(record.shard_id)], math.prod(shape)
+        file, count = self._parts[self._data_url(record.shard_id)], math.prod(shape)
         # A string takes at least one byte, for its length.
         fits = count <= record.size if dtype.hasobject else count * dtype.itemsize == record.size
         if not fits or record.offset < 0:
@@ -201,5 +181,6 @@ class Bundle(Catalog):
             raise file.error(f"truncated: {shown(name)} ends at {end}, the file at {file.size}")
         checksum = Checksum(file, name, crc32c, unmask(record.crc32c))
         if dtype.hasobject:
-            return Strings(dtype, shape, record.offset, record.size, checksum)
+            decode = functools.partial(entries.decode_strings, checksum)
+            return Encoded(dtype, shape, file, range(record.offset, end), decode, size=record.size)
         return Plain(dtype, shape, file, record.offset, checksum)

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -13,7 +13,7 @@ from keelfs.crc import crc32c
 from keelfs.errors import shown
 from keelfs.tensors.arrays.batch import Batch
 from keelfs.tensors.arrays.dtypes import Array, Shape
-from keelfs.tensors.arrays.entries import Checksum, Encoded, Entry
+from keelfs.tensors.arrays.entries import Checksum, Entry
 from keelfs.tensors.arrays.selection import Selection, everything, shape_of, shifted
 from keelfs.tensors.formats.tensorflow.table import read_varint
 
@@ -21,40 +21,23 @@ from keelfs.tensors.formats.tensorflow.table import read_varint
 Box: TypeAlias = tuple[range, ...]
 
 
-@dataclass(eq=False)
-class Strings(Encoded):
-    """An array of `bytes` objects: their lengths, a checksum of those, and then their bytes."""
-
-    offset: int
-    size: int
-    checksum: Checksum
-
-    @property
-    def nbytes(self) -> int:
-        return self.size
-
-    def plan_whole(self, out: Array, batch: Batch) -> None:
-        data = np.empty(self.size, np.uint8)
-        batch.read(self.checksum.file, self.offset, data)
-        batch.then(lambda: self._decode(data.tobytes(), out))
-
-    def _decode(self, data: bytes, out: Array) -> None:
-        lengths = []
-        position = crc = 0
-        try:
-            for _ in range(out.size):
-                length, position = read_varint(data, position)
-                crc = crc32c(length.to_bytes(4 if length < 2**32 else 8, "little"), crc)
-                lengths.append(length)
-            sound = position + 4 + sum(lengths) == len(data)
-        except (ValueError, IndexError, OverflowError):
-            sound = False
-        if not sound:
-            name = shown(self.checksum.name)
-            raise self.checksum.file.error(f"corrupt: the strings of {name} do not add up")
-        self.checksum.compare(crc32c(memoryview(data)[position:], crc))
-        bounds = itertools.pairwise(itertools.accumulate(lengths, initial=position + 4))
-        out.reshape(-1)[:] = np.fromiter((data[start:end] for start, end in bounds), object)
+def decode_strings(checksum: Checksum, chunks: Iterable[bytes], out: Array) -> None:
+    """An array of `bytes` objects is their lengths, a checksum of those, and then their bytes."""
+    data, lengths = b"".join(chunks), []
+    position = crc = 0
+    try:
+        for _ in range(out.size):
+            length, position = read_varint(data, position)
+            crc = crc32c(length.to_bytes(4 if length < 2**32 else 8, "little"), crc)
+            lengths.append(length)
+        sound = position + 4 + sum(lengths) == len(data)
+    except (ValueError, IndexError, OverflowError):
+        sound = False
+    if not sound:
+        raise checksum.file.error(f"corrupt: the strings of {shown(checksum.name)} do not add up")
+    checksum.compare(crc32c(memoryview(data)[position:], crc))
+    bounds = itertools.pairwise(itertools.accumulate(lengths, initial=position + 4))
+    out.reshape(-1)[:] = np.fromiter((data[start:end] for start, end in bounds), object)
 
 
 @dataclass(eq=False)
@@ -63,17 +46,12 @@ class Partitioned(Entry):
 
     pieces: Sequence[tuple[Box, Entry]]
 
-    @property
-    def nbytes(self) -> int:
-        return sum(piece.nbytes for _, piece in self.pieces)
-
     def plan(self, selection: Selection | None, out: Array, batch: Batch) -> None:
         for box, piece in self.pieces:
             inside, target = [], []
             for positions, region in zip(selection or everything(self.shape), box, strict=True):
-                first, end = (
-                    bisect.bisect_left(positions, at) for at in (region.start, region.stop)
-                )
+                first = bisect.bisect_left(positions, region.start)
+                end = bisect.bisect_left(positions, region.stop)
                 inside.append(shifted(positions[first:end], region.start))
                 target.append(slice(first, end))
             piece.plan(tuple(inside), out[tuple(target)] if target else out, batch)

@@ -6,6 +6,7 @@ They live in a pool of their own, so they cannot clash with TensorFlow's in the 
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError as DecodeError
 
 # Each field is "[repeated|oneof] type name number". A map is a repeated pair on the wire.
 _MESSAGES = {
@@ -43,7 +44,7 @@ _MESSAGES = {
 }
 
 
-def _build_pool() -> Any:
+def _build_classes() -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="keelfs.proto", syntax="proto3")
     for message_name, fields in _MESSAGES.items():
         message = file.message_type.add(name=message_name)
@@ -58,19 +59,11 @@ def _build_pool() -> Any:
                 field.oneof_index = 0
                 if not message.oneof_decl:
                     message.oneof_decl.add(name="kind")
-    pool: Any = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
+    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
 
 
-_POOL = _build_pool()
-
-
-def _message(name: str) -> Any:
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(name))
-
-
-Example = _message("Example")
-BundleHeader = _message("BundleHeader")
-BundleEntry = _message("BundleEntry")
-CheckpointState = _message("CheckpointState")
+_CLASSES = _build_classes()
+Example = _CLASSES["Example"]
+BundleHeader = _CLASSES["BundleHeader"]
+BundleEntry = _CLASSES["BundleEntry"]
+CheckpointState = _CLASSES["CheckpointState"]
