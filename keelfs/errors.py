@@ -7,13 +7,11 @@ import re
 # A password may hold `/` and `@`, unescaped, so in `name:123/a@b` the digits are taken for a port
 # only after what is no user's name: `localhost`, an address, or over HTTP a name with a dot.
 _HOST = r"localhost|\d+(?:\.\d+){3}|(?:(?<=http://)|(?<=https://))[\w-]+(?:\.[\w-]+)+"
-_PASSWORD = re.compile(
-    rf"(://(?!\[|(?:{_HOST}):\d{{1,5}}/)[^/:@]*):[^@]*@(?:[^/@]*@)*", re.IGNORECASE
-)
+_PASSWORD = rf"(?i)(://(?!\[|(?:{_HOST}):\d{{1,5}}/)[^/:@]*):[^@]*@(?:[^/@]*@)*"
 # Over HTTP, a token may stand in the user's place.
-_HTTP_USER = re.compile(r"(https?://)[^\s/?#]+@", re.IGNORECASE)
+_HTTP_USER = r"(?i)(https?://)[^\s/?#]+@"
 # Under other schemes, `?` is part of a name.
-_QUERY = re.compile(r"""(https?://[^\s?'"]*)\?[^\s'"]+""", re.IGNORECASE)
+_QUERY = r"""(?i)(https?://[^\s?'"]*)\?[^\s'"]+"""
 
 
 class FileChangedError(OSError):
@@ -62,8 +60,8 @@ def shown(value: object) -> str:
 def redact(url: str) -> str:
     """Hide the password in `scheme://user:password@host`, and an HTTP URL's user and query."""
     if "@" in url:
-        url = _HTTP_USER.sub(r"\1***@", _PASSWORD.sub(r"\1:***@", url))
-    return _QUERY.sub(r"\1?***", url) if "?" in url else url
+        url = re.sub(_HTTP_USER, r"\1***@", re.sub(_PASSWORD, r"\1:***@", url))
+    return re.sub(_QUERY, r"\1?***", url) if "?" in url else url
 
 
 def os_error(

@@ -73,7 +73,7 @@ def _read_and_close(
     """Read some ranges, or with None to the end, wherever the file's size puts that."""
     try:
         if ranges is None:
-            results = [file.read_span(0, None)]
+            results = [file.readall()]
             count = len(results[0])
         else:
             results = read_direct(file, ranges, views, progress)

@@ -1,6 +1,5 @@
 """Counts of worker processes: each keeps a file of its own up to date, and the parent adds them."""
 
-import atexit
 import contextlib
 import marshal
 import multiprocessing.util
@@ -23,12 +22,11 @@ _reporter: "_Reporter | None" = None
 
 def start() -> None:
     """Have the workers that start from now on report to this process."""
-    global _directory
     with tasks.setup_lock:
         if _directory is None:
-            owner = tasks.this_process()
-            _directory = directory = Path(tempfile.mkdtemp(prefix="keelfs-counts-"))
-            atexit.register(lambda: None if owner.forked else shutil.rmtree(directory, True))
+            directory = Path(tempfile.mkdtemp(prefix="keelfs-counts-"))
+            # Unlike an `atexit` hook, this does not run in a forked child.
+            multiprocessing.util.Finalize(None, shutil.rmtree, (directory, True), exitpriority=-100)
             _pass_on(directory)
 
 
@@ -41,14 +39,14 @@ def collected() -> counters.Totals:
 
 
 def _pass_on(directory: Path) -> None:
+    global _directory
+    _directory = directory
     workers.carry(workers.Stage.COUNTS, lambda: (_join, directory))
     multiprocessing.util.register_after_fork(_Reporter, lambda _: _report_to(directory))
 
 
 def _join(directory: Path) -> None:
     """In a spawned worker, before it runs."""
-    global _directory
-    _directory = directory
     _pass_on(directory)
     _report_to(directory)
 

@@ -142,9 +142,6 @@ class _MemoryFile(io.BytesIO):
             raise os_error(errno.EINVAL, self.info.url, "Negative seek position")
         return super().seek(offset, whence)
 
-    def read_span(self, start: int, end: int | None) -> bytes:
-        return self.getvalue()[start:end]
-
     def read_spans_into(
         self, spans: Sequence[Span], views: Sequence[memoryview], progress: Progress | None
     ) -> None:

@@ -161,8 +161,8 @@ class DirectFile(Protocol):
 
     info: FileInfo
 
-    def read_span(self, start: int, end: int | None) -> bytes:
-        """Read up to `end`, or to the end of the file, without moving the position."""
+    def readall(self) -> bytes:
+        """Read to the end of the file, wherever that is by now."""
 
     def read_spans_into(
         self, spans: Sequence[Span], views: Sequence[memoryview], progress: Progress | None

@@ -6,7 +6,7 @@ import functools
 import importlib
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from keelfs import tasks, urls
 from keelfs.errors import PluginError, SettingError, invalid_url, is_absence, os_error
@@ -14,9 +14,6 @@ from keelfs.filesystems import INTERFACE_VERSION, FileSystem
 from keelfs.registry.built_in import BUILT_INS, RESERVED
 from keelfs.settings import Settings
 from keelfs.tasks import mutex, setup_lock
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
 
 Factory: TypeAlias = Callable[[Any], FileSystem]
 """It receives an instance of its attribute `settings_class`, or else all built-in settings."""
@@ -76,24 +73,18 @@ def blaming(origin: str, url: str, *passing: type[Exception]) -> Iterator[None]:
 
 def check_interface(module: ModuleType) -> None:
     """Refuse another major version. Another minor one has defaults for what it lacks."""
-    match getattr(module, "KEELFS_INTERFACE", None):
-        case (int(major), int(minor)) if major != INTERFACE_VERSION[0]:
-            ours = "{}.{}".format(*INTERFACE_VERSION)
-            reason = (
-                f"it was built for interface version {major}.{minor}, and this keelfs has {ours}"
-            )
-        case (int(), int()):
-            return
-        case _:
-            reason = f"it must state its interface, as in KEELFS_INTERFACE = {INTERFACE_VERSION}"
-    raise ImportError(reason)
+    stated = getattr(module, "KEELFS_INTERFACE", None)
+    if not (isinstance(stated, tuple) and list(map(type, stated)) == [int, int]):
+        raise ImportError(f"it must state its interface: KEELFS_INTERFACE = {INTERFACE_VERSION}")
+    if stated[0] != INTERFACE_VERSION[0]:
+        built, ours = ("{}.{}".format(*version) for version in (stated, INTERFACE_VERSION))
+        raise ImportError(f"it was built for interface version {built}, and this keelfs has {ours}")
 
 
-def _conflict(url: str, scheme: str, origins: list[str]) -> OSError:
-    reason = (
-        f"The scheme {scheme!r} is claimed more than once ({'; '.join(origins)}); "
-        "choose with keelfs.register(..., replace=True)"
-    )
+def _conflict(url: str, *claims: Registration) -> OSError:
+    origins = "; ".join(claim.origin for claim in claims)
+    reason = f"The scheme {claims[0].scheme!r} is claimed more than once ({origins}); "
+    reason += "choose with keelfs.register(..., replace=True)"
     return os_error(errno.EEXIST, url, reason, PluginError)
 
 
@@ -106,8 +97,7 @@ def check_claim(claim: Registration) -> None:
         raise invalid_url(url, f"{claim.scheme!r} is another spelling of {usual!r}; register that")
     if not callable(claim.factory):
         raise TypeError("The factory must be a FileSystem class, or a function that makes one")
-    if not claim.replaces:
-        _entry_point_for(claim.scheme, claim, url)
+    _sole_claim(claim.scheme, claim, url)
 
 
 def add(claims: list[Registration]) -> None:
@@ -119,60 +109,60 @@ def add(claims: list[Registration]) -> None:
             if rival is None or claim.replaces or rival.inherited:
                 accepted[claim.scheme] = claim
             elif rival.factory is not claim.factory:
-                raise _conflict(f"{claim.scheme}://", claim.scheme, [rival.origin, claim.origin])
+                raise _conflict(f"{claim.scheme}://", rival, claim)
         registered.update(accepted)
         for scheme in accepted:
             resolved.pop(scheme, None)
 
 
-def _entry_points() -> "list[EntryPoint]":
+def _installed() -> list[Registration]:
+    """The claims of distributions. Each has its entry point in the place of its factory."""
     # Not `entry_points()`, which any one distribution's bad file would fail for all schemes.
     from importlib.metadata import distributions
 
-    found: dict[str, list[EntryPoint]] = {}
-    for distribution in distributions():
+    found: dict[str, list[Registration]] = {}
+    for each in distributions():
         try:
-            if ENTRY_POINT_GROUP in (distribution.read_text("entry_points.txt") or ""):
-                entries = distribution.entry_points.select(group=ENTRY_POINT_GROUP)
-                found.setdefault(distribution.name, list(entries))  # the first on the path counts
+            if ENTRY_POINT_GROUP in (each.read_text("entry_points.txt") or ""):
+                entries: Any = each.entry_points.select(group=ENTRY_POINT_GROUP)
+                claims = [Registration(e.name.lower(), e, each.name, each.version) for e in entries]
+                found.setdefault(each.name, claims)  # the first on the path counts
         except (ValueError, TypeError) as error:
-            log.warning("The entry points of %s cannot be read: %s", distribution.name, error)
-    return [entry for entries in found.values() for entry in entries]
+            log.warning("The entry points of %s cannot be read: %s", each.name, error)
+    return [claim for claims in found.values() for claim in claims]
 
 
-def _entry_point_for(scheme: str, claim: Registration | None, url: str) -> "EntryPoint | None":
-    """The installed plugin for a scheme, which must be its only claim besides `claim` itself."""
-    entries = [entry for entry in _entry_points() if entry.name.lower() == scheme]
-    origins = []
-    if claim is not None:
-        own = f"{claim.origin}:{getattr(claim.factory, '__qualname__', None)}"
-        entries, origins = [entry for entry in entries if entry.value != own], [claim.origin]
-    if len(entries) + len(origins) > 1:
-        raise _conflict(url, scheme, [_origin(entry)[0] for entry in entries] + origins)
-    return entries[0] if entries else None
+def _sole_claim(scheme: str, own: Registration | None, url: str) -> Registration | None:
+    """The one claim on a scheme: `own`, which was registered, or else a distribution's."""
+    if own and own.replaces:
+        return own
+    claims: list[Any] = [claim for claim in _installed() if claim.scheme == scheme]
+    if own:  # an installed plugin may also register itself
+        name = f"{own.origin}:{getattr(own.factory, '__qualname__', None)}"
+        claims = [*(claim for claim in claims if claim.factory.value != name), own]
+    if len(claims) > 1:
+        raise _conflict(url, *claims)
+    return _load(claims[0], url) if claims and not own else own
 
 
-def _origin(entry: "EntryPoint") -> tuple[str, str | None]:
-    return (entry.dist.name, entry.dist.version) if entry.dist else (entry.value, None)
-
-
-def _load(entry: "EntryPoint", url: str) -> Registration:
-    origin, version = _origin(entry)
-    with blaming(origin, url):
+def _load(claim: Registration, url: str) -> Registration:
+    entry: Any = claim.factory
+    with blaming(claim.origin, url):
         check_interface(importlib.import_module(entry.module))
         if not callable(factory := entry.load()):
             raise TypeError("its entry point must name a FileSystem class or factory")
-    return Registration(entry.name.lower(), factory, origin, version)
+    return claim._replace(factory=factory)
 
 
-def _fallback(scheme: str) -> Registration | None:
+def _fallback(scheme: str, url: str) -> Registration:
     """The backend for a scheme that nobody has claimed."""
     if scheme in BUILT_INS:
         return Registration(scheme, BUILT_INS[scheme], BUILT_IN)
     from keelfs.filesystems import fsspec_backend
 
     if not fsspec_backend.serves(scheme):
-        return None
+        known = ", ".join(schemes())
+        raise invalid_url(url, f"Unknown scheme {scheme!r}; known: {known}, and fsspec's")
     return Registration(scheme, functools.partial(fsspec_backend.create, scheme), "fsspec")
 
 
@@ -182,31 +172,23 @@ def lookup(scheme: str, url: str) -> Registration:
     if claim := resolved.get(scheme):
         return claim
     with setup_lock:
-        claim = registered.get(scheme)
-        if claim is None or not claim.replaces:
-            entry = _entry_point_for(scheme, claim, url)
-            claim = _load(entry, url) if entry else claim or _fallback(scheme)
-        if claim is None:
-            known = ", ".join(schemes())
-            raise invalid_url(url, f"Unknown scheme {scheme!r}; known: {known}, and fsspec's")
+        claim = _sole_claim(scheme, registered.get(scheme), url) or _fallback(scheme, url)
         with mutex:
             return resolved.setdefault(scheme, registered.get(scheme, claim))
 
 
 def schemes() -> list[str]:
     """List the built-in, registered and installed schemes, without importing any plugin."""
-    return sorted({*registered, *(entry.name.lower() for entry in _entry_points())})
+    return sorted({*BUILT_INS, *registered, *(claim.scheme for claim in _installed())})
 
 
 def plugins() -> list[PluginStatus]:
     """Load every scheme's plugin, and report on each."""
-    claims = {entry.name.lower(): _origin(entry) for entry in _entry_points()}
-    report = []
+    installed, report = {claim.scheme: claim for claim in _installed()}, []
     for scheme in schemes():
         try:
-            claim = lookup(scheme, f"{scheme}://")
+            claim, reason = lookup(scheme, f"{scheme}://"), None
         except PluginError as error:
-            report.append(PluginStatus(scheme, *claims[scheme], error.strerror))
-        else:
-            report.append(PluginStatus(scheme, claim.origin, claim.version, None))
+            claim, reason = installed[scheme], error.strerror
+        report.append(PluginStatus(scheme, claim.origin, claim.version, reason))
     return report

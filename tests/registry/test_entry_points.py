@@ -16,7 +16,7 @@ def status(scheme):
 def test_a_plugin_is_imported_on_first_use(install, source):
     install("acme-fs", source(), "acme = acme_fs:Greeter")
     assert "acme" in keelfs.schemes()
-    with pytest.raises(InvalidURLError, match="known: acme, file"):
+    with pytest.raises(InvalidURLError, match="known: acme, az, file, gs"):
         keelfs.stat("unheard-of://a")
     assert not keelfs.exists("memory://nothing")
     assert "acme_fs" not in sys.modules

@@ -7,7 +7,9 @@ from keelfs import InvalidURLError, PluginError, registry
 
 
 def test_the_built_in_backends_are_registered_like_any_other():
-    assert {"file", "memory", "ram", "s3"} <= set(keelfs.schemes())
+    assert {"file", "memory", "ram", "s3", "gs", "az", "hf", "http", "https"} <= set(
+        keelfs.schemes()
+    )
     assert {registry.lookup(name, "").origin for name in ("file", "memory", "s3")} == {"built in"}
 
 

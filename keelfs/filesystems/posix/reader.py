@@ -46,9 +46,21 @@ class PosixFile(io.FileIO):
     read = io.RawIOBase.read  # type: ignore[assignment]
 
     def readall(self) -> bytes:
-        data = self.read_span(self._position, None)
-        self._position += len(data)
-        return data
+        if self.info.version is None:
+            return super().readall()
+        start, end = self._position, self.info.size
+        if end - start > _PIECE:
+            data, view = buffers.new_bytes(end - start)
+            self.read_spans_into([(start, end)], [view], None)
+        else:
+            data = os.pread(self.fileno(), max(end - start, 0), start)
+        # The file may have grown, or report no size, as those in /proc do.
+        pieces, position = [data], start + len(data)
+        while more := os.pread(self.fileno(), 1 << 16, position):
+            pieces.append(more)
+            position += len(more)
+        self._position = position
+        return b"".join(pieces)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if whence == os.SEEK_CUR and self.info.version is not None:
@@ -58,24 +70,6 @@ class PosixFile(io.FileIO):
 
     def tell(self) -> int:
         return super().tell() if self.info.version is None else self._position
-
-    def read_span(self, start: int, end: int | None) -> bytes:
-        if self.info.version is None and end is None:
-            return super().readall()
-        size = (self.info.size if end is None else end) - start
-        if size > _PIECE:
-            data, view = buffers.new_bytes(size)
-            self.read_spans_into([(start, start + size)], [view], None)
-        else:
-            data = os.pread(self.fileno(), max(size, 0), start)
-        if end is not None:
-            return data
-        # The file may have grown, or report no size, as those in /proc do.
-        pieces, position = [data], start + len(data)
-        while more := os.pread(self.fileno(), 1 << 16, position):
-            pieces.append(more)
-            position += len(more)
-        return b"".join(pieces)
 
     def read_spans_into(
         self, spans: Sequence[Span], views: Sequence[memoryview], progress: Progress | None

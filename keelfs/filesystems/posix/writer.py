@@ -196,8 +196,9 @@ class InPlaceWriter(Writer):
         self._file = None if postponed else self._open()
 
     def write(self, data: memoryview) -> None:
-        with naming(self._target.url):
-            self._file = self._file or self._open()
+        if self._file is None:
+            with naming(self._target.url):
+                self._file = self._open()
         self._target.write(self._file, data)
 
     def commit(self) -> FileInfo:
