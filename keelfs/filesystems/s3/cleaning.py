@@ -18,10 +18,8 @@ def abort_uploads(requester: Requester, address: Address, before: float, prefix:
             if not inside or iso_time_ns(began) > before * 1e9:
                 continue
             target, query = address._replace(key=key), {"uploadId": item.findtext("UploadId", "")}
-            if (
-                not is_minio
-                or requester.call(Request("ListParts", "GET", target, query), (404,)).ok
-            ):
+            look = Request("ListParts", "GET", target, query)
+            if not is_minio or requester.call(look, (404,)).ok:
                 request = Request("AbortMultipartUpload", "DELETE", target, query)
                 aborted += requester.call(request, (404,)).ok or request.unsure
     if is_minio and prefix:
