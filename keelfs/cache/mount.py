@@ -324,7 +324,8 @@ class Mount:
         backend = self._backend
         if watch is None or type(backend).rmtree is not FileSystem.rmtree:
             return self._change(url, backend.rmtree, tree=True)
-        self._change(url, lambda _: backend.remove_listed(url, watch(backend.tree(url))), tree=True)
+        listing = backend.tree_to_delete
+        self._change(url, lambda _: backend.remove_listed(url, watch(listing(url))), tree=True)
 
     def clean(self, url: str, before: float) -> int:
         return self._backend.clean(url, before)  # nothing that is cached shows unfinished writes

@@ -423,7 +423,11 @@ class FileSystem(ReadableFileSystem):
 
     def rmtree(self, url: str) -> None:
         """As `shutil.rmtree`."""
-        self.remove_listed(url, self.tree(url))
+        self.remove_listed(url, self.tree_to_delete(url))
+
+    def tree_to_delete(self, url: str) -> Iterator[FileInfo]:
+        """As `tree`, in any order that `remove_listed` can work with."""
+        return self.tree(url)
 
     def remove_listed(self, url: str, listed: Iterable[FileInfo]) -> None:
         """Delete a directory, given what `tree` yields for it."""

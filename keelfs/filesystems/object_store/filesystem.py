@@ -105,12 +105,15 @@ class ObjectStore(HttpFileSystem):
         digest = tasks.run(self.objects.headers_of(info)).get("content-md5")  # not if in parts
         return digest and base64.b64decode(digest).hex()
 
-    def _entries(self, address: Address, name_prefix: str, *, deep: bool) -> Iterator[FileInfo]:
+    def _entries(
+        self, address: Address, name_prefix: str, *, deep: bool, to_delete: bool = False
+    ) -> Iterator[FileInfo]:
         """List a directory, which must exist unless only some of its names are asked for."""
         own_marker = address.root + address.prefix
         exists = bool(name_prefix) or not address.key
         listing = Listing(self.objects, address, address.prefix + name_prefix, deep=deep)
-        for info in self.in_tree_order(address, iter(listing)) if deep else listing:
+        listed = listing.entries(to_delete=to_delete)
+        for info in self.in_tree_order(address, listed) if deep else listed:
             exists = True
             if not info.is_dir:
                 if OWN_MARK not in info.url or not self.is_hidden(info):
@@ -133,6 +136,9 @@ class ObjectStore(HttpFileSystem):
 
     def tree(self, url: str, *, follow_links: bool = False) -> Iterator[FileInfo]:
         return self._entries(self.objects.parse(url), "", deep=True)
+
+    def tree_to_delete(self, url: str) -> Iterator[FileInfo]:
+        return self._entries(self.objects.parse(url), "", deep=True, to_delete=True)
 
     # Old versions.
 

@@ -56,6 +56,10 @@ class Listing:
         return tasks.run(self.page(count, limit=count)).entries
 
     def __iter__(self) -> Iterator[FileInfo]:
+        return self.entries()
+
+    def entries(self, *, to_delete: bool = False) -> Iterator[FileInfo]:
+        """If `to_delete`, order does not matter, so the first page need not wait for its test."""
         doubted = not self._objects.lists_in_order
         pace = Pace(self._objects.requester.session.clock)
         page = tasks.run(self.page())
@@ -65,6 +69,10 @@ class Listing:
         with contextlib.closing(Lookahead(self.page, self._root, self._prefix, pace)) as ahead:
             if page.token:
                 ahead.extend(page)
+            if to_delete and page.token and page.in_order and len(page.entries) > 2:
+                # Both ends stay, since the server's answers about order depend on them.
+                yield from page.entries[1:-1]
+                page = page._replace(entries=[page.entries[0], page.entries[-1]])
             while page.token and (not doubted or self._in_order(page)):
                 yield from page.entries
                 page = ahead.advance(page)
