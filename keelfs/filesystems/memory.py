@@ -40,11 +40,10 @@ _serial = itertools.count()
 
 
 @functools.lru_cache(4096)
-def _names(url: str) -> tuple[str, ...]:
+def _names(url: str) -> Sequence[str]:
     path = url.partition("://")[2]
-    if path.startswith((".", "/")) or "/." in path:
-        path = os.path.normpath("/" + path)
-    return tuple(filter(None, path.split("/")))
+    names = (os.path.normpath("/" + path) if "/." in url else path).split("/")
+    return list(filter(None, names)) if "" in names else names
 
 
 def _node(url: str) -> _Node:

@@ -31,7 +31,7 @@ class BuiltIn:
 
 
 BUILT_INS = {
-    "file": BuiltIn("posix:PosixFileSystem"),
+    "file": BuiltIn("posix.filesystem:PosixFileSystem"),
     "memory": BuiltIn("memory:MemoryFileSystem"),
     "ram": BuiltIn("memory:MemoryFileSystem"),
     "s3": BuiltIn("s3.filesystem:S3FileSystem", "filesystems.s3.settings:S3Settings"),

@@ -1,5 +1,1 @@
 """Local files: plain paths and `file://`."""
-
-from keelfs.filesystems.posix.filesystem import PosixFileSystem
-
-__all__ = ["PosixFileSystem"]
