@@ -22,8 +22,7 @@ class Parts(abc.ABC, Generic[T]):
     count = size = 0
 
     def __init__(self, session: Session, url: str) -> None:
-        self._limits = session.limits
-        self._counters = session.counters
+        self._session = session
         self._url = url
         self._in_flight: deque[tuple[tasks.Future[None], int]] = deque()
 
@@ -37,17 +36,17 @@ class Parts(abc.ABC, Generic[T]):
 
     @abc.abstractmethod
     async def discard(self) -> None:
-        """Have the server drop the parts, which are billed until then. Raise nothing."""
+        """Have the server drop the parts, which are billed until then."""
 
     def add(self, data: memoryview) -> tasks.Future[None]:
         """Start sending the next part. `data` must stay as it is until that is done."""
         # Twice the streams, since each part also waits for the server to store it.
-        self.drain(2 * self._limits.streams.count - 1)
+        self.drain(2 * self._session.limits.streams.count - 1)
         return self._start(len(data), self._send, data)
 
     async def _send(self, number: int, data: memoryview) -> None:
         await self.send(number, data)
-        self._counters.bytes_written += len(data)
+        self._session.counters.bytes_written += len(data)
 
     def copy(
         self,
@@ -58,7 +57,7 @@ class Parts(abc.ABC, Generic[T]):
     ) -> None:
         """Have the server fill parts from another object, by `copy_part(number, span)`."""
         for start in range(0, size, step):
-            self.drain(self._limits.concurrency - 1, progress)
+            self.drain(self._session.limits.concurrency - 1, progress)
             span = range(size)[start : start + step]
             self._start(len(span), copy_part, span)
         self.drain(0, progress)
@@ -86,6 +85,15 @@ class Parts(abc.ABC, Generic[T]):
             await part
         return await self.join()
 
+    async def clean_up(self) -> None:
+        """As `discard`, but a failure is only logged."""
+        try:
+            await self.discard()
+        except OSError as error:
+            message = "An upload's parts stay until keelfs.clean removes them: %s"
+            self._session.log.warning(message, error)
+            await tasks.logs_written()
+
     def abort(self) -> None:
         tasks.stop(part for part, _ in self._in_flight)
-        tasks.spawn(self.discard()).wait(cleanup_timeout())
+        tasks.spawn(self.clean_up()).wait(cleanup_timeout())

@@ -8,16 +8,15 @@ import errno
 import os
 import re
 import zlib
-from collections.abc import Iterator
 from typing import Any
 
 from keelfs import tasks
-from keelfs.errors import is_absence, os_error
+from keelfs.errors import os_error
 from keelfs.filesystems.gcs import resources
-from keelfs.filesystems.gcs.requests import API, Call, Insert, log, object_path
+from keelfs.filesystems.gcs.requests import API, Call, Insert, object_path
 from keelfs.filesystems.object_store.address import Address
 from keelfs.filesystems.object_store.objects import MAX_KEY_BYTES, Objects
-from keelfs.filesystems.object_store.upload import DATA_FACTOR, Multipart, Upload
+from keelfs.filesystems.object_store.upload import DATA_FACTOR, PART_LOST, Multipart, Upload
 from keelfs.filesystems.types import FileInfo
 
 _MOST_SOURCES = 32
@@ -47,18 +46,6 @@ async def is_possible(objects: Objects, address: Address) -> bool:
     except PermissionError:
         return False
     return not any(map(bucket.result().json.get, query["fields"].split(",")))
-
-
-@contextlib.contextmanager
-def parts_must_exist(address: Address) -> Iterator[None]:
-    """A missing part must not pass for a missing file."""
-    try:
-        yield
-    except OSError as error:
-        if not is_absence(error):
-            raise
-        reason = "A part of the upload was deleted before the file was complete"
-        raise os_error(errno.EIO, address.url, reason) from None
 
 
 class Composition(Multipart):
@@ -109,7 +96,7 @@ class Composition(Multipart):
             reply = await self._objects.requester.send(call, (404,))
             # An attempt whose reply was lost has used the sources up.
             if not reply.ok and not await self._objects.head(target):
-                raise reply.error(target.url)
+                raise reply.transfer.blame(os_error(errno.EIO, target.url, PART_LOST))
 
         await tasks.each(join, joined, _AT_ONCE)
         return joined
@@ -118,23 +105,18 @@ class Composition(Multipart):
         upload, numbers = self.upload, range(1, self.count + 1)
         query = resources.query_for(upload.headers, "destinationPredefinedAcl", "kmsKeyName")
         resource = resources.from_headers(upload.headers)
-        with parts_must_exist(upload.address):
-            while len(numbers) + bool(self._old) > _MOST_SOURCES:
-                numbers = await self._join_groups(numbers)
-            call = self._compose(upload.address, numbers, resource, query | self._condition)
-            info = await upload.publish(call)
+        while len(numbers) + bool(self._old) > _MOST_SOURCES:
+            numbers = await self._join_groups(numbers)
+        call = self._compose(upload.address, numbers, resource, query | self._condition)
+        info = await upload.publish(call)
         # An append leaves its parts, and an emulator may leave all.
         with contextlib.suppress(OSError):
             was_left = await self._objects.delete(self._temporary(numbers.start))
             if not was_left or self.count == 1:
                 return info
-        await self.discard()
+        await self.clean_up()
         return info
 
     async def discard(self) -> None:
         temporaries = [self._temporary(number + 1) for number in range(self.count)]
-        try:
-            await tasks.each(self._objects.delete, temporaries, _AT_ONCE)
-        except OSError as error:
-            log.warning("An upload's parts stay until keelfs.clean removes them: %s", error)
-            await tasks.logs_written()
+        await tasks.each(self._objects.delete, temporaries, _AT_ONCE)

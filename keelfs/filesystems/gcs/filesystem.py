@@ -106,7 +106,6 @@ class GCSFileSystem(ObjectStore):
             raise os_error(errno.EEXIST, url, reply.reason)
 
     def remove_bucket(self, url: str) -> None:
-        """Delete the bucket of `url`, which must be empty."""
         address = self.objects.parse(url)._replace(key="")
         call = Call("DeleteBucket", "DELETE", address, f"{API}/b/{address.bucket}")
         if not (reply := self._requester.call(call, (409,))).ok:

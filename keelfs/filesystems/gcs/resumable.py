@@ -7,7 +7,6 @@ from urllib.parse import parse_qs, urlsplit
 from keelfs import tasks
 from keelfs.errors import os_error
 from keelfs.filesystems.gcs import resources
-from keelfs.filesystems.gcs.composing import parts_must_exist
 from keelfs.filesystems.gcs.requests import Call, upload_path
 from keelfs.filesystems.object_store.checksums import crc
 from keelfs.filesystems.object_store.upload import DATA_FACTOR, Multipart, Upload
@@ -72,8 +71,7 @@ class Resumable(Multipart):
         call = self._chunk(self.size - len(self._tail), self._tail, self.size)
         checksum = base64.b64encode(self._crc32c.to_bytes(4)).decode()
         call.headers = {**call.headers, "x-goog-hash": f"crc32c={checksum}"}
-        with parts_must_exist(self.upload.address):
-            return await self.upload.publish(call)
+        return await self.upload.publish(call)
 
     async def discard(self) -> None:
         """An unfinished upload costs nothing, and expires in a week."""

@@ -217,8 +217,7 @@ class ObjectStore(HttpFileSystem):
 
     def create(self, url: str, options: WriteOptions) -> Writer:
         upload = self.upload(url, options)
-        tasks.run(upload.check_early())
-        upload.require_conditions()
+        upload.check_before_sending()
         self._prepare_for_exit(url)
         return writing.StreamWriter(upload, options.size_hint or 0)
 

@@ -21,6 +21,7 @@ CONDITION_FAILED = (404, 409, 412)
 # Values of `Request.timeout_factor`, for sending much data and for having the server copy it.
 DATA_FACTOR = 3
 SERVER_WORK_FACTOR = 15
+PART_LOST = "A part of the upload was deleted before the file was complete"
 
 _CONFLICT_ATTEMPTS = 4
 _UNSURE = "cannot tell whether the write landed"
@@ -129,7 +130,7 @@ class Upload(abc.ABC):
             # libcurl repeats a request that has no body without telling anyone.
             if (request.unsure or not request.body) and (info := await self._own_result()):
                 if self.parts:  # some servers keep the parts of an upload that they refused
-                    await self.parts.discard()
+                    await self.parts.clean_up()
                 return info
         except OSError as failure:
             if request.unsure:
@@ -144,6 +145,8 @@ class Upload(abc.ABC):
             raise reply.transfer.blame(os_error(errno.EEXIST, url))
         if is_absence(error := reply.error(url)) and options.if_version is not None:
             raise reply.transfer.blame(file_changed(url, "The file has been deleted"))
+        if is_absence(error) and self.parts:  # which must not pass for a missing file
+            raise reply.transfer.blame(os_error(errno.EIO, url, PART_LOST))
         raise error
 
     async def _own_result(self) -> FileInfo | None:
@@ -159,6 +162,11 @@ class Upload(abc.ABC):
         """Raise if the write's condition is false now."""
         found = await self.objects.head(self.address)
         check_condition(self.address.url, found and found[0], self.options)
+
+    def check_before_sending(self) -> None:
+        if self.options.conditional:
+            tasks.run(self.check_early())
+            self.require_conditions()
 
     async def check_early(self) -> None:
         """Fail before the data is sent if the condition is false already. The commit decides."""

@@ -5,7 +5,7 @@ import mmap
 import tempfile
 from typing import IO
 
-from keelfs import http, tasks
+from keelfs import http
 from keelfs.errors import os_error
 from keelfs.filesystems.object_store.upload import MAX_PART, Upload
 from keelfs.filesystems.types import FileInfo, Writer
@@ -37,8 +37,7 @@ def put(upload: Upload, data: memoryview) -> FileInfo:
             parts.add(data[offset : offset + size])
 
     if len(data) > PART:
-        tasks.run(upload.check_early())
-        upload.require_conditions()
+        upload.check_before_sending()
         if upload.may_use_parts(len(data)):
             return upload.in_parts(fill)
     return upload.put(data)

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 from collections.abc import Callable
+from html import escape
 from urllib.parse import quote, urlencode
 
 from keelfs import tasks
@@ -141,7 +142,7 @@ class Source:
             digest = reply.xml.findtext(f"Checksum{parts.algorithm}", "")
             if parts.algorithm and not digest:
                 raise os_error(errno.ENOTSUP, address.url, "A copied part has no checksum")
-            parts.stored[number] = reply.xml.findtext("ETag", ""), digest
+            parts.stored[number] = reply.xml.findtext("ETag", ""), escape(digest)
 
         written, now = (self._headers.get(name, "") for name in ("last-modified", "date"))
         if self._info.size > step and http_time(written) >= http_time(now) > 0:

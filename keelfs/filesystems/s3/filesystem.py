@@ -9,7 +9,6 @@ from typing import Any
 from keelfs import tasks
 from keelfs.filesystems.object_store.filesystem import ObjectStore
 from keelfs.filesystems.object_store.requests import Request
-from keelfs.filesystems.s3 import cleaning
 from keelfs.filesystems.s3.conditions import ConditionalUpload
 from keelfs.filesystems.s3.copying import CANNOT_COPY, Source
 from keelfs.filesystems.s3.objects import S3Objects
@@ -85,13 +84,12 @@ class S3FileSystem(ObjectStore):
         self._requester.call(Request("CreateBucket", "PUT", address, None, None, content))
 
     def remove_bucket(self, url: str) -> None:
-        """Delete the bucket of `url`, which must be empty."""
         address = self.objects.parse(url)._replace(key="")
         self._requester.call(Request("DeleteBucket", "DELETE", address))
 
     def clean(self, url: str, before: float) -> int:
         address = self.objects.parse(url)
-        return cleaning.abort_uploads(self._requester, address, before, address.key)
+        return self.objects.abort_uploads(address, before, address.key)
 
     def content_hash(self, info: FileInfo) -> str | None:
         return info.version if len((info.version or "").partition("-")[0]) == 32 else None

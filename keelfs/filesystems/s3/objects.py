@@ -1,4 +1,4 @@
-"""S3's requests that look at, read, list and delete objects."""
+"""S3's requests that look at, read, list and delete objects and unfinished uploads."""
 
 import contextlib
 import errno
@@ -20,7 +20,7 @@ from keelfs.filesystems.object_store.replies import Reply, describe, iso_time_ns
 from keelfs.filesystems.object_store.requests import DocumentRequest, Request
 from keelfs.filesystems.object_store.write_args import pick
 from keelfs.filesystems.s3 import write_args
-from keelfs.filesystems.s3.listing import ListRequest, list_versions
+from keelfs.filesystems.s3.listing import ListRequest, list_versions, pages
 from keelfs.filesystems.s3.requests import S3Requester
 from keelfs.filesystems.types import FileInfo, Version
 from keelfs.http import Sink, Transfer
@@ -142,6 +142,27 @@ class S3Objects(Objects):
             if (code := item.findtext("Code", "")) != "NoSuchKey"
         }
         return (reply, refused) if reply.ok else None  # any other reason will show again
+
+    def abort_uploads(self, address: Address, before: float, prefix: str) -> int:
+        """Abort the uploads to `address` or below it that began before a Unix time."""
+        aborted = 0
+        for reply, decode in pages(self.requester, address._replace(key=""), "uploads", prefix):
+            # MinIO takes a prefix for a whole key. Given none, it lists every bucket's uploads.
+            is_minio = reply.headers.get("server", "").startswith("MinIO")
+            for item in reply.xml.iterfind("Upload"):
+                key, began = decode(item.findtext("Key", "")), item.findtext("Initiated", "")[:19]
+                inside = key == address.key or key.startswith(address.prefix)
+                if not inside or iso_time_ns(began) > before * 1e9:
+                    continue
+                target = address._replace(key=key)
+                query = {"uploadId": item.findtext("UploadId", "")}
+                look = Request("ListParts", "GET", target, query)
+                if not is_minio or self.requester.call(look, (404,)).ok:
+                    request = Request("AbortMultipartUpload", "DELETE", target, query)
+                    aborted += self.requester.call(request, (404,)).ok or request.unsure
+        if is_minio and prefix:
+            aborted += self.abort_uploads(address, before, "")
+        return aborted
 
 
 class _HeadOnly(Request):

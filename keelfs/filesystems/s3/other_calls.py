@@ -17,7 +17,7 @@ from keelfs.urls import VERSION_QUERY, scheme_of, split_scheme
 _ERRNO = {400: errno.EINVAL, 403: errno.EACCES, 404: errno.ENOENT, 412: errno.ESTALE}
 # A copy that replaces the metadata would lose these.
 _KEPT = (
-    *("CacheControl", "ContentDisposition", "ContentEncoding", "ContentLanguage", "ContentType"),
+    *CONTENT,
     *("Expires", "SSEKMSKeyId", "ServerSideEncryption", "StorageClass", "WebsiteRedirectLocation"),
 )
 
@@ -31,7 +31,7 @@ class OtherCalls:
         names = ("Bucket", "Key", "VersionId")
         self._address = {name: text for name, text in zip(names, parts, strict=True) if text}
 
-    def call(self, method: str, /, **arguments: Any) -> Any:
+    def call(self, method: str, all_pages: bool = False, /, **arguments: Any) -> Any:
         """Call a method of boto3's client. It gets those of the `write_args` that it takes."""
         client, settings = self._backend.botocore_client(self._url), self._backend.settings
         operation = client.meta.method_to_api_mapping.get(method)
@@ -41,6 +41,9 @@ class OtherCalls:
             known["RequestPayer"] = "requester"
         taken = {name: known[name] for name in (shape.members if shape else ()) if name in known}
         try:
+            if all_pages:
+                pages = client.get_paginator(method).paginate(**taken | arguments)
+                return pages.build_full_result()
             return getattr(client, method)(**taken | arguments)
         except botocore.exceptions.ParamValidationError as error:
             raise ValueError(str(error)) from None
@@ -157,15 +160,8 @@ class OtherCalls:
         return self.call("put_bucket_versioning", VersioningConfiguration=status)
 
     def _list_versions(self, **arguments: Any) -> tuple[list[Any], list[Any]]:
-        versions, prefixes = [], []
-        while True:
-            page = self.call("list_object_versions", **arguments)
-            versions += page.get("Versions", [])
-            prefixes += page.get("CommonPrefixes", [])
-            if not page.get("IsTruncated"):
-                return versions, prefixes
-            arguments["KeyMarker"] = page["NextKeyMarker"]
-            arguments["VersionIdMarker"] = page.get("NextVersionIdMarker", "")
+        found = self.call("list_object_versions", True, **arguments)
+        return found.get("Versions", []), found.get("CommonPrefixes", [])
 
     def object_version_info(self, **arguments: Any) -> list[Any]:
         """The versions of every key that starts like this one."""
@@ -191,7 +187,7 @@ class OtherCalls:
         return found
 
     def list_multipart_uploads(self) -> Any:
-        return self.call("list_multipart_uploads").get("Uploads", [])
+        return self.call("list_multipart_uploads", True).get("Uploads", [])
 
     def abort_mpu(self, key: str, mpu: str) -> None:
         self.call("abort_multipart_upload", Key=key, UploadId=mpu)

@@ -101,10 +101,10 @@ class Probe(S3Upload):
             await parts.send(1, _BODY)
             reply = await self._write(parts.completion(condition))
         except OSError:
-            await parts.discard()
+            await parts.clean_up()
             raise
         if not reply.ok:
-            await parts.discard()
+            await parts.clean_up()
         return reply
 
     async def _delete(self, version: str | None) -> bool:

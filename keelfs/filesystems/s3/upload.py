@@ -18,7 +18,7 @@ from keelfs.filesystems.object_store.upload import (
 )
 from keelfs.filesystems.object_store.write_args import omit, pick
 from keelfs.filesystems.s3.objects import S3Objects
-from keelfs.filesystems.s3.requests import S3Requester, log
+from keelfs.filesystems.s3.requests import S3Requester
 from keelfs.filesystems.s3.write_args import ALGORITHM, STORAGE_CLASS
 from keelfs.filesystems.types import FileInfo
 
@@ -123,7 +123,7 @@ class S3Multipart(Multipart):
         for number, (etag, digest) in sorted(self.stored.items()):
             fields = f"<PartNumber>{number}</PartNumber><ETag>{escape(etag, False)}</ETag>"
             if name := self.algorithm:
-                fields += f"<Checksum{name}>{escape(digest)}</Checksum{name}>"
+                fields += f"<Checksum{name}>{digest}</Checksum{name}>"
             listed.append(f"<Part>{fields}</Part>")
         body = memoryview(f"<{COMPLETE}>{''.join(listed)}</{COMPLETE}>".encode())
         query, headers = {"uploadId": self._id.result()}, upload.objects.access_headers | condition
@@ -140,8 +140,4 @@ class S3Multipart(Multipart):
         if self._id.error is None:
             query = {"uploadId": self._id.result()}
             request = Request("AbortMultipartUpload", "DELETE", self.upload.address, query)
-            try:
-                await self.upload.requester.send(request, (404,))
-            except OSError as error:
-                log.warning("An unfinished upload stays until keelfs.clean removes it: %s", error)
-                await tasks.logs_written()
+            await self.upload.requester.send(request, (404,))
