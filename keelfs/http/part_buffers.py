@@ -1,5 +1,7 @@
 """The memory that all of a process's streams share for their parts."""
 
+import contextlib
+import mmap
 import os
 import weakref
 from typing import Any
@@ -15,6 +17,7 @@ class PartBuffers:
 
     def __init__(self, budget: int) -> None:
         self._budget = budget
+        self._reusable: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
         self._spare: list[memoryview] = []
         self._in_flight = 0
 
@@ -24,12 +27,20 @@ class PartBuffers:
             return _shared.setdefault((os.getpid(), budget), cls(budget))
 
     def take(self, size: int) -> memoryview:
-        """Return a buffer to fill. A new one takes memory only as it is filled."""
+        """Return a buffer to fill. Past the budget, it takes memory only as it is filled."""
         with tasks.mutex:
             while self._spare:
                 if len(spare := self._spare.pop()) == size:
                     return spare
-        return buffers.scratch(size)
+            if sum(map(len, self._reusable)) < self._budget:
+                buffer = buffers.scratch(size)
+                if isinstance(buffer.obj, mmap.mmap):
+                    self._reusable.add(buffer.obj)
+                return buffer
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        with contextlib.suppress(AttributeError, OSError):  # a system without huge pages
+            memory.madvise(mmap.MADV_NOHUGEPAGE)
+        return memoryview(memory)
 
     def send(self, buffer: memoryview, parts: Parts[Any]) -> None:
         """Add a full buffer to an upload, and wait until there is memory for the next."""
@@ -38,7 +49,8 @@ class PartBuffers:
         def take_back() -> None:
             with tasks.mutex:
                 self._in_flight -= size
-                if sending.error is None:
+                reusable = isinstance(buffer.obj, mmap.mmap) and buffer.obj in self._reusable
+                if reusable and sending.error is None:
                     self._spare.append(buffer)
 
         with tasks.mutex:

@@ -1,8 +1,10 @@
 """Promise 10 for writers: each takes what it holds, and their parts in flight share one bound."""
 
 import threading
+from unittest.mock import AsyncMock, Mock
 
 import keelfs
+from keelfs import http
 from tests.support.fault_fixtures import MIB, content, run_python
 from tests.support.fault_kinds import answer
 
@@ -59,3 +61,16 @@ def test_streams_share_a_bound_on_parts_in_flight(moto_wire, monkeypatch):
     for number in range(4):
         whole = all(parts[str(number), n] == content(MIB, 10 * number + n) for n in (1, 2, 3))
         assert whole and parts[str(number), 4] == b"end"
+
+
+def test_streams_that_stay_open_keep_no_more_used_buffers_than_the_budget():
+    class Sent(http.Parts):
+        send = join = discard = AsyncMock()
+
+    pool, session = http.PartBuffers(2 * MIB), Mock(**{"limits.streams.count": 8})
+    session.counters.bytes_written, filling = 0, []
+    for _ in range(6):
+        (part := pool.take(MIB))[0] = 1
+        pool.send(part, Sent(session, "s3://bucket/a"))
+        filling.append(pool.take(MIB))
+    assert [part[0] for part in filling] == [1, 1, 0, 0, 0, 0]

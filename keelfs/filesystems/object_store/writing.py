@@ -55,19 +55,21 @@ class StreamWriter(Writer):
     def __init__(self, upload: Upload, size_hint: int) -> None:
         self._upload = upload
         self._first_size = part_size(size_hint)
-        self._part: bytearray | memoryview = bytearray()
+        self._small = bytearray()  # most files need no part's worth of memory
+        self._part = memoryview(b"")
         self._filled = 0
         if size_hint > self._first_size and not upload.parts and upload.may_use_parts(size_hint):
             upload.open_parts()
 
     def write(self, data: memoryview) -> None:
         if self._buffers is None:
-            # Most files are small, and need no part's worth of memory.
-            if self._filled + len(data) <= min(_SMALL_FILE, self._first_size):
-                return self._store(data)
+            if len(self._small) + len(data) <= min(_SMALL_FILE, self._first_size):
+                self._small += data
+                return
             self._buffers = http.PartBuffers.shared(self._upload.requester.session.budget)
-            small, self._part, self._filled = self._part, self._buffers.take(self._first_size), 0
-            self._store(memoryview(small))
+            self._part = self._buffers.take(self._first_size)
+            self._store(memoryview(self._small))
+            self._small = bytearray()
         while len(data) > (room := len(self._part) - self._filled):
             self._store(data[:room])
             self._send_part(self._buffers)
@@ -79,7 +81,7 @@ class StreamWriter(Writer):
         self._filled += len(data)
 
     def _send_part(self, buffers: http.PartBuffers) -> None:
-        upload, part = self._upload, memoryview(self._part)
+        upload, part = self._upload, self._part
         held = self._held_back.tell() if self._held_back else 0
         if upload.parts or upload.may_use_parts(held + len(part)):
             buffers.send(part, parts := upload.parts or upload.open_parts())
@@ -99,7 +101,7 @@ class StreamWriter(Writer):
             raise os_error(error.errno or errno.EIO, self._upload.address.url, reason) from None
 
     def commit(self) -> FileInfo:
-        upload, rest = self._upload, memoryview(self._part)[: self._filled]
+        upload, rest = self._upload, self._part[: self._filled] or memoryview(self._small)
         if self._held_back:
             upload.may_use_parts(self._held_back.tell() + len(rest))  # or it has grown too large
             self._hold_back(rest)
@@ -116,6 +118,6 @@ class StreamWriter(Writer):
 
     def abort(self) -> None:
         self._upload.abort()
-        self._part, self._buffers = bytearray(), None
+        self._part, self._small, self._buffers = memoryview(b""), bytearray(), None
         if self._held_back:
             self._held_back.close()
