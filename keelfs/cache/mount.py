@@ -61,7 +61,7 @@ class Mount:
 
         cache = cache or DiskCache(self.settings.cache_dir, self.settings.cache_dir_bytes)
         return DiskTier(
-            cache, self.backend, self._fetch, self._ask, self._unchanging, self.counters
+            cache, self.backend, self._fetch, self._ask_async, self._unchanging, self.counters
         )
 
     def at_version(self, url: str, version_id: str) -> "Mount":
@@ -131,11 +131,7 @@ class Mount:
         return info if info.url == url else info._replace(url=url)
 
     async def _recall(self, url: str) -> FileInfo:
-        if (
-            self.disk
-            and self.settings.immutable
-            and (info := await tasks.in_thread(self.disk.trusted, url))
-        ):
+        if self.disk and (info := await self.disk.trusted(url)):
             return info
         return await self._ask_async(url)
 

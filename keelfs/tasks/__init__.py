@@ -21,13 +21,21 @@ from keelfs.tasks.futures import (
 from keelfs.tasks.locks import RLock, mutex, table_lock
 from keelfs.tasks.logs import is_logging, logger, logs_deferred, logs_written, show_logs
 from keelfs.tasks.runner import each, run, spawn
-from keelfs.tasks.threads import call_in_thread, for_each, in_thread, parallel_map, start_thread
+from keelfs.tasks.threads import (
+    Job,
+    call_in_thread,
+    for_each,
+    in_thread,
+    parallel_map,
+    start_thread,
+)
 from keelfs.tasks.timers import sleep
 
 __all__ = [
     "Budget",
     "Cancelled",
     "Future",
+    "Job",
     "PerProcess",
     "RLock",
     "call_in_thread",

@@ -23,7 +23,7 @@ R = TypeVar("R")
 _IDLE_SECONDS = 10
 
 
-class _Job(Future[T]):
+class Job(Future[T]):
     __slots__ = ("_call",)
 
     def __init__(self, call: Callable[[], T]) -> None:
@@ -95,7 +95,7 @@ def call_in_thread(function: Callable[[], object]) -> None:
 def in_thread(function: Callable[..., T], *args: Any) -> Future[T]:
     """Call `function(*args)` on a worker thread."""
     context = contextvars.copy_context()
-    job = _Job(lambda: context.run(function, *args))
+    job = Job(lambda: context.run(function, *args))
     try:
         call_in_thread(job.execute)
     except RuntimeError:  # no new threads while the interpreter exits

@@ -47,13 +47,14 @@ def hold(path: str, number: int, patience: float) -> Iterator[int | None]:
     deadline, nap, locked = time.monotonic() + patience, 0.0002, False
     with mutex:
         among_threads = _thread_locks.setdefault((path, number), threading.Lock())
-    while not (first := among_threads.acquire(timeout=0.05)) and time.monotonic() < deadline:
+    step = min(patience, 0.05)
+    while not (first := among_threads.acquire(timeout=step)) and time.monotonic() < deadline:
         check_cancelled()
     try:
         with contextlib.suppress(OSError):
             descriptor = _descriptor_of(path)
             while first and not (locked := _try_lock(descriptor, number)):
-                if time.monotonic() > deadline:
+                if time.monotonic() >= deadline:
                     break
                 pause(nap := min(nap * 2, 0.02))
         yield descriptor if locked else None

@@ -33,7 +33,6 @@ _IS_OURS = re.compile(r"[0-9a-f]{40}(\.[0-9a-f]{8}\.part)?").fullmatch
 _DISK_BLOCK = 4096
 _LEDGER_LOCK = 0
 _LEDGER_PATIENCE = 5
-_ENTRY_PATIENCE = 30
 # Eviction scans the whole directory, so it makes room for many entries at once.
 _FILL_AFTER_EVICTION = 0.85
 # A process reserves this fraction of the limit at a time, and stores entries out of that credit.
@@ -101,9 +100,9 @@ class DiskCache:
         if status.st_mode & 0o077:
             os.chmod(self.directory, 0o700)
 
-    def lock(self, name: str) -> contextlib.AbstractContextManager[object]:
+    def lock(self, name: str, patience: float) -> contextlib.AbstractContextManager[object]:
         """Held while an entry is fetched, so that others wait for it instead of fetching too."""
-        return locks.hold(self._ledger, 1 + int(name[:15], 16), _ENTRY_PATIENCE)
+        return locks.hold(self._ledger, 1 + int(name[:15], 16), patience)
 
     # Reading.
 
