@@ -17,9 +17,9 @@ from keelfs.cache.disk import locks
 from keelfs.errors import os_error
 
 FORMAT = 1
+DISK_BLOCK = 4096
 
 _COPY = re.compile(r"([0-9a-f]{16})-([0-9]+)(\.part)?")
-_DISK_BLOCK = 4096
 _LEASES_LOCK = 0
 
 # By process and directory: the open lease, and the copies that it names. A forked child leaves
@@ -27,9 +27,13 @@ _LEASES_LOCK = 0
 _leases: dict[tuple[int, str], tuple[int, set[str]]] = {}
 
 
+def space_for(size: int) -> int:
+    return size + -size % DISK_BLOCK
+
+
 def charge_for(sizes: Iterable[int]) -> int:
     """The disk space that a copy of such files takes, with its record."""
-    return sum(size + -size % _DISK_BLOCK for size in sizes) + _DISK_BLOCK
+    return sum(map(space_for, sizes)) + DISK_BLOCK
 
 
 def _names_in(directory: str) -> list[str]:

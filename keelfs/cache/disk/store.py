@@ -13,15 +13,15 @@ import re
 import stat
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fastcrc import crc32
 
 from keelfs import tasks
-from keelfs.buffers import new_bytes
+from keelfs.buffers import new_bytes, scratch
 from keelfs.cache.disk import locks
-from keelfs.cache.disk.copies import Copies
+from keelfs.cache.disk.copies import DISK_BLOCK, Copies, space_for
 from keelfs.errors import os_error
 
 log = tasks.logger("keelfs.cache")
@@ -30,7 +30,6 @@ FORMAT = 1
 
 _CHUNK = 128 << 10
 _IS_OURS = re.compile(r"[0-9a-f]{40}(\.[0-9a-f]{8}\.part)?").fullmatch
-_DISK_BLOCK = 4096
 _LEDGER_LOCK = 0
 _LEDGER_PATIENCE = 5
 # Eviction scans the whole directory, so it makes room for many entries at once.
@@ -39,6 +38,7 @@ _FILL_AFTER_EVICTION = 0.85
 _PORTIONS = 512
 _MOST_CREDITORS = 32
 _TOUCH_AFTER_SECONDS = 1
+_pack = struct.Struct("<I").pack
 
 
 class Usage(NamedTuple):
@@ -59,12 +59,26 @@ def _chunks(size: int) -> int:
     return -(-size // _CHUNK)
 
 
-def _charge(size: int) -> int:
-    return size + -size % _DISK_BLOCK
+def _checksum(name: str, number: int, parts: Iterable[memoryview]) -> int:
+    checksum = (int(name[:8], 16) + number) & 0xFFFFFFFF
+    for part in filter(None, parts):
+        checksum = crc32.iscsi(part, checksum)
+    return checksum
 
 
-def _checksum(name: str, number: int, data: memoryview) -> int:
-    return crc32.iscsi(data, (int(name[:8], 16) + number) & 0xFFFFFFFF)
+def _read_checked(descriptor: int, name: str, size: int, offset: int, view: memoryview) -> bool:
+    """Read and check the chunks that `view` overlaps, in few calls: each gives up the GIL."""
+    count, end = _chunks(size), offset + len(view)
+    sums = struct.unpack(f"<{count}I", os.pread(descriptor, 4 * count, 0))
+    first, last = offset - offset % _CHUNK, min(_chunks(end) * _CHUNK, size)
+    parts = [(first, scratch(offset - first)), (offset, view), (end, scratch(last - end))]
+    if os.preadv(descriptor, [part for _, part in parts], 4 * count + first) != last - first:
+        return False
+    for start in range(first, last, _CHUNK):
+        chunk = (part[max(start - at, 0) : max(start + _CHUNK - at, 0)] for at, part in parts)
+        if _checksum(name, start // _CHUNK, chunk) != sums[start // _CHUNK]:
+            return False
+    return True
 
 
 def _user_cache_dir() -> str:
@@ -101,7 +115,7 @@ class DiskCache:
             os.chmod(self.directory, 0o700)
 
     def lock(self, name: str, patience: float) -> contextlib.AbstractContextManager[object]:
-        """Held while an entry is fetched, so that others wait for it instead of fetching too."""
+        """Held while an entry is fetched. It gives None if it is not to be had in time."""
         return locks.hold(self._ledger, 1 + int(name[:15], 16), patience)
 
     # Reading.
@@ -113,7 +127,7 @@ class DiskCache:
         except OSError:
             return False
         try:
-            if self._read_checked(descriptor, name, size, offset, view):
+            if _read_checked(descriptor, name, size, offset, view):
                 with contextlib.suppress(OSError):
                     if time.time() - os.fstat(descriptor).st_mtime > _TOUCH_AFTER_SECONDS:
                         os.utime(descriptor)  # eviction goes by this
@@ -124,33 +138,6 @@ class DiskCache:
             os.close(descriptor)
         log.info("Fetching a damaged cache entry again: %s", name)
         return False
-
-    def _read_checked(
-        self, descriptor: int, name: str, size: int, offset: int, view: memoryview
-    ) -> bool:
-        count, end = _chunks(size), offset + len(view)
-        sums = struct.unpack(f"<{count}I", os.pread(descriptor, 4 * count, 0))
-        numbers, chunks, partial = range(offset // _CHUNK, _chunks(end)), [], []
-        for number in numbers:
-            first, last = number * _CHUNK, min((number + 1) * _CHUNK, size)
-            if offset <= first and last <= end:
-                chunks.append(view[first - offset : last - offset])
-            else:
-                chunks.append(new_bytes(last - first)[1])
-                partial.append((first, chunks[-1]))
-        # In one call, since each gives up the GIL.
-        if os.preadv(descriptor, chunks, 4 * count + numbers.start * _CHUNK) != sum(
-            map(len, chunks)
-        ):
-            return False
-        if any(
-            _checksum(name, n, chunk) != sums[n] for n, chunk in zip(numbers, chunks, strict=True)
-        ):
-            return False
-        for first, chunk in partial:
-            part = chunk[max(offset - first, 0) : end - first]
-            view[max(first - offset, 0) :][: len(part)] = part
-        return True
 
     def read_small(self, name: str) -> bytes | None:
         """Return an entry of one chunk whose size is not known."""
@@ -167,20 +154,17 @@ class DiskCache:
 
     def store(self, name: str, data: memoryview) -> None:
         """Publish an entry in one step. No sync: checksums catch what a crash tears."""
-        sums = [
-            _checksum(name, number, data[number * _CHUNK : (number + 1) * _CHUNK])
-            for number in range(_chunks(len(data)))
-        ]
-        table = struct.pack(f"<{len(sums)}I", *sums)
+        chunks = (data[start : start + _CHUNK] for start in range(0, len(data), _CHUNK))
+        table = b"".join(_pack(_checksum(name, n, [chunk])) for n, chunk in enumerate(chunks))
         size = len(table) + len(data)
-        if _charge(size) + _DISK_BLOCK > self.limit:
+        if space_for(size) + DISK_BLOCK > self.limit:
             return
         path = f"{self.directory}/{name}"
         staging = f"{path}.{os.urandom(4).hex()}.part"
         try:
             # With no credit, a file appears and is renamed under the lock: a scan cannot miss it.
-            on_credit = self._spend(_charge(size))
-            with contextlib.nullcontext() if on_credit else self.reserving(_charge(size)):
+            on_credit = self._spend(space_for(size))
+            with contextlib.nullcontext() if on_credit else self.reserving(space_for(size)):
                 descriptor = os.open(staging, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
                 try:
                     if os.writev(descriptor, [table, data]) != size:
@@ -218,7 +202,7 @@ class DiskCache:
         """Make room for so many bytes and add them to the ledger, which stays locked."""
         with self._locked_ledger(patience) as ledger:
             noted = os.pread(ledger, 32, 0).strip()
-            room = self.limit - _DISK_BLOCK - charge
+            room = self.limit - DISK_BLOCK - charge
             # The ledger only ever overstates; eviction counts afresh.
             if not noted.isdigit() or (used := int(noted)) > room:
                 used = self._evict(int(room * _FILL_AFTER_EVICTION))
@@ -242,7 +226,7 @@ class DiskCache:
                 if _IS_OURS(entry.name) and entry.is_file(follow_symlinks=False):
                     with contextlib.suppress(FileNotFoundError):
                         status = entry.stat()
-                        found.append((status.st_mtime_ns, _charge(status.st_size), entry.name))
+                        found.append((status.st_mtime_ns, space_for(status.st_size), entry.name))
         return found
 
     def _evict(self, goal: int) -> int:

@@ -2,19 +2,22 @@
 
 import errno
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from keelfs import urls
 from keelfs.cache.manifest.table import Table, encode
 from keelfs.counters import Counters
 from keelfs.errors import file_changed, is_absence, os_error
-from keelfs.filesystems import BuffersFor, DirectFile, FileInfo, FileSystem, Version
+from keelfs.filesystems import BuffersFor, DirectFile, FileInfo, FileSystem
 from keelfs.filesystems.rules import same_content
 
 _CHANGED = "The file is no longer as its manifest recorded it"
 _LONGEST_RUN = 4096
 _WORTH_SKIPPING = 8
+# The base class has defaults for these methods, which `__getattr__` therefore never sees.
+_INNER_METHODS = """at_version content_hash describe key resolve sign store_id streams_for
+    version_lag versions width"""
 
 
 class ManifestFileSystem(FileSystem):
@@ -29,6 +32,8 @@ class ManifestFileSystem(FileSystem):
         self._inner, self._table = inner, table
         self._root = urls.as_directory(inner.key(table.url))
         self._per_call = 0 if inner.counts_requests else 1
+        for name in _INNER_METHODS.split():
+            setattr(self, name, getattr(inner, name))
 
     # Looking.
 
@@ -147,43 +152,10 @@ class ManifestFileSystem(FileSystem):
         self.counters = counters
         self._inner.count_in(counters)
 
-    def key(self, url: str) -> str:
-        return self._inner.key(url)
-
-    def resolve(self, url: str) -> str:
-        return self._inner.resolve(url)
-
-    def store_id(self, url: str) -> str:
-        return self._inner.store_id(url)
-
-    def version_lag(self, info: FileInfo) -> float:
-        return self._inner.version_lag(info)
-
-    def content_hash(self, info: FileInfo) -> str | None:
-        return self._inner.content_hash(info)
-
-    def describe(self, url: str) -> Iterator[tuple[str, str]]:
-        return self._inner.describe(url)
-
-    def versions(self, url: str) -> Iterable[Version]:
-        return self._inner.versions(url)
-
-    def at_version(self, url: str, version_id: str) -> FileSystem:
-        return self._inner.at_version(url, version_id)
-
-    def sign(self, url: str, seconds: int, method: str) -> str:
-        return self._inner.sign(url, seconds, method)
-
     @property
     def parallelism(self) -> int:
         return self._inner.parallelism
 
-    def width(self, count: int) -> int:
-        return self._inner.width(count)
-
     @property
     def streams(self) -> int:
         return self._inner.streams
-
-    def streams_for(self, size: int) -> int:
-        return self._inner.streams_for(size)
