@@ -33,6 +33,10 @@ _REMEDIES: dict[type[OSError], str] = {
     ConnectionError: "Check the endpoint, the proxy variables and ca_bundle.",
     TimeoutError: "Check the endpoint and the firewall; for a slow server, raise timeout.",
 }
+_FAR = "The server is slow or far away. Run in its region, or read in batches and set cache_dir."
+_NO_CONDITIONS = (
+    "Modes x and a, overwrite=False and if_version are refused here. Have one writer for each name."
+)
 
 
 def _tell(name: str, value: str) -> None:
@@ -59,7 +63,7 @@ def _tell_settings(client: Client, url: str) -> None:
 class _Examination:
     def __init__(self, client: Client, url: str) -> None:
         self.failed = False
-        self.advice: dict[str, None] = {}
+        self.advice: list[str] = []
         self._url = url
         self._client = copy.copy(client)
         self._client.configure(url, cache=False, retry_timeout=5)
@@ -71,8 +75,7 @@ class _Examination:
         except OSError as error:
             self.failed = True
             _tell(name, f"FAILED: {error.strerror or error}")
-            remedies = (text for kind, text in _REMEDIES.items() if isinstance(error, kind))
-            self.advice |= dict.fromkeys(itertools.islice(remedies, 1))
+            self.advice += [text for kind, text in _REMEDIES.items() if isinstance(error, kind)][:1]
 
     def describe(self) -> None:
         with self._check("credentials"):
@@ -96,17 +99,14 @@ class _Examination:
             seconds = sorted(_timed(lambda: self._client.stat(url)) for _ in range(5))[2]
             _tell("round trip", f"{seconds * 1000:.1f} ms")
             if seconds > _FAR_SECONDS:
-                self.advice[
-                    "The server is slow or far away. Run in its region, or read in batches "
-                    "and set cache_dir."
-                ] = None
+                self.advice.append(_FAR)
 
     def _tell_speed(self, name: str, size: int, seconds: float) -> None:
         if size < _WORTH_TIMING:
             return _tell(name, "allowed; for its speed, name a large file or give --write")
         _tell(name, f"{human_size(size / seconds)}/s over {human_size(size)}")
         if size / seconds < _SLOW_BYTES_PER_SECOND:
-            self.advice["The link is slow. Look for a proxy or a gateway on the way."] = None
+            self.advice.append("The link is slow. Look for a proxy or a gateway on the way.")
 
     def read(self, file: FileInfo) -> None:
         size = min(file.size, _MOST_READ)
@@ -124,10 +124,7 @@ class _Examination:
                 decides = client.backend(url).decides_conditions(url)
                 _tell("conditions", "honoured" if decides else "not honoured")
                 if not decides:
-                    self.advice[
-                        "Modes x and a, overwrite=False and if_version are refused here. Have one "
-                        "writer for each name."
-                    ] = None
+                    self.advice.append(_NO_CONDITIONS)
         finally:
             with self._check(f"delete {url}"), contextlib.suppress(FileNotFoundError):
                 client.remove(url)
@@ -136,9 +133,9 @@ class _Examination:
     def conclude(self) -> None:
         stats = self._client.stats()
         if stats["throttled"]:
-            self.advice["The server throttles. Use fewer, larger files, or more prefixes."] = None
+            self.advice.append("The server throttles. Use fewer, larger files, or more prefixes.")
         elif stats["retries"] and not self.failed:
-            self.advice["Requests had to be repeated. Run this with -v to see why."] = None
+            self.advice.append("Requests had to be repeated. Run this with -v to see why.")
 
 
 @subcommand()
@@ -160,6 +157,7 @@ def doctor(session: Session, url: str, write: bool) -> None:
         examination.write(urls.parent(url) if file and file.url == url else url)
     examination.conclude()
     say("Advice")
-    for line in examination.advice or ["See what failed above." if examination.failed else "None."]:
+    otherwise = "See what failed above." if examination.failed else "None."
+    for line in dict.fromkeys(examination.advice or [otherwise]):
         say(f"  {line}")
     session.failed = examination.failed

@@ -16,8 +16,8 @@ from keelfs.cli.terminal import human_size, say, shown
 from keelfs.errors import os_error, redact
 
 if TYPE_CHECKING:
-    from keelfs.client.placing import Pair
     from keelfs.client.transfer.batch import Batch
+    from keelfs.client.transfer.trees import Pair
     from keelfs.filesystems import FileInfo, WriteOptions
 
 

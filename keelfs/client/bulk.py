@@ -9,7 +9,8 @@ from keelfs.client import placing, selecting
 from keelfs.client.client import Client
 from keelfs.client.transfer.batch import Report
 from keelfs.client.transfer.failures import Failures
-from keelfs.client.transfer.trees import enclosing, remove_if_empty
+from keelfs.client.transfer.tree_copy import copy_directory
+from keelfs.client.transfer.trees import Pair, enclosing, remove_if_empty
 from keelfs.errors import invalid_url, os_error
 from keelfs.filesystems import FileInfo, Progress
 
@@ -136,20 +137,7 @@ def move_whole(client: Client, source: str, target: str, recursive: bool) -> boo
     return True
 
 
-def _copy_markers(client: Client, pairs: list[placing.Pair], failures: Failures) -> None:
-    """In a store, an empty directory is a key of its own, and that key may even hold data."""
-    parents = {urls.parent(info.url) for info, _ in pairs}
-    for info in (info for info, _ in pairs if info.is_dir and info.size):
-        failures.add(os_error(errno.EINVAL, info.url + "/", "This directory marker holds data"))
-    empty = (
-        url for info, url in pairs if info.is_dir and info.url not in parents and not info.size
-    )
-    failures.for_each(client.makedirs, empty, _AT_ONCE)
-
-
-def move_all(
-    client: Client, pairs: list[placing.Pair], failures: Failures, *, recursive: bool
-) -> None:
+def move_all(client: Client, pairs: list[Pair], failures: Failures, *, recursive: bool) -> None:
     """Move listed entries one by one, so that a directory merges with any that is there."""
     pairs = [(selecting.unfollowed(client, info), url) for info, url in pairs if info.url != url]
     # What a link leads to stays where it is.
@@ -160,7 +148,9 @@ def move_all(
         raise os_error(errno.EISDIR, url, _NEEDS_RECURSIVE)
     files = placing.make_directories(client, pairs, failures)
     if directories and client.backend(directories[0]).capabilities.flat:
-        _copy_markers(client, pairs, failures)
+        parents = {urls.parent(info.url) for info, _ in pairs}
+        markers = ((i, url) for i, url in pairs if i.is_dir and (i.size or i.url not in parents))
+        failures.for_each(lambda p: copy_directory(client._writable(p[1]), *p), markers, _AT_ONCE)
     if failures:  # so nothing is to be deleted
         return client.copy_many(files, overwrite=True)
     client.rename_many(files, overwrite=True)

@@ -4,20 +4,22 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from keelfs import tasks
-from keelfs.client.placing import Pair, distinct
-from keelfs.client.routing import Routing
+from keelfs.client.listing import Listing
+from keelfs.client.placing import distinct
 from keelfs.client.transfer import syncing
 from keelfs.client.transfer.batch import Batch, Report, SyncResult
 from keelfs.client.transfer.patterns import Patterns, Selection
 from keelfs.client.transfer.transfers import check_file_copy, copy_file
 from keelfs.client.transfer.tree_copy import TreeCopy
+from keelfs.client.transfer.trees import Pair
+from keelfs.client.writing import Writing
 from keelfs.filesystems import FileInfo, Progress, WriteOptions
 from keelfs.urls import URL, to_url
 
 Source = URL | FileInfo
 
 
-class Copying(Routing):
+class Copying(Listing, Writing):
     """The part of `Client` that copies. It decides nothing from a cached answer."""
 
     def _described(
@@ -43,8 +45,7 @@ class Copying(Routing):
 
         To bring an old version back, copy it onto its own name.
         """
-        src = to_url(src)
-        source = self._mount_at(src, version_id).stat(src, fresh=True)
+        source = self.stat(src, fresh=True, version_id=version_id)
         if progress:
             return self.copy_many([(source, dst)], overwrite=overwrite, progress=progress)
         check_file_copy(job := Batch(self, WriteOptions(overwrite)).job(source, to_url(dst)))
@@ -67,9 +68,7 @@ class Copying(Routing):
         """
         given = list(pairs)
         own_args = {to_url(pair[1]): pair[2] for pair in given if len(pair) == 3}
-        files = self._described(
-            [p[:2] for p in given], lambda u: self._mount(u).stat(u, fresh=True)
-        )
+        files = self._described([pair[:2] for pair in given], lambda u: self.stat(u, fresh=True))
         batch, jobs = Batch(self, WriteOptions(overwrite), progress=progress), []
         for source, url in files:
             extra = {**(write_args or {}), **own_args.get(url, {})} or None

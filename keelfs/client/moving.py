@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator
 from keelfs import urls
 from keelfs.cache import Mount
 from keelfs.client.copying import Copying, Source
-from keelfs.client.placing import Pair
 from keelfs.client.spool import Spool
+from keelfs.client.transfer import trees
 from keelfs.client.transfer.batch import Batch
 from keelfs.client.transfer.failures import Failures
 from keelfs.client.transfer.transfers import shares_backend
 from keelfs.client.transfer.tree_copy import TreeCopy
-from keelfs.client.transfer.trees import Entry, Tree, enclosing, key_of, pair_up, without_implied
+from keelfs.client.transfer.trees import Entry, Pair, Tree, enclosing, key_of, pair_up
 from keelfs.errors import file_changed, os_error
 from keelfs.filesystems import FileInfo, Progress, ReadableFileSystem, Version, WriteOptions
 from keelfs.filesystems.rules import check_condition, same_content
@@ -60,7 +60,7 @@ class Moving(Copying):
         left: list[Pair] = []
         renamed: list[int] = []
         files: list[tuple[Mount, FileInfo]] = []
-        trees: list[tuple[Tree, Spool[Entry]]] = []
+        directories: list[tuple[Tree, Spool[Entry]]] = []
 
         def start(move: Pair) -> None:
             if self._rename_in_one_step(*move, batch, durable):
@@ -76,14 +76,14 @@ class Moving(Copying):
                 batch.run_checked(jobs, lambda job, copy: files.append((job.origin, copy.source)))
             for source, url in (move for move in left if move[0].is_dir):
                 with failures.attempt():
-                    trees.append(_copy_to_move(TreeCopy(batch, url), source.url))
+                    directories.append(_copy_to_move(TreeCopy(batch, url), source.url))
         with Failures() as failures:
             # In batches, so that little time passes between looking at a file and deleting it.
             for first in range(0, len(files), _DELETED_AT_ONCE):
                 _delete_unchanged(files[first : first + _DELETED_AT_ONCE], failures, width)
-            for tree in trees:
+            for directory in directories:
                 with failures.attempt():
-                    _delete_moved(*tree)
+                    _delete_moved(*directory)
 
     def _moves(self, pairs: Iterable[tuple[Source, URL]]) -> list[Pair]:
         """Describe the sources, and refuse moves whose result would depend on which is first."""
@@ -151,7 +151,7 @@ def _copy_to_move(copy: TreeCopy, src: str) -> tuple[Tree, Spool[Entry]]:
     for _ in copy.target.entries(missing_ok=True):
         raise os_error(errno.ENOTEMPTY, dst)
     listed = Spool(source.entries(onerror=copy.failures.add))
-    copy.run(Spool(without_implied(copy.copyable(source, listed))), create_root=True)
+    copy.run(Spool(trees.without_implied(copy.copyable(source, listed))), create_root=True)
     return source, listed
 
 

@@ -1,15 +1,13 @@
 """Pairing sources with destinations, so that no copy lands outside its tree or on another."""
 
 import errno
-from collections.abc import Iterable
 
 from keelfs import urls
 from keelfs.client import selecting
 from keelfs.client.listing import Listing
 from keelfs.client.routing import Routing
 from keelfs.client.transfer.failures import Failures
-from keelfs.client.transfer.trees import Entry, OnError, Tree, enclosing, key_of, refuse, storable
-from keelfs.client.transfer.trees import Pair as Pair
+from keelfs.client.transfer.trees import OnError, Pair, Tree, enclosing, key_of, refuse, storable
 from keelfs.client.writing import Writing
 from keelfs.errors import os_error, redact
 from keelfs.filesystems import FileInfo
@@ -58,10 +56,10 @@ def place_tails(
         tails = ["".join(f"/{name}" for name in tail.split("/") if name) for tail in tails]
     both = list(zip(tails, found, strict=True))
     paths = sorted((urls.as_directory(t[1:]) if i.is_dir else t[1:], i) for t, i in both if t)
-    entries: Iterable[Entry] = paths if flat else list(storable(paths, onerror))
+    entries = paths if flat else list(storable(paths, onerror))
     if deep:
         sources = (key_of(client._mount(info.url), info.url) for _, info in paths)
-        entries = tree.past_links(entries, sources, onerror, replace=False, files_too=True)
+        entries = list(tree.past_links(entries, sources, onerror, replace=False, files_too=True))
     whole = [(info, urls.without_slash(root)) for tail, info in both if not tail]
     return whole + [(info, urls.without_slash(tree / path)) for path, info in entries]
 

@@ -14,6 +14,7 @@ from keelfs.client import Client, Failures, bulk, patterns_among, placing
 from keelfs.client.files import callers
 from keelfs.client.files.write_files import warn_discarded
 from keelfs.client.selecting import select, takes_entries
+from keelfs.client.transfer.trees import Pair
 from keelfs.client.versions import plain_url
 from keelfs.errors import is_absence
 from keelfs.fsspec.base import Base, is_several, local_text
@@ -56,7 +57,7 @@ class _Transfer(NamedTuple):
     maxdepth: int | None
     missing_ok: bool = False
 
-    def pairs(self, client: Client, failures: Failures) -> list[placing.Pair]:
+    def pairs(self, client: Client, failures: Failures) -> list[Pair]:
         """Pair each source with its destination, by fsspec's rules."""
         sources, targets, recursive, depth, missing_ok = self
         several, names = (False, [sources]) if isinstance(sources, str) else (True, sources)

@@ -5,19 +5,16 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
-from keelfs.client.listing import Listing
 from keelfs.client.moving import Moving
-from keelfs.client.writing import Writing
+from keelfs.client.transfer.patterns import Patterns
+from keelfs.filesystems import Progress
 from keelfs.urls import URL, to_url
 
 if TYPE_CHECKING:
     import pathlib
 
-    from keelfs.client.transfer.patterns import Patterns
-    from keelfs.filesystems import Progress
 
-
-class Folders(Listing, Moving, Writing):
+class Folders(Moving):
     """The part of `Client` that gives out local paths."""
 
     def local(

@@ -1,7 +1,5 @@
 """`local`: a current copy of a file or a folder, in the disk cache."""
 
-from __future__ import annotations
-
 import errno
 import hashlib
 import math
@@ -10,20 +8,18 @@ import pathlib
 import re
 import shutil
 import time
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from keelfs import urls
 from keelfs.cache.disk import DiskCache
 from keelfs.cache.disk.copies import Copy, charge_for
+from keelfs.client.moving import Moving
 from keelfs.client.transfer.patterns import Patterns, Selection
 from keelfs.client.transfer.trees import Tree, refuse, storable, without_implied
 from keelfs.errors import FileChangedError, SettingError, file_changed, is_absence, os_error, redact
 from keelfs.filesystems import FileInfo, Progress
 from keelfs.filesystems.posix.names import local_path
 from keelfs.settings import Settings
-
-if TYPE_CHECKING:
-    from keelfs.client.folders import Folders
 
 _ATTEMPTS = 5
 _ROOM_FOR_TWO = 0.8  # of the limit; eviction leaves a little more than this
@@ -39,9 +35,16 @@ class _Listing(NamedTuple):
     versions: dict[str, str | None]  # None where a change might not show
     empty_directories: set[str]
 
+    def is_held_by(self, copy: Copy) -> bool:
+        names = self.files.keys() | self.empty_directories
+        return copy.is_whole and copy.versions() == self.versions and copy.names() == names
+
+    def current_in(self, copy: Copy) -> set[str]:
+        return {name for name, _ in copy.versions().items() & self.versions.items()}
+
 
 def local(
-    client: Folders, url: str, include: Patterns, exclude: Patterns, progress: Progress | None
+    client: Moving, url: str, include: Patterns, exclude: Patterns, progress: Progress | None
 ) -> pathlib.Path:
     if urls.scheme_of(url) == "file":
         client.stat(url, fresh=True)
@@ -54,7 +57,7 @@ def local(
         listing = _list(client, url, include, exclude)
         for _ in range(_ATTEMPTS):
             for copy in cache.copies.of(source):
-                if copy.is_whole and _is_current(copy, listing) and cache.copies.lease(copy):
+                if listing.is_held_by(copy) and cache.copies.lease(copy):
                     return pathlib.Path(copy.files, listing.top)
             copy = _start_copy(cache, source, listing, url)
             try:
@@ -72,7 +75,7 @@ def local(
     raise failure or file_changed(url, reason)
 
 
-def _list(client: Folders, url: str, include: Patterns, exclude: Patterns) -> _Listing:
+def _list(client: Moving, url: str, include: Patterns, exclude: Patterns) -> _Listing:
     is_http = urls.scheme_of(url) in ("http", "https")
     top = urls.basename((url.partition("?")[0] if is_http else url).rstrip("/"))
     top = "root" if top in ("", ".", "..") else top
@@ -97,18 +100,11 @@ def _list(client: Folders, url: str, include: Patterns, exclude: Patterns) -> _L
     return _Listing(top, files, versions, named.keys() - files.keys() if named else {f"{top}/"})
 
 
-def _version(client: Folders, info: FileInfo) -> str | None:
+def _version(client: Moving, info: FileInfo) -> str | None:
     lag = client.backend(info.url).version_lag(info)
     if not (info.version or info.mtime_ns) or (lag and time.time() - info.mtime_ns / 1e9 < lag):
         return None
     return f"{info.size}:{info.version or info.mtime_ns}"
-
-
-def _is_current(copy: Copy, listing: _Listing) -> bool:
-    return (
-        copy.versions() == listing.versions
-        and copy.names() == listing.files.keys() | listing.empty_directories
-    )
 
 
 def _start_copy(cache: DiskCache, source: str, listing: _Listing, url: str) -> Copy:
@@ -122,7 +118,7 @@ def _start_copy(cache: DiskCache, source: str, listing: _Listing, url: str) -> C
         )
 
     def reusable_bytes(copy: Copy) -> int:
-        return sum(listing.files[name].size for name in _current_files(copy, listing))
+        return sum(listing.files[name].size for name in listing.current_in(copy))
 
     others = sorted(cache.copies.of(source), key=reusable_bytes, reverse=True)
     # A whole copy is used up only for want of room: `keelfs local` may have printed its path.
@@ -133,19 +129,15 @@ def _start_copy(cache: DiskCache, source: str, listing: _Listing, url: str) -> C
         others[0].touch()  # so that making room does not evict the files that are needed
     with cache.reserving(max(charge - (old.charge if old else 0), 0), math.inf):
         copy = cache.copies.create(source, charge, old)
-    copy.remove_all_but(_current_files(copy, listing))
+    copy.remove_all_but(listing.current_in(copy))
     return copy
 
 
-def _current_files(copy: Copy, listing: _Listing) -> set[str]:
-    return {name for name, _ in copy.versions().items() & listing.versions.items()}
-
-
 def _fill(
-    client: Folders, copy: Copy, others: list[Copy], listing: _Listing, progress: Progress | None
+    client: Moving, copy: Copy, others: list[Copy], listing: _Listing, progress: Progress | None
 ) -> None:
     """Add what is missing: from another copy where one has it, or else from the source."""
-    present = _current_files(copy, listing)
+    present = listing.current_in(copy)
     missing = {name: info for name, info in listing.files.items() if name not in present}
     needed = sum(info.size for info in missing.values())
     if needed > shutil.disk_usage(copy.directory).free:
@@ -160,9 +152,9 @@ def _fill(
 
     for other in others:
         # Not linked: an edit of one copy would then change the other, which may be in use.
-        names = missing.keys() & _current_files(other, listing)
+        names = missing.keys() & listing.current_in(other)
         client.copy_many([(f"{other.files}/{name}", f"{copy.files}/{name}") for name in names])
-        untouched = _current_files(other, listing) if names else set()
+        untouched = listing.current_in(other) if names else set()
         for name in names:
             if name in untouched:
                 finished(f"{copy.files}/{name}")

@@ -1,7 +1,5 @@
 """`staged`: a local folder that is uploaded in an order which never shows half a model."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import pathlib
@@ -10,16 +8,13 @@ import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING
 
 from keelfs import urls
 from keelfs.client.listing import forget_listings
+from keelfs.client.moving import Moving
 from keelfs.client.transfer.trees import Tree, without_implied
 from keelfs.errors import is_absence, redact
 from keelfs.filesystems import Progress
-
-if TYPE_CHECKING:
-    from keelfs.client.folders import Folders
 
 # Weights as the Hugging Face libraries name them: one file, a shard or an index, of any variant.
 _WEIGHTS = re.compile(
@@ -47,7 +42,7 @@ _Model = tuple[str, str, str | None, str]
 
 
 @contextlib.contextmanager
-def staged(client: Folders, url: str, progress: Progress | None) -> Iterator[pathlib.Path]:
+def staged(client: Moving, url: str, progress: Progress | None) -> Iterator[pathlib.Path]:
     if urls.scheme_of(url) == "file" and not urls.split_scheme(url)[0]:
         url = os.path.join(os.getcwd(), url)  # the block may change the working directory
     if cache_dir := client.settings(url).cache_dir:
@@ -71,7 +66,7 @@ def staged(client: Folders, url: str, progress: Progress | None) -> Iterator[pat
     shutil.rmtree(directory, ignore_errors=True)
 
 
-def _upload(client: Folders, directory: str, url: str, progress: Progress | None) -> None:
+def _upload(client: Moving, directory: str, url: str, progress: Progress | None) -> None:
     entries = dict(without_implied(Tree(client._mount(directory), directory).entries()))
     # Looked at again, so that a link that leads nowhere fails before anything goes up.
     sizes = {path: os.path.getsize(info.url) for path, info in entries.items() if not info.is_dir}
@@ -122,7 +117,7 @@ def _upload(client: Folders, directory: str, url: str, progress: Progress | None
         send(paths)
 
 
-def _disable_earlier_adapters(client: Folders, url: str, paths: Collection[str]) -> None:
+def _disable_earlier_adapters(client: Moving, url: str, paths: Collection[str]) -> None:
     """transformers would load an adapter in place of a new model that lies beside it."""
     folders = {folder for folder, stem, *_ in _models_in(paths) if stem in _FULL_MODEL_STEMS}
     for folder in folders:
@@ -139,7 +134,7 @@ def _models_in(paths: Collection[str]) -> set[_Model]:
     return {model for path in paths if not _is_shard(path) and (model := _model_of(path))}
 
 
-def _earlier_weights(client: Folders, directory: str, url: str, paths: Collection[str]) -> set[str]:
+def _earlier_weights(client: Moving, directory: str, url: str, paths: Collection[str]) -> set[str]:
     """The files at `url` that belong to the models which these paths replace."""
     models = _models_in(paths)
     # A loader takes safetensors where it finds them, so they would hide a new PyTorch file.
@@ -183,14 +178,14 @@ def _is_shard(path: str) -> bool:
     return bool((match := _WEIGHTS.fullmatch(posixpath.basename(path))) and match["shard"])
 
 
-def _remove_holdings(client: Folders, url: str) -> None:
+def _remove_holdings(client: Moving, url: str) -> None:
     """Remove the directories where shards have waited, those of killed uploads too."""
     with contextlib.suppress(OSError):
         for name in filter(_is_holding, _names_in(client, url)):
             client.rmtree(urls.join(url, name))
 
 
-def _names_in(client: Folders, url: str) -> list[str]:
+def _names_in(client: Moving, url: str) -> list[str]:
     forget_listings(client, url)
     try:
         return client.listdir(url)

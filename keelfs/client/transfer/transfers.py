@@ -109,19 +109,11 @@ def copy_file(
     job: Copy, advance: Callable[[int], object], memory: tasks.Budget | None = None
 ) -> Copied:
     """Copy one version of a file. If it has changed since it was listed, copy the new one."""
-    reported = 0
-
-    def count(step: int) -> None:
-        nonlocal reported
-        reported += step
-        advance(step)
-
     for attempt in range(_ATTEMPTS):
         if attempt:
-            count(-reported)
             job = job._replace(source=job.origin.backend.stat(job.source.url))
         try:
-            written = _copy_version(job, count, memory)
+            written = _copy_version(job, advance, memory)
         except FileChangedError:
             if attempt == _ATTEMPTS - 1:
                 raise

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from keelfs import urls
+from keelfs.cache import Mount
 from keelfs.client.spool import Spool
 from keelfs.client.transfer import trees
 from keelfs.client.transfer.batch import Batch, Finished
@@ -119,17 +120,19 @@ class TreeCopy:
         if not batch.dry_run:
             if create_root and not plan and not self.failures:
                 target.mount.makedirs(target.url)
-            directories = (entry for entry in plan if entry[1].is_dir)
-            self.failures.for_each(self._make, directories, target.mount.backend.parallelism)
+            directories = ((info, target / path) for path, info in plan if info.is_dir)
+            width = target.mount.backend.parallelism
+            self.failures.for_each(lambda p: copy_directory(target.mount, *p), directories, width)
         size = sum(info.size for _, info in plan if not info.is_dir)
         pairs = ((info, target / path) for path, info in plan if not info.is_dir)
         batch.run((batch.job(*pair, follow_symlinks=False) for pair in pairs), size, finished)
 
-    def _make(self, directory: Entry) -> None:
-        path, info = directory
-        if info.size:
-            raise os_error(errno.EINVAL, info.url + "/", "This directory marker holds data")
-        self.target.mount.makedirs(self.target / path)
+
+def copy_directory(mount: Mount, info: FileInfo, url: str) -> None:
+    """Copy an empty directory. In a store that is a key of its own, which may even hold data."""
+    if info.size:
+        raise os_error(errno.EINVAL, info.url + "/", "This directory marker holds data")
+    mount.makedirs(url)
 
 
 def copy_recursively(
