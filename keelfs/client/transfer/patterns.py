@@ -155,7 +155,7 @@ class Selection:
     def __init__(
         self, client: Routing, include: Patterns, exclude: Patterns, roots: Iterable[str]
     ) -> None:
-        real_roots = [_real_directory(client, root) for root in roots]
+        real_roots = [_real_directory(client, root) for root in roots if include or exclude]
 
         def parse(given: Patterns) -> list[_Pattern]:
             several = [given] if isinstance(given, str | bytes | os.PathLike) else given or ()
