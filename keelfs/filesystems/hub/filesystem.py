@@ -17,7 +17,7 @@ from keelfs.filesystems.hub.contents import Contents
 from keelfs.filesystems.rules import tree_order
 from keelfs.filesystems.types import Capabilities, FileInfo, Version, WriteOptions, Writer
 from keelfs.filesystems.web.copies import Copies
-from keelfs.filesystems.web.reading import Reader
+from keelfs.filesystems.web.reading import Read
 from keelfs.settings import HttpSettings
 
 log = tasks.logger("keelfs.hf")
@@ -154,7 +154,7 @@ class HubFileSystem(HttpFileSystem):
     async def _read(self, url: str, content: Content, download: VersionedDownload) -> None:
         location = content.storage_url or self._api.endpoint + content.address.file_target
         request = await self._api.request(url, location)
-        await Reader(request, self._copies, content.info).read(download, None)
+        await Read(request, self._copies, download, content.info).run()
 
     def _entries(self, url: str, *, recursive: bool) -> Iterator[FileInfo]:
         address = self._address(url)

@@ -15,9 +15,8 @@ _STEP = 1 << 20
 
 
 class Copy:
-    info: FileInfo
-
-    def __init__(self) -> None:
+    def __init__(self, info: FileInfo) -> None:
+        self.info = info
         self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self.arrived: tasks.Future[None] = tasks.Future()
         weakref.finalize(self, self.file.close)
@@ -41,8 +40,6 @@ class Copies:
             copy = self._copies.get(url)
         return None if copy is None or copy.arrived.error or copy.arrived.maybe_stranded else copy
 
-    def start(self, url: str) -> Copy:
-        copy = Copy()
+    def add(self, url: str, copy: Copy) -> None:
         with tasks.mutex:
             self._copies[url] = copy
-        return copy

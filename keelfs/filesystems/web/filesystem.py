@@ -13,7 +13,7 @@ from keelfs.filesystems.downloads import HttpFileSystem, VersionedDownload
 from keelfs.filesystems.types import Capabilities, FileInfo
 from keelfs.filesystems.web.copies import Copies
 from keelfs.filesystems.web.options import Options
-from keelfs.filesystems.web.reading import Reader
+from keelfs.filesystems.web.reading import Read, Stat
 from keelfs.filesystems.web.requests import Get
 from keelfs.settings import HttpSettings
 
@@ -31,11 +31,13 @@ class WebFileSystem(HttpFileSystem):
         self._options = Options(settings)
         self._copies = Copies()
 
-    def _reader(self, url: str) -> Reader:
-        return Reader(Get(self.session, self._options, url), self._copies)
+    def _get(self, url: str) -> Get:
+        return Get(self.session, self._options, url)
 
     async def stat_async(self, url: str) -> FileInfo:
-        return await self._reader(url).stat()
+        info = await Stat(self._get(url), self._copies).run()
+        assert info is not None
+        return info
 
     async def fetch(
         self,
@@ -48,7 +50,7 @@ class WebFileSystem(HttpFileSystem):
         unless_version: str | None = None,
     ) -> FileInfo | None:
         download = VersionedDownload(start, end, buffers_for, pinned)
-        return download.info if await self._reader(url).read(download, unless_version) else None
+        return await Read(self._get(url), self._copies, download).run(unless_version)
 
     def scandir(self, url: str) -> Iterator[FileInfo]:
         return self.scandir_prefix(url, "")
@@ -57,7 +59,7 @@ class WebFileSystem(HttpFileSystem):
         if not self.stat(url).is_dir:
             raise os_error(errno.ENOTDIR, url)
         directory = urls.as_directory(url)
-        page = tasks.run(Get(self.session, self._options, directory).document())
+        page = tasks.run(self._get(directory).document())
         links = _Links(base := page.url.partition("?")[0])
         links.feed(page.content.decode(errors="replace"))
         inside = (link[len(base) :] for link in links.targets if link.startswith(base))
