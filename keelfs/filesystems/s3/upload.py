@@ -89,6 +89,7 @@ class S3Multipart(Multipart):
         self.stored: dict[int, tuple[str, str]] = {}
         """Each part's ETag and checksum, by number."""
         self._id = tasks.spawn(self._create())
+        self._opened = tasks.follow(self._id)  # cancelling a part must not lose the id
 
     async def _create(self) -> str:
         address, headers = self.upload.address, self.upload.headers
@@ -104,7 +105,7 @@ class S3Multipart(Multipart):
 
     async def query(self, number: int) -> dict[str, str]:
         if not self._id.done:
-            await tasks.follow(self._id)
+            await self._opened
         return {"partNumber": str(number), "uploadId": self._id.result()}
 
     async def send(self, number: int, data: memoryview) -> None:
