@@ -103,7 +103,8 @@ class Mount:
 
     def stat(self, url: str, fresh: bool = False) -> FileInfo:
         if not self.enabled:
-            return self._ask(url)
+            self.counters.requests += self._counts_calls  # a call would show in a stat's time
+            return self.backend.stat(url)
         return (not fresh and self.cached_stat(url)) or tasks.run(self.stat_async(url, fresh))
 
     def cached_stat(self, url: str) -> FileInfo | None:
@@ -145,21 +146,17 @@ class Mount:
 
     def scandir(self, url: str, prefix: str = "") -> list[FileInfo]:
         """The entries whose names start with `prefix`, sorted."""
-        ttl = self.settings.listing_ttl
-        if not self.enabled or not ttl:
-            return sorted(self._list(lambda: self.backend.scandir_prefix(url, prefix)))
-        key, stats = self.backend.key(url), self.caches.stat_cache
-        directory = urls.as_directory(url)
-        if (named := stats.listing(key)) is None:
-            ticket = stats.ticket()
-            entries = sorted(self._list(lambda: self.backend.scandir_prefix(url, prefix)))
-            if not prefix:
-                named = [info._replace(url=info.url[len(directory) :]) for info in entries]
-                stats.store_listing(key, named, ticket, ttl)
-            return entries
-        return [
-            info._replace(url=directory + info.url) for info in named if info.url.startswith(prefix)
-        ]
+        ttl = self.settings.listing_ttl if self.enabled else 0
+        stats, directory = self.caches.stat_cache, urls.as_directory(url)
+        if ttl and (named := stats.listing(self.backend.key(url))) is not None:
+            matching = (info for info in named if info.url.startswith(prefix))
+            return [info._replace(url=directory + info.url) for info in matching]
+        ticket = stats.ticket()
+        entries = sorted(self._list(lambda: self.backend.scandir_prefix(url, prefix)))
+        if ttl and not prefix:
+            named = [info._replace(url=info.url[len(directory) :]) for info in entries]
+            stats.store_listing(self.backend.key(url), named, ticket, ttl)
+        return entries
 
     def tree(self, url: str) -> Iterable[FileInfo]:
         return self._list(lambda: self.backend.tree(url))

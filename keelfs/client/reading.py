@@ -2,8 +2,9 @@
 
 import contextlib
 import errno
+import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, overload
 
 from keelfs import buffers, tasks, urls
@@ -21,12 +22,12 @@ from keelfs.reading.snapshot import window_size
 from keelfs.urls import URL, to_url, to_urls
 
 
-def open_direct(mount: Mount, url: str, version: str | None) -> DirectFile | None:
+def _open_direct(
+    mount: Mount, url: str, version: str | None, despite_cache: bool = False
+) -> DirectFile | None:
     """Open a file that is read with no cache; None if this one is read through it."""
-    return None if mount.enabled else _open_uncached(mount, url, version)
-
-
-def _open_uncached(mount: Mount, url: str, version: str | None) -> DirectFile | None:
+    if mount.enabled and not despite_cache:
+        return None
     try:
         file = mount.backend.open_direct(url)
     except OSError as error:
@@ -39,12 +40,6 @@ def _open_uncached(mount: Mount, url: str, version: str | None) -> DirectFile | 
             file.close()
             raise file_changed(url)
     return file
-
-
-def _read_newest(
-    mount: Mount, url: str, read: Read, version: str | None, progress: Progress | None
-) -> list[bytes]:
-    return read.wait(newest(mount, url, read, version), progress)
 
 
 async def newest(mount: Mount, url: str, read: Read, version: str | None) -> list[bytes]:
@@ -99,10 +94,11 @@ class Reading(Routing):
         """Return a file's content, or the part between bounds that work as in a slice."""
         url = to_url(url)
         mount = self._mount(url) if version_id is None else self._mount_at(url, version_id)
-        if file := open_direct(mount, url, if_version):
+        if file := _open_direct(mount, url, if_version):
             ranges: list[Range] | None = [(start, end)] if start or end is not None else None
             return _read_and_close(mount, file, ranges)[0]
-        return _read_newest(mount, url, Read(mount, url, [(start, end)]), if_version, None)[0]
+        read = Read(mount, url, [(start, end)])
+        return read.wait(newest(mount, url, read, if_version), None)[0]
 
     def read_into(
         self,
@@ -118,12 +114,12 @@ class Reading(Routing):
         if offset < 0:
             raise ValueError("The offset cannot be negative")
         mount = self._mount_at(url, version_id)
-        if file := open_direct(mount, url, if_version):
+        if file := _open_direct(mount, url, if_version):
             view = view[: max(file.info.size - offset, 0)]
             _read_and_close(mount, file, [(offset, offset + len(view))], [view])
             return len(view)
         read = Read(mount, url, [(offset, offset + len(view))], [view], exact=False)
-        _read_newest(mount, url, read, if_version, None)
+        read.wait(newest(mount, url, read, if_version), None)
         return read.plan.total
 
     def read_ranges(
@@ -142,12 +138,11 @@ class Reading(Routing):
         """
         url, wanted, views = to_url(url), list(ranges), views_of(into)
         mount = self._mount_at(url, version_id)
-        if file := open_direct(mount, url, if_version):
+        if file := _open_direct(mount, url, if_version):
             results = _read_and_close(mount, file, wanted, views, progress)
         else:
-            results = _read_newest(
-                mount, url, Read(mount, url, wanted, views), if_version, progress
-            )
+            read = Read(mount, url, wanted, views)
+            results = read.wait(newest(mount, url, read, if_version), progress)
         return results if views is None else []
 
     @overload
@@ -179,50 +174,42 @@ class Reading(Routing):
         names = to_urls(urls)
         if ranges is not None and len(ranges) != len(names):
             raise ValueError(f"{len(names)} URLs need as many ranges, not {len(ranges)}")
-        results: list[bytes | OSError] = [b""] * len(names)
-        places: dict[str, list[int]] = {}
+        wanted: dict[str, list[Range]] = {}
         for index, url in enumerate(names):
-            places.setdefault(url, []).append(index)
+            wanted.setdefault(url, []).append((0, None) if ranges is None else ranges[index])
+        found: dict[str, Iterator[bytes | OSError]] = {}
 
-        def wanted(url: str) -> list[Range]:
-            return [(0, None) if ranges is None else ranges[index] for index in places[url]]
-
-        def deliver(url: str, outcome: list[bytes] | OSError) -> None:
-            if isinstance(outcome, OSError) and not return_exceptions:
-                raise outcome
-            for order, index in enumerate(places[url]):
-                results[index] = outcome if isinstance(outcome, OSError) else outcome[order]
+        def failed(url: str, error: OSError) -> None:
+            if not return_exceptions:
+                raise error
+            found[url] = itertools.repeat(error)
 
         async def read(job: tuple[Mount, str]) -> None:
             mount, url = job
             try:
-                outcome = await Read(mount, url, wanted(url)).newest()
+                found[url] = iter(await Read(mount, url, wanted[url]).newest())
             except OSError as error:
-                return deliver(url, error)
-            deliver(url, outcome)
+                failed(url, error)
 
         remote = []
-        for url in places:
+        for url, spans in wanted.items():
             try:
-                mount = self._mount(url)
-                if (file := open_direct(mount, url, None)) is None:
-                    remote.append((mount, url))
-                else:
-                    spans = wanted(url)
+                if file := _open_direct(mount := self._mount(url), url, None):
                     whole = len(spans) == 1 and not spans[0][0] and spans[0][1] is None
-                    deliver(url, _read_and_close(mount, file, None if whole else spans))
+                    found[url] = iter(_read_and_close(mount, file, None if whole else spans))
+                else:
+                    remote.append((mount, url))
             except OSError as error:
-                deliver(url, error)
-        limit = batch_width(mount for mount, _ in remote)
-        tasks.run(tasks.each(read, remote, limit))
-        return results
+                failed(url, error)
+        tasks.run(tasks.each(read, remote, batch_width(mount for mount, _ in remote)))
+        return [next(found[url]) for url in names]
 
     def memory_map(
         self, url: URL, *, if_version: str | None = None, version_id: str | None = None
     ) -> memoryview:
         """Return a file's content as a read-only view. Local and memory files are not copied."""
-        url = to_url(url)
-        if (file := _open_uncached(self._mount_at(url, version_id), url, if_version)) is None:
+        mount = self._mount_at(url := to_url(url), version_id)
+        if (file := _open_direct(mount, url, if_version, despite_cache=True)) is None:
             return memoryview(self.read_bytes(url, if_version=if_version, version_id=version_id))
         with contextlib.closing(file):
             return file.memory_map()
@@ -230,11 +217,11 @@ class Reading(Routing):
     def _open_for_reading(
         self, url: str, version: str | None, version_id: str | None
     ) -> DirectReadFile | ReadFile:
-        mount = self._mount_at(url, version_id)
-        if file := open_direct(mount, url, version):
+        mount = self._mount(url) if version_id is None else self._mount_at(url, version_id)
+        if file := _open_direct(mount, url, version):
             return DirectReadFile(file, self)
         read = Read(mount, url, [(0, window_size(mount))])
-        head = _read_newest(mount, url, read, version, None)[0]
+        head = read.wait(newest(mount, url, read, version), None)[0]
         reader = ReadFile(snapshot := Snapshot(mount, url, read.plan.file), head, self)
         if ColumnPrefetcher.suits(snapshot, head):
             reader.prefetcher = ColumnPrefetcher(snapshot, mount.caches.blocks.budget)
@@ -242,10 +229,10 @@ class Reading(Routing):
 
     def _open_and_read(self, url: str) -> tuple[DirectReadFile | ReadFile, bytes]:
         mount = self._mount(url)
-        if file := open_direct(mount, url, None):
+        if file := _open_direct(mount, url, None):
             return (direct := DirectReadFile(file, self)), direct.read()
         read = Read(mount, url, [(0, None)])
-        content = _read_newest(mount, url, read, None, None)[0]
+        content = read.wait(newest(mount, url, read, None), None)[0]
         reader = ReadFile(Snapshot(mount, url, read.plan.file), b"", self)
         reader.seek(len(content))
         return reader, content

@@ -62,6 +62,15 @@ def test_the_order_of_keys_and_regions(moto_wire, aws_files, monkeypatch):
     assert signer(moto_wire, **given) == ("given", "sa-east-1")
 
 
+def test_a_profile_assumes_its_role(moto_wire, moto_place, aws_files, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", moto_place.server.endpoint)
+    role = (
+        "role_arn = arn:aws:iam::123456789012:role/train\nsource_profile = base\nregion = us-east-1"
+    )
+    aws_files(credentials=profile("base", "base"), config=f"[profile role]\n{role}")
+    assert signer(moto_wire, profile="role")[0].startswith("ASIA")
+
+
 def test_the_endpoint_for_s3_wins_over_the_general_one(moto_wire, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", moto_wire.relay.server.endpoint)
     assert keelfs.Client().read_bytes(moto_wire.put("a", b"1")) == b"1"
