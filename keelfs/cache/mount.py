@@ -61,7 +61,7 @@ class Mount:
 
         cache = cache or DiskCache(self.settings.cache_dir, self.settings.cache_dir_bytes)
         return DiskTier(
-            cache, self.backend, self._fetch, self._ask_async, self._unchanging, self.counters
+            cache, self.backend, self._fetch, self._ask, self._unchanging, self.counters
         )
 
     def at_version(self, url: str, version_id: str) -> "Mount":
@@ -118,12 +118,12 @@ class Mount:
 
     async def stat_async(self, url: str, fresh: bool = False) -> FileInfo:
         if not self.enabled:
-            return await self._ask_async(url)
+            return await self._ask(url)
         key, stats, settings = self.backend.key(url), self.caches.stat_cache, self.settings
         try:
             if fresh:
                 ticket = stats.ticket()
-                info = await stats.refresh(key, lambda: self._ask_async(url), settings, ticket)
+                info = await stats.refresh(key, lambda: self._ask(url), settings, ticket)
             else:
                 info = await stats.load(key, lambda: self._recall(url), settings)
         except (FileNotFoundError, NotADirectoryError) as absence:
@@ -134,15 +134,11 @@ class Mount:
     async def _recall(self, url: str) -> FileInfo:
         if self.disk and (info := await self.disk.trusted(url)):
             return info
-        return await self._ask_async(url)
+        return await self._ask(url)
 
-    async def _ask_async(self, url: str) -> FileInfo:
+    async def _ask(self, url: str) -> FileInfo:
         self.count_request()
         return await self.backend.stat_async(url)
-
-    def _ask(self, url: str) -> FileInfo:
-        self.count_request()
-        return self.backend.stat(url)
 
     def scandir(self, url: str, prefix: str = "") -> list[FileInfo]:
         """The entries whose names start with `prefix`, sorted."""
