@@ -98,7 +98,7 @@ class Moving(Copying):
             # The caller may have described a link itself, and a copy needs what it leads to.
             if isinstance(src, FileInfo) and self.backend(src.url).is_link(src.url):
                 src = src.url
-            given.append((src, dst))
+            given.append((src, urls.to_url(dst)))
         moves, targets, moved = self._described(given, self._to_move), dict[str, str](), set()
         for source, url in moves:
             if targets.setdefault(source.url, url) != url:
