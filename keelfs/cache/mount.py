@@ -105,15 +105,18 @@ class Mount:
         if not self.enabled:
             self.counters.requests += self._counts_calls  # a call would show in a stat's time
             return self.backend.stat(url)
-        return (not fresh and self.cached_stat(url)) or tasks.run(self.stat_async(url, fresh))
-
-    def cached_stat(self, url: str) -> FileInfo | None:
-        """Return the cached description, raise the cached absence, or return None."""
         try:
-            info = self.caches.stat_cache.get(self.backend.key(url)) if self.enabled else None
+            info = None if fresh else self.caches.stat_cache.get(self.backend.key(url))
         except OSError as absence:
             absence.filename = redact(url)  # it may have been asked for under another spelling
             raise
+        if info is None:
+            return tasks.run(self.stat_async(url, fresh))
+        return info if info.url == url else info._replace(url=url)
+
+    def cached_stat(self, url: str) -> FileInfo | None:
+        """Return the cached description, raise the cached absence, or return None."""
+        info = self.caches.stat_cache.get(self.backend.key(url)) if self.enabled else None
         return info if info is None or info.url == url else info._replace(url=url)
 
     async def stat_async(self, url: str, fresh: bool = False) -> FileInfo:
