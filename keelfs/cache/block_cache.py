@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import io
+import operator
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from keelfs.filesystems.rules import same_content
 
 # Charged for each block beside its bytes, so that tiny files are bounded too.
 BLOCK_OVERHEAD = 1024
+_END = operator.attrgetter("end")
 
 
 class Filling(tasks.Future[None]):
@@ -37,10 +39,10 @@ class Block:
         self.filled = filled
 
     def evict(self) -> None:
-        file = self.file
-        index = bisect.bisect_left(file.ends, self.end)
-        if index < len(file.blocks) and file.blocks[index] is self:
-            del file.blocks[index], file.ends[index]
+        blocks = self.file.blocks
+        index = bisect.bisect_left(blocks, self.end, key=_END)
+        if index < len(blocks) and blocks[index] is self:
+            del blocks[index]
 
 
 class Window:
@@ -60,7 +62,7 @@ class Window:
 class FileBlocks:
     """The blocks of one version of a file. None contains another, so they sort by either end."""
 
-    __slots__ = ("__weakref__", "blocks", "confirmed", "ends", "info", "shared")
+    __slots__ = ("__weakref__", "blocks", "confirmed", "info", "shared")
 
     def __init__(self, info: FileInfo, *, shared: bool = False) -> None:
         self.info = info
@@ -69,11 +71,10 @@ class FileBlocks:
         self.confirmed = 0
         """The serial of the newest request that found the file at this version."""
         self.blocks: list[Block] = []
-        self.ends: list[int] = []
 
     def overlapping(self, start: int, end: int) -> list[Block]:
         blocks = self.blocks
-        first = last = bisect.bisect_right(self.ends, start)
+        first = last = bisect.bisect_right(blocks, start, key=_END)
         while last < len(blocks) and blocks[last].start < end:
             last += 1
         return blocks[first:last]
@@ -151,9 +152,7 @@ class BlockCache:
             if block.start <= other.start and other.end <= block.end:
                 self.discard(other)
         self.hold(block)
-        index = bisect.bisect_left(file.ends, block.end)
-        file.blocks.insert(index, block)
-        file.ends.insert(index, block.end)
+        bisect.insort_left(file.blocks, block, key=_END)
 
     def hold(self, entry: Block | Window) -> None:
         """Count an entry against the budget, and evict others to make room for it."""
@@ -179,7 +178,7 @@ class BlockCache:
     def release(self, file: FileBlocks, before: int | None = None) -> None:
         """Drop a file's blocks: all, or those that end before an offset."""
         with self.lock:
-            count = len(file.ends) if before is None else bisect.bisect_right(file.ends, before)
+            count = None if before is None else bisect.bisect_right(file.blocks, before, key=_END)
             for block in reversed(file.blocks[:count]):
                 self.discard(block)
 

@@ -120,10 +120,7 @@ def _authorities(bundle: str) -> int:
 
 
 def _string_list(lines: list[str]) -> c_void_p:
-    head = None
-    for line in list(map(str.encode, lines)):
-        head = _slist_append(head, line)
-    return _P(head)
+    return _P(functools.reduce(_slist_append, list(map(str.encode, lines)), None))
 
 
 class _Stream:

@@ -64,26 +64,22 @@ class BufferSink(Sink):
         self.missing = sum(map(len, views))
         self.skip = 0
         """How much of the body comes before the bytes that are wanted."""
-        self._views = [view for view in reversed(views) if view]
+        self._views = list(filter(None, reversed(views)))
         self._staging: memoryview | None = None
 
     def write(self, data: bytes | memoryview) -> bool:
-        rest, views = memoryview(data)[self.skip :], self._views
-        self.size += len(data)
-        self.skip = max(self.skip - len(data), 0)
+        rest, views = memoryview(data), self._views
+        self.size += len(rest)
+        if self.skip:
+            rest, self.skip = rest[self.skip :], max(self.skip - len(rest), 0)
         while rest and views:
-            count = min(len(rest), len(views[-1]))
-            views[-1][:count] = rest[:count]
-            rest = rest[count:]
-            self._advance(count)
+            view = views.pop()
+            if len(view) > len(rest):
+                views.append(view[len(rest) :])
+                view = view[: len(rest)]
+            view[:], rest = rest[: len(view)], rest[len(view) :]
+            self.missing -= len(view)
         return not rest
-
-    def _advance(self, count: int) -> None:
-        self.missing -= count
-        if count == len(self._views[-1]):
-            self._views.pop()
-        else:
-            self._views[-1] = self._views[-1][count:]
 
     def direct(self) -> memoryview | None:
         if self.skip or not self._views:
@@ -104,4 +100,5 @@ class BufferSink(Sink):
             self.write(staging[:count])
         else:
             self.size += count
-            self._advance(count)
+            self.missing -= count
+            self._views = [self._views[0][count:]] if self.missing else []

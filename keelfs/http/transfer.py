@@ -6,6 +6,7 @@ import email.utils
 import enum
 import errno
 import functools
+import itertools
 import re
 import time
 from collections.abc import Callable
@@ -18,7 +19,6 @@ from keelfs.tasks import Cancelled, Future
 _PROXY_PASSWORD = re.compile(r"(?<=')[^'/]*@")
 # An interim head, such as 100 Continue, may come before it, and trailers after it.
 _FINAL_HEAD = re.compile(r"^(?i:HTTP)/\S+\s+([2-9]\d\d).*((?:\n[^\r\n].*)*)\n\r?\n", re.MULTILINE)
-_FIELDS = re.compile(r"\n([^:\n]*):[ \t]*([^\r\n]*)").findall
 _REQUEST_ID = re.compile(r"(request-?id|uploadid)$").search
 _TOKEN = re.compile(r"[!-~]{1,200}").fullmatch
 
@@ -112,7 +112,8 @@ class Transfer(Future[None]):
     def read_head(self, raw: bytes) -> None:
         if head := _FINAL_HEAD.search(raw.decode("latin-1")):
             self.status, self.answered = int(head[1]), time.monotonic()
-            self.headers = {name.lower(): text.rstrip(" \t") for name, text in _FIELDS(head[2])}
+            fields = map(str.partition, head[2].split("\n")[1:], itertools.repeat(":"))
+            self.headers = {name.lower(): text.strip(" \t\r") for name, _, text in fields}
 
     def take(self, data: bytes) -> bool:
         """Store a piece of the reply's body, and tell whether the transfer should go on."""

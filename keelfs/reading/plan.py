@@ -22,11 +22,9 @@ class Layout:
     def __init__(self) -> None:
         self.spans: list[Span] = []
         self.views: list[memoryview] = []
-        self._ends: list[int] = []
 
     def add(self, start: int, view: memoryview) -> None:
         self.spans.append((start, start + len(view)))
-        self._ends.append(start + len(view))
         self.views.append(view)
 
     def buffers(self, start: int, end: int) -> list[memoryview]:
@@ -35,7 +33,7 @@ class Layout:
         # For bytes that are fetched only to save a request. The disk cache checks what it has
         # read, so no two requests may share this.
         waste = None
-        index = bisect.bisect_right(self._ends, start)
+        index = bisect.bisect_right(self.spans, start, key=ranges.END)
         while start < end:
             first, last = self.spans[index] if index < len(self.spans) else (end, end)
             if first > start:

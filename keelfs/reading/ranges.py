@@ -25,6 +25,8 @@ _SMALL_GAP = 16 << 10
 LARGE_GAP = 1 << 20
 _MANY_REQUESTS = 512
 
+END = operator.itemgetter(1)
+
 
 def resolve(ranges: Sequence[Range], size: int) -> list[Span]:
     spans = []
@@ -66,10 +68,9 @@ def merge(spans: Sequence[Span]) -> list[Span]:
 
 def subtract(runs: Sequence[Span], covered: Sequence[Span]) -> list[Span]:
     """What is left of `runs` outside `covered`. Both are sorted and free of overlaps."""
-    ends = [end for _, end in covered]
     left = []
     for start, end in runs:
-        index = bisect.bisect_right(ends, start)
+        index = bisect.bisect_right(covered, start, key=END)
         while index < len(covered) and covered[index][0] < end:
             if covered[index][0] > start:
                 left.append((start, covered[index][0]))
@@ -98,9 +99,8 @@ def _stretches(runs: Sequence[Span], targets: Sequence[Span]) -> Iterator[tuple[
     A reply goes straight into one buffer only, after a few bytes for others.
     """
     large = [(start, end) for start, end in targets if end - start >= _WORTH_A_REQUEST]
-    ends = [end for _, end in large]
     for start, end in runs:
-        index = bisect.bisect_right(ends, start)
+        index = bisect.bisect_right(large, start, key=END)
         while start < end:
             first, last = large[index] if index < len(large) else (end, end)
             if first - start > MAX_COPIED_PREFIX or first >= end:

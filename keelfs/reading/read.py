@@ -1,7 +1,7 @@
 """One read call: making sure of the version, then fetching what the cache lacks."""
 
-import functools
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import partial
 from typing import Any
 
 from keelfs import tasks
@@ -205,28 +205,26 @@ class Read:
                 if first := self._plan is None:
                     file = mount.observed(self._key, info, ticket)
                     self._make_plan(file, keep=self._keep and file.shared)
-            plan = self.plan
-            if plan.file.info is not info and not same_content(plan.file.info, info):
-                raise file_changed(url)
+            plan, span = self.plan, ranges.resolve([probe], info.size)[0]
             if first:
-                covered = ranges.resolve(probes, info.size)
-                if plan.missing.spans != covered and (
-                    runs := ranges.subtract(ranges.merge(plan.missing.spans), covered)
-                ):
-                    self._remainder = tasks.spawn(self._download(plan.missing, runs))
+                if plan.missing.spans != [span]:
+                    covered = ranges.resolve(probes, info.size)
+                    if runs := ranges.subtract(ranges.merge(plan.missing.spans), covered):
+                        self._remainder = tasks.spawn(self._download(plan.missing, runs))
                 self._version_known()
-            return plan.missing.buffers(*ranges.resolve([probe], info.size)[0])
-
-        async def fetch(probe: Probe) -> None:
-            unless = cached.info.version if cached else None
-            info = await mount.fetch(
-                url, *probe, functools.partial(buffers_for, probe), None, unless
-            )
-            if info is None and self._plan is not None:  # it has changed, and changed back
+            elif not same_content(plan.file.info, info):
                 raise file_changed(url)
+            return plan.missing.buffers(*span)
 
-        async def send(probe: Probe) -> None:
-            await self._hedged(functools.partial(fetch, probe), abs((probe[1] or 0) - probe[0]))
+        unless = cached.info.version if cached else None
+
+        def send(probe: Probe) -> Awaitable[None]:
+            async def fetch() -> None:
+                info = await mount.fetch(url, *probe, partial(buffers_for, probe), None, unless)
+                if info is None and self._plan is not None:  # it has changed, and changed back
+                    raise file_changed(url)
+
+            return self._hedged(fetch, abs((probe[1] or 0) - probe[0]))
 
         try:
             await tasks.each(send, probes, len(probes))
@@ -276,14 +274,11 @@ class Read:
         # The longest go first, so that none is left for last. Those of a size stay in order.
         pieces.sort(key=lambda piece: (piece[0] - piece[1] + 1) >> 20)
         small = total < _SMALL_PIECE * len(pieces)
-        # With more pieces than connections, some are always waiting for a reply to begin.
-        limit = mount.backend.parallelism if small else width * 3 // 2
+        limit = mount.backend.parallelism if small else width
 
-        async def download(piece: Span) -> None:
-            def start() -> Coroutine[Any, Any, object]:
-                return mount.fetch(url, *piece, lambda _: layout.buffers(*piece), info, None)
-
-            await self._hedged(start, piece[1] - piece[0])
+        def download(piece: Span) -> Awaitable[None]:
+            fetch = partial(mount.fetch, url, *piece, lambda _: layout.buffers(*piece), info, None)
+            return self._hedged(fetch, piece[1] - piece[0])
 
         # Page faults can take as long as the download, and need not take the I/O thread's time.
         faults = None if small or len(pieces) < 4 else tasks.in_thread(self.plan.populate)
@@ -297,7 +292,7 @@ class Read:
             if faults is not None:
                 await tasks.settle(faults)
 
-    async def _hedged(self, start: Callable[[], Coroutine[Any, Any, object]], size: int) -> None:
+    async def _hedged(self, start: Callable[[], Awaitable[object]], size: int) -> None:
         if self._mount.reads_describe:
             self._hedger = self._hedger or Hedger(self._mount.counters)
             await self._hedger.run(start, size)

@@ -20,7 +20,7 @@ from keelfs.tasks.futures import (
 )
 from keelfs.tasks.locks import RLock, mutex, table_lock
 from keelfs.tasks.logs import is_logging, logger, logs_deferred, logs_written, show_logs
-from keelfs.tasks.runner import each, run, spawn
+from keelfs.tasks.runner import current_task, each, run, spawn
 from keelfs.tasks.threads import (
     Job,
     call_in_thread,
@@ -40,6 +40,7 @@ __all__ = [
     "RLock",
     "call_in_thread",
     "check_cancelled",
+    "current_task",
     "each",
     "follow",
     "for_each",

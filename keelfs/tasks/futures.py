@@ -52,6 +52,7 @@ class Cancelled(BaseException):
 
 class _ThisThread(threading.local):
     job: "Future[Any] | None" = None  # what a worker thread is running
+    task: "Future[Any] | None" = None  # that of the coroutine that is running
     is_ours = False
     defers_logs = False
     drives_io = False  # such a thread must never wait for a future
@@ -75,7 +76,7 @@ class Future(Generic[T]):
         self.cancelling = False
         self.awaited: Future[Any] | None = None
         self._value: T
-        self._callbacks: list[Callable[[], None]] = []
+        self._callbacks: list[Callable[[], None]] | None = None  # most never have one
         self._epoch = _epoch
 
     def finish(self, value: T) -> None:
@@ -93,7 +94,7 @@ class Future(Generic[T]):
             if self.done:
                 return
             self.error, self.done, self.awaited = error, True, None
-            callbacks, self._callbacks = self._callbacks, []
+            callbacks, self._callbacks = self._callbacks, None
         if not callbacks:
             return
         waiting = iter(callbacks)
@@ -108,9 +109,11 @@ class Future(Generic[T]):
     def subscribe(self, callback: Callable[[], None]) -> bool:
         """Have `callback` called on completion; return False instead if that is past."""
         with mutex:
-            if not self.done:
-                self._callbacks.append(callback)
-            return not self.done
+            if self.done:
+                return False
+            self._callbacks = callbacks = self._callbacks or []
+            callbacks.append(callback)
+            return True
 
     def when_done(self, callback: Callable[[], None]) -> None:
         """Call `callback` on completion, or now if that is past."""

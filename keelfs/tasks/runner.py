@@ -21,11 +21,15 @@ class _Task(Future[T]):
 
     def advance(self) -> None:
         while True:
+            outer, this_thread.task = this_thread.task, self
             try:
-                if self.cancelling:
-                    awaited = self._context.run(self._coroutine.throw, Cancelled())
-                else:
-                    awaited = self._context.run(self._coroutine.send, None)
+                try:
+                    if self.cancelling:
+                        awaited = self._context.run(self._coroutine.throw, Cancelled())
+                    else:
+                        awaited = self._context.run(self._coroutine.send, None)
+                finally:
+                    this_thread.task = outer
             except StopIteration as returned:
                 return self.finish(returned.value)
             except BaseException as error:
@@ -56,6 +60,12 @@ def spawn(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         task.cancel()
         raise
     return task
+
+
+def current_task() -> Future[Any]:
+    """In a coroutine, return the future that `spawn` made for it or for its outermost caller."""
+    assert this_thread.task is not None
+    return this_thread.task
 
 
 def run(coroutine: Coroutine[Any, Any, T]) -> T:
