@@ -150,6 +150,28 @@ def test_saves_at_once_leave_one_whole_checkpoint(place, monkeypatch, conditions
             assert len(place.client.listdir(place.url)) == 2
 
 
+def test_publishing_takes_one_request(moto_place):
+    class Counting(StorageWriter):
+        def finish(self, metadata, results):
+            with traffic(moto_place.client) as used:
+                super().finish(metadata, results)
+            requests.append(used["requests"])
+
+    requests = []
+    dcp.save(state(1), storage_writer=Counting(moto_place.url, client=moto_place.client))
+    assert requests == [1] and load(moto_place) == 1
+
+
+def test_a_save_replaces_one_that_finished_during_its_upload(place):
+    class Slow(StorageWriter):
+        def finish(self, metadata, results):
+            save(place, 1)
+            super().finish(metadata, results)
+
+    dcp.save(state(2), storage_writer=Slow(place.url, client=place.client))
+    assert load(place) == 2 and len(place.client.listdir(place.url)) == 2
+
+
 def test_linked_metadata_is_replaced(tmp_path):
     dcp.save(state(1), storage_writer=StorageWriter(tmp_path / "blobs"))
     (tmp_path / "step").mkdir()

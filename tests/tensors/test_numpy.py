@@ -97,6 +97,13 @@ def test_a_deflated_member_is_streamed(tmp_path):
         assert not tensors.load(tmp_path / "x.npz")["zeros"].any()
 
 
+def test_every_checksum_of_a_large_archive_is_verified(tmp_path):
+    np.savez(path := tmp_path / "x.npz", *[np.zeros(2**20, "u1")] * 20, last=np.array([b"sound"]))
+    path.write_bytes(path.read_bytes().replace(b"sound", b"wrong"))
+    with pytest.raises(tensors.FormatError, match=r"checksum of 'last\.npy'"):
+        tensors.load(path)
+
+
 def test_other_members_and_a_comment_are_passed_over(tmp_path):
     np.savez(tmp_path / "x.npz", a=np.arange(3))
     with zipfile.ZipFile(tmp_path / "x.npz", "a") as archive:

@@ -408,6 +408,15 @@ def test_random_access_verifies_and_refuses_compression(tmp_path):
         RecordFile(write(tmp_path / "z", FEW, "GZIP"))
 
 
+@pytest.mark.parametrize("index", [None, "0 17\n"])
+def test_a_git_lfs_pointer_is_named(tmp_path, index):
+    (tmp_path / "r").write_text("version https://git-lfs.github.com/spec/v1\nsize 17\n")
+    if index:
+        (tmp_path / "r.idx").write_text(index)
+    with pytest.raises(FormatError, match="Git LFS pointer"):
+        RecordFile(tmp_path / "r")
+
+
 def test_examples():
     parsed = tensors.parse_example(
         tensors.encode_example(

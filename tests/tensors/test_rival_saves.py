@@ -146,6 +146,14 @@ def test_without_conditions_shards_get_the_usual_names(place, monkeypatch):
     assert attempt(place.url, place.client, 2, SHARDED) == whole_value(place.url, place.client)
 
 
+def test_a_shards_name_that_a_rival_takes_first_is_left_to_it(memory_place, monkeypatch):
+    client, rivals = memory_place.client, memory_place / "model-00002-of-00003.safetensors"
+    client.write_bytes(rivals, b"the rival's")
+    monkeypatch.setattr(publishing, "names_in", lambda *_: [])  # as listed a moment earlier
+    assert attempt(memory_place.url, client, 1, SHARDED) == whole_value(memory_place.url, client)
+    assert client.read_bytes(rivals) == b"the rival's"
+
+
 def test_the_lock_of_a_killed_save_is_removed(tmp_path, monkeypatch):
     monkeypatch.setattr(publishing, "LOCK_SECONDS", 0.05)
     tensors.save(tmp_path, model(1), max_shard_size=SHARDED)

@@ -18,6 +18,7 @@ from keelfs.tensors.files import File
 T = TypeVar("T")
 
 _PARALLEL_TASKS = 8
+_WORTH_A_THREAD = 8 * 2**20
 # Copying a buffer this small costs less than the objects that a range of its own takes.
 _TINY_BYTES = 4096
 _SCRATCH_BYTES = 32 * 2**20
@@ -100,6 +101,7 @@ class Batch:
         self._meter = meter or Meter()
         self._reads: dict[File, _Reads] = defaultdict(_Reads)
         self._jobs: list[Callable[[], object]] = []
+        self._checks: list[Callable[[], object]] = []
         self._steps: list[Callable[[], object]] = []
 
     def read(self, file: File, start: int, buffer: Array) -> None:
@@ -118,8 +120,12 @@ class Batch:
 
         self._jobs.append(counted)
 
+    def check(self, verify: Callable[[], object]) -> None:
+        """Run `verify` when all has arrived, side by side with the other checks."""
+        self._checks.append(verify)
+
     def then(self, step: Callable[[], object]) -> None:
-        """Run `step` when all has arrived. Steps run in the order given."""
+        """Run `step` after the checks. Steps run in the order given."""
         self._steps.append(step)
 
     def run(self, *, keep: bool = True) -> None:
@@ -131,6 +137,8 @@ class Batch:
         ]
         tasks += self._jobs
         for_each(operator.call, tasks, min(len(tasks), _PARALLEL_TASKS))
+        # Each checksum hands over the GIL. Several threads wait for it no longer than one does.
+        for_each(operator.call, self._checks, min(total // _WORTH_A_THREAD + 1, _PARALLEL_TASKS))
         for step in self._steps:
             step()
 

@@ -138,7 +138,7 @@ class Plain(Entry):
             data = raw_bytes(out)
             batch.read(self.file, self.offset, data)
             if self.checksum:
-                batch.then(partial(self.checksum.verify, data))
+                batch.check(partial(self.checksum.verify, data))
         else:
             batch.run_beside(lambda: np.copyto(out, self.read()), out.nbytes)
 

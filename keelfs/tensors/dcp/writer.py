@@ -40,6 +40,7 @@ class StorageWriter(Directory, storage.StorageWriter):
     _rank = 0
     _lone_rank: int | None = None  # the rank, if it saves without the others
     _will_publish = False
+    _earlier: publishing.Found[set[str]] | None = None  # as it was during the upload
 
     def __init__(
         self, url: urls.URL, *, overwrite: bool = True, client: Client | None = None
@@ -72,9 +73,7 @@ class StorageWriter(Directory, storage.StorageWriter):
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[storage.WriteResult]]:
         """Stream this rank's items into a file of a new name, one at a time."""
         results = []
-        # A server's conditional writes are tested before their first use. Let `finish` not wait.
-        backend, index = self._client.backend(self._url), metadata_url(self._url, self._lone_rank)
-        testing = in_thread(backend.decides_conditions, index) if self._will_publish else None
+        preparing = in_thread(self._prepare_switch) if self._will_publish else None
         if plan.items:
             name = f"__{self._rank}_{uuid.uuid4().hex[:16]}{_DATA_SUFFIX}"
             url = urls.join(self._url, name)
@@ -85,11 +84,17 @@ class StorageWriter(Directory, storage.StorageWriter):
                     _write_item(stream, planner.resolve_data(item))
                     place = _StorageInfo(name, start, stream.tell() - start)
                     results.append(storage.WriteResult(item.index, place.length, place))
-        if testing:
-            testing.wait()
+        if preparing:
+            preparing.wait()  # if it has failed, `finish` does the same again
         future: Future[list[storage.WriteResult]] = Future()
         future.set_result(results)
         return future
+
+    def _prepare_switch(self) -> None:
+        """Make the requests that `finish` would wait for: a server's conditions are tested once."""
+        url = metadata_url(self._url, self._lone_rank)
+        self._earlier = self._data_files(url)
+        self._client.backend(url).decides_conditions(url)
 
     def encode(self, metadata: Metadata, results: list[list[storage.WriteResult]]) -> bytes:
         """Complete the metadata with where the items lie, and return it as a file."""
@@ -116,6 +121,11 @@ class StorageWriter(Directory, storage.StorageWriter):
 
     def _switch(self, url: str, data: bytes, own: set[str]) -> set[str]:
         """Write the metadata and return the earlier one's data files, or else remove `own`."""
+        earlier, self._earlier = self._earlier, None
+        if earlier and self._overwrite:
+            with contextlib.suppress(FileChangedError):  # another save has finished since
+                publishing.replace(self._client, url, data, earlier)
+                return earlier.content
         try:
             earlier = self._data_files(url)
             if earlier.exists and not self._overwrite:
