@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 from keelfs.client import Client
 from keelfs.data.blocks import read_blocks
-from keelfs.data.formats import Format
 from keelfs.data.sharding import Part, Share, permutation, seed_from
-from keelfs.data.shards import Shard, open_ahead
+from keelfs.data.shards import Format, Shard, open_ahead
 from keelfs.errors import file_changed
 
 _MIXED_SHARDS = 8

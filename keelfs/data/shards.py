@@ -2,17 +2,15 @@
 
 import io
 import itertools
-import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from keelfs import tasks
 from keelfs.client import Client
 from keelfs.client.files.compression import Decompressed, codec_for
 from keelfs.data.chunks import ChunkPool, Chunks
-from keelfs.data.formats import Format
 from keelfs.errors import FormatError
 
 _MAX_DECOMPRESSED_SAMPLE = 4 * 2**30
@@ -22,9 +20,22 @@ _CHUNK_STEP = 32 * 1024
 _SHARDS_AHEAD = 16
 _WHOLE_FILES_AHEAD = 64
 _BATCHES_AHEAD = 4
-_LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/")
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 _Start = tuple[str, int]
+
+
+class Format(NamedTuple):
+    name: str
+    parse: Callable[["Shard", int], Iterator[tuple[list[Any], int]]]
+    """Given the number of the first sample, yields runs of samples, each with the offset after it.
+
+    Reading again from such an offset gives the same runs.
+    """
+    compression: Callable[[str, bytes], str | None]
+    """Given a file's URL and its first bytes."""
+    whole: bool = False
+    """Whether a file is one sample."""
 
 
 class Shard:
@@ -45,7 +56,7 @@ class Shard:
         self.stream: io.BufferedIOBase = file
         try:
             head = file.read(512)
-            if _LFS_POINTER.match(head):
+            if head.startswith(_LFS_POINTER):
                 raise self.error("this is a Git LFS pointer; fetch the file with `git lfs pull`")
             self.compression = format.compression(url, head) if head else None
             # No length that the file states is believed beyond this.

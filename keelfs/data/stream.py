@@ -9,8 +9,9 @@ from typing import Any
 from keelfs.client import Client
 from keelfs.data import pytorch
 from keelfs.data.epoch import Cursor, Epoch, Plan, Position, Reader
-from keelfs.data.formats import FORMATS, Format, format_of
+from keelfs.data.formats import FORMATS, format_of
 from keelfs.data.sharding import checked_shard
+from keelfs.data.shards import Format
 from keelfs.data.sources import Source, file_name, resolve
 from keelfs.errors import redact
 

@@ -60,11 +60,10 @@ def save(
         # `model.fp16.safetensors.index.json` wins over the usual name, so it is kept up to date.
         if variant and not is_file(client, index_url):
             index_url = file_names.variant_index(url)
-        sources, limit = (
-            list(map(outgoing, tensors, tensors.values())),
-            _shard_bytes(max_shard_size),
+        writer = ModelWriter(client, url, index_url, progress)
+        writer.save(
+            map(outgoing, tensors, tensors.values()), metadata, _shard_bytes(max_shard_size)
         )
-        ModelWriter(client, url, index_url, progress).save(sources, metadata, limit)
         return
     if metadata or max_shard_size is not None:
         raise ValueError(f"{format} takes no metadata or max_shard_size; safetensors does")

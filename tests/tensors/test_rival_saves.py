@@ -27,7 +27,7 @@ def model(value):
 
 def attempt(url, client, value, size):
     """The value, unless this save has lost to another."""
-    with contextlib.suppress(FileExistsError, keelfs.FileChangedError):
+    with contextlib.suppress(keelfs.FileChangedError):
         tensors.save(url, model(value), max_shard_size=size, client=client)
         return value
 

@@ -1,18 +1,13 @@
 """What a sample is, in each kind of file."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 from keelfs.client.files.compression import inferred
 from keelfs.data.formats import lines, tar, tfrecord
+from keelfs.data.shards import Format, Shard
 from keelfs.data.sources import file_name
-
-if TYPE_CHECKING:
-    from keelfs.data.shards import Shard
 
 _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
@@ -22,37 +17,30 @@ _MAGIC = re.compile(
 _SUFFIX = re.compile(r"\.([a-z0-9]+?)(?:[-._]\d+(?:-of-\d+)?)?(?:\.(?:gz|zstd?|bz2|xz|zlib))?$")
 
 
-class Format(NamedTuple):
-    name: str
-    parse: Callable[[Shard, int], Iterator[tuple[list[Any], int]]]
-    """Given the number of the first sample, yields runs of samples, each with the offset after it.
+def _compression(url: str, head: bytes, *, may_be_zlib: bool = False) -> str | None:
+    """What a file's first bytes show, or else its name."""
+    if match := _MAGIC.match(head):
+        return match.lastgroup
+    # zlib's two bytes prove too little in a format that may begin with anything.
+    plausible = may_be_zlib or file_name(url).endswith(".zlib")
+    if plausible and head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0:
+        return "zlib"
+    return inferred(url)
 
-    Reading again from such an offset gives the same runs.
-    """
-    suffixes: tuple[str, ...] = ()
 
-    @property
-    def whole(self) -> bool:
-        return self.name == "file"
+def _named_compression(url: str, head: bytes) -> str | None:
+    return inferred(url)
 
-    def compression(self, url: str, head: bytes) -> str | None:
-        """What a file's first bytes show, or else its name."""
-        if self.whole:
-            return inferred(url)
-        if (
-            self.name == "tfrecord"
-            and tfrecord.length_in(head[: tfrecord.HEADER_BYTES]) is not None
-        ):
-            return None
-        if match := _MAGIC.match(head):
-            return match.lastgroup
-        if self.name == "tar" and head[257:262] == b"ustar":  # a download may have unpacked it
-            return None
-        # zlib's two bytes prove too little in a format that may begin with anything.
-        plausible = self.name == "tfrecord" or file_name(url).endswith(".zlib")
-        if plausible and head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0:
-            return "zlib"
-        return inferred(url)
+
+def _tar_compression(url: str, head: bytes) -> str | None:
+    # Whatever its name: a download may have unpacked it.
+    is_plain = head[257:262] == b"ustar" and not _MAGIC.match(head)
+    return None if is_plain else _compression(url, head)
+
+
+def _tfrecord_compression(url: str, head: bytes) -> str | None:
+    is_plain = tfrecord.length_in(head[: tfrecord.HEADER_BYTES]) is not None
+    return None if is_plain else _compression(url, head, may_be_zlib=True)
 
 
 def _whole_file(shard: Shard, number: int) -> Iterator[tuple[list[bytes], int]]:
@@ -63,17 +51,22 @@ def _whole_file(shard: Shard, number: int) -> Iterator[tuple[list[bytes], int]]:
 FORMATS = {
     each.name: each
     for each in (
-        Format("tar", tar.parse, ("tar", "tgz")),
-        Format("tfrecord", tfrecord.parse, ("tfrecord", "tfrecords", "tfrec", "record")),
-        Format("lines", lines.parse, ("txt", "csv", "tsv")),
-        Format("jsonl", partial(lines.parse, blank=False), ("jsonl", "ndjson")),
-        Format("file", _whole_file),
+        Format("tar", tar.parse, _tar_compression),
+        Format("tfrecord", tfrecord.parse, _tfrecord_compression),
+        Format("lines", lines.parse, _compression),
+        Format("jsonl", partial(lines.parse, blank=False), _compression),
+        Format("file", _whole_file, _named_compression, whole=True),
     )
 }
-_BY_SUFFIX = {suffix: each for each in FORMATS.values() for suffix in each.suffixes}
+_BY_SUFFIX = {
+    **dict.fromkeys(("tar", "tgz"), "tar"),
+    **dict.fromkeys(("tfrecord", "tfrecords", "tfrec", "record"), "tfrecord"),
+    **dict.fromkeys(("txt", "csv", "tsv"), "lines"),
+    **dict.fromkeys(("jsonl", "ndjson"), "jsonl"),
+}
 
 
 def format_of(url: str) -> Format:
     """The format that a name stands for."""
     match = _SUFFIX.search(file_name(url).lower())
-    return _BY_SUFFIX.get(match[1] if match else "", FORMATS["file"])
+    return FORMATS[_BY_SUFFIX.get(match[1] if match else "", "file")]

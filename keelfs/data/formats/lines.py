@@ -1,15 +1,10 @@
 """Text, a line to a sample."""
 
-from __future__ import annotations
-
 import codecs
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from keelfs.data.shards import Shard
 from keelfs.errors import FormatError
-
-if TYPE_CHECKING:
-    from keelfs.data.shards import Shard
 
 _RUN_BYTES = 256 * 1024
 _MAX_LINE_BYTES = 2**30

@@ -3,16 +3,12 @@
 `tarfile` takes three times as long for each member, and ends without a word at a damaged header.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from keelfs.data.shards import Shard
 from keelfs.errors import FormatError, shown
-
-if TYPE_CHECKING:
-    from keelfs.data.shards import Shard
 
 _BLOCK = 512
 _END = bytes(_BLOCK)

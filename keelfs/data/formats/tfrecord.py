@@ -1,18 +1,13 @@
 """The frame around each record: a length, its checksum, the payload, and the payload's checksum."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from keelfs.crc import crc32c, mask
+from keelfs.data.shards import Shard
 from keelfs.errors import FormatError
-
-if TYPE_CHECKING:
-    from keelfs.data.shards import Shard
 
 HEADER_BYTES = 12
 FRAME_BYTES = 16

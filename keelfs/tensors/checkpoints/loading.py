@@ -192,4 +192,4 @@ def _fill(target: Any, value: Any) -> None:
 
         sharded.copy_part(target, value)
     else:
-        (target.detach() if target.requires_grad else target).copy_(value)
+        target.detach().copy_(value)

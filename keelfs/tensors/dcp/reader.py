@@ -155,8 +155,7 @@ def _deliver(planner: LoadPlanner, item: ReadItem, value: bytes | torch.Tensor) 
     if isinstance(value, bytes):
         planner.load_bytes(item, io.BytesIO(value))
         return
-    target = planner.resolve_tensor(item)
-    target = target.detach() if target.requires_grad else target
+    target = planner.resolve_tensor(item).detach()
     if target.shape != value.shape:
         raise ValueError(f"{item.dest_index.fqn!r} has the shape {target.shape}, not {value.shape}")
     target.copy_(value)

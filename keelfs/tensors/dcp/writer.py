@@ -58,6 +58,7 @@ class StorageWriter(Directory, storage.StorageWriter):
         self._rank = kwargs.get("rank", 0)
         self._lone_rank = None if kwargs.get("use_collectives", True) else self._rank
         self._will_publish = is_coordinator or self._lone_rank is not None
+        self._earlier = None
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         """Refuse early what `finish` would."""
@@ -85,16 +86,17 @@ class StorageWriter(Directory, storage.StorageWriter):
                     place = _StorageInfo(name, start, stream.tell() - start)
                     results.append(storage.WriteResult(item.index, place.length, place))
         if preparing:
-            preparing.wait()  # if it has failed, `finish` does the same again
+            with contextlib.suppress(OSError):  # `finish` tries again
+                self._earlier = preparing.result()
         future: Future[list[storage.WriteResult]] = Future()
         future.set_result(results)
         return future
 
-    def _prepare_switch(self) -> None:
+    def _prepare_switch(self) -> publishing.Found[set[str]]:
         """Make the requests that `finish` would wait for: a server's conditions are tested once."""
         url = metadata_url(self._url, self._lone_rank)
-        self._earlier = self._data_files(url)
         self._client.backend(url).decides_conditions(url)
+        return self._data_files(url)
 
     def encode(self, metadata: Metadata, results: list[list[storage.WriteResult]]) -> bytes:
         """Complete the metadata with where the items lie, and return it as a file."""

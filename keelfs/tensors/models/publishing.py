@@ -65,6 +65,7 @@ def replace(
     _, exists, version = earlier
     if (version or not exists) and not client.backend(url).is_link(url):
         try:
+            # An empty file only reserves a name, and need not be durable.
             client.write_bytes(url, data, overwrite=exists, if_version=version, durable=bool(data))
             return
         except (FileExistsError, FileChangedError):
