@@ -67,7 +67,8 @@ class S3Upload(Upload):
         except OSError as error:
             said, sent = str(error.strerror).lower(), request.headers
             inherited_class = STORAGE_CLASS in sent.keys() - self.objects.write_headers
-            named = not self.objects.algorithm and any(map(said.count, pick(sent, _CHECKSUM)))
+            default_checksums = {} if self.objects.algorithm else pick(sent, _CHECKSUM)
+            named = any(name in said for name in default_checksums)
             if inherited_class and "invalidstorageclass" in said:
                 request.headers = omit(sent, STORAGE_CLASS)
             elif named and error.errno in (errno.EINVAL, errno.ENOTSUP):
