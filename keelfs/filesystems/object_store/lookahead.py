@@ -9,9 +9,9 @@ from keelfs import tasks
 from keelfs.filesystems.object_store.key_ranges import KeySpace
 from keelfs.filesystems.object_store.objects import Page
 
-_FEWEST_AHEAD, _MOST_AHEAD = 5, 16
+_FEWEST_AHEAD, _MOST_AHEAD = 8, 16
 _TOKEN_SECONDS = 0.035  # for a page from a server nearby
-_TRIAL_AFTER_SECONDS = 1
+_TRIAL_AFTER_SECONDS = 1.5
 _TRIAL_PAGES = 3
 _FULL_PAGE = 500
 _TOP_UP = 50
@@ -23,7 +23,7 @@ class Pace:
     """How many pages to ask for at once, and whether tokens are faster than that.
 
     MinIO reads the whole directory again for each guess, but only once for a chain of tokens. So
-    once guesses have lost a second against quick tokens, tokens are tried, and kept if faster.
+    once guesses have lost enough time against quick tokens, those are tried, and kept if faster.
     """
 
     def __init__(self, clock: Callable[[], float]) -> None:
@@ -42,7 +42,7 @@ class Pace:
         """Twice as many as arrive while one is awaited: it grows until the server is the limit."""
         elapsed = self.clock() - self._began
         self._first_seconds = self._first_seconds or elapsed
-        arriving = self.pages * (self._first_seconds / elapsed if elapsed else 1)
+        arriving = self.pages * self._first_seconds / elapsed if elapsed else 0
         return min(_FEWEST_AHEAD + int(2 * arriving), _MOST_AHEAD)
 
     def note(self, waited: float, *, guessed: bool) -> None:
