@@ -91,35 +91,29 @@ class BinaryReader(_Reader):
         super()._drop_buffer()
         self._set_buffer(self._position())
 
-    async def _run_at(self, position: int, action: Callable[[], T], ahead: int = 0) -> T:
-        """Run a call of the blocking file from `position`, and buffer what follows it."""
-
-        def run() -> tuple[T, int, bytes]:
-            if not self._file.seekable():
-                return action(), 0, b""
-            if self._file.tell() != position:
+    async def _run_at(self, position: int, action: Callable[..., T], *args: Any) -> T:
+        def run() -> T:
+            if self._file.seekable() and self._file.tell() != position:
                 self._file.seek(position)
-            result, end = action(), self._file.tell()
-            with contextlib.suppress(OSError):  # the read that needs these bytes will report it
-                return result, end, self._refill(ahead)
-            return result, end, b""
+            return action(*args)
 
-        result, end, following = await offload(run)
-        self._set_buffer(end, following)
-        return result
+        return await offload(run)
 
     async def _read_past_buffer(self, read: Callable[[int], bytes], size: int) -> bytes:
         """Return the rest of the buffer, and what `read` adds to make up `size`."""
         start, rest = self._position(), self._buffer.read()
         self._set_buffer(start)
-        ahead = self._buffer_size() if size < _BUFFER // 4 else 0  # large reads are not copied
-        missing = size - len(rest) if size > 0 else size
-        return await self._run_at(start + len(rest), lambda: rest + read(missing), ahead)
+        limit = self._buffer_size() if size < _BUFFER // 4 else 0  # large reads are not copied
 
-    async def _once(self, action: Callable[[], T]) -> T:
-        async with self._lock:
-            self._drop_buffer()
-            return await self._run_at(self._start, action)
+        def read_and_refill() -> tuple[bytes, bytes]:
+            data = rest + read(size - len(rest) if size > 0 else size)
+            with contextlib.suppress(OSError):  # the read that needs these bytes will report it
+                return data, self._refill(limit)
+            return data, b""
+
+        data, following = await self._run_at(start + len(rest), read_and_refill)
+        self._set_buffer(start + len(data), following)
+        return data
 
     def _buffered_line(self, size: int | None) -> bytes | None:
         line = self._buffer.readline(size)
@@ -147,7 +141,11 @@ class BinaryReader(_Reader):
             data = await self.read(len(view))
             view[: len(data)] = data
             return len(data)
-        return int(await self._once(lambda: self._file.readinto(view)))
+        async with self._lock:
+            self._drop_buffer()
+            count: int = await self._run_at(self._start, self._file.readinto, view)
+            self._start += count
+            return count
 
     async def readline(self, size: int | None = -1) -> bytes:
         """Read a line, of at most `size` bytes."""
@@ -161,7 +159,16 @@ class BinaryReader(_Reader):
 
     async def readlines(self) -> list[bytes]:
         """Read all the lines that are left."""
-        return await self._once(lambda: io.BytesIO(self._file.read()).readlines())
+
+        def split() -> tuple[int, list[bytes]]:
+            content = self._file.read()
+            return len(content), io.BytesIO(content).readlines()
+
+        async with self._lock:
+            self._drop_buffer()
+            count, lines = await self._run_at(self._start, split)
+            self._start += count
+            return lines
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while line := self._buffered_line(-1) or await self.readline():
@@ -180,11 +187,12 @@ class BinaryReader(_Reader):
     async def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         """Move the position, and return it."""
         async with self._lock:
-            target = offset + self._position() if whence == os.SEEK_CUR else offset
+            here = self._position()
+            target = offset + here if whence == os.SEEK_CUR else offset
             plain = whence in (os.SEEK_SET, os.SEEK_CUR) and type(target) is int and target >= 0
-            if not plain or not self._file.seekable():
+            if not plain or self.closed or not self._file.seekable():
                 self._drop_buffer()
-                await self._run_at(self._start, lambda: self._file.seek(offset, whence))
+                self._start = await self._run_at(here, self._file.seek, offset, whence)
             elif 0 <= target - self._start <= self._size:
                 self._buffer.seek(target - self._start)
             else:
@@ -195,8 +203,9 @@ class BinaryReader(_Reader):
     async def tell(self) -> int:
         """Return the position."""
         async with self._lock:
-            # A file that is closed, or a pipe, raises its own error.
-            return self._position() if self._file.seekable() else int(self._file.tell())
+            if self.closed:
+                raise ValueError("I/O operation on closed file")
+            return self._position()
 
 
 class TextReader(_Reader):

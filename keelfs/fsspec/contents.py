@@ -50,6 +50,7 @@ class Contents(Listing):
     def cat_file(
         self, path: Any, start: int | None = None, end: int | None = None, **options: Any
     ) -> bytes:
+        """Return a file's content, or the part between bounds that work as in a slice."""
         if options:
             refuse_unknown(options)
         return self._read(self._to_url(path), start or 0, end)

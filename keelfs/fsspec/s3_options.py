@@ -64,7 +64,8 @@ def take_s3fs_options(options: dict[str, Any], values: dict[str, Any]) -> None:
             raise SettingError(f"Two options give different values for the setting {setting!r}")
 
     for group in _GROUPS:
-        options |= {f"{group}.{k}": v for k, v in (options.pop(group, None) or {}).items()}
+        for name, value in dict(options.pop(group, None) or {}).items():
+            options[f"{group}.{name}"] = value
     for name, usual in _USUAL.items():
         if options.get(name) in usual:
             del options[name]

@@ -9,9 +9,25 @@ from keelfs.gfile.errors import *  # noqa: F403
 from keelfs.gfile.file import GFile
 
 __all__ = [  # noqa: F405
+    "AbortedError",
+    "AlreadyExistsError",
+    "CancelledError",
+    "DataLossError",
+    "DeadlineExceededError",
+    "FailedPreconditionError",
     "FileStatistics",
     "GFile",
+    "InternalError",
+    "InvalidArgumentError",
+    "NotFoundError",
     "OpError",
+    "OutOfRangeError",
+    "PermissionDeniedError",
+    "ResourceExhaustedError",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "UnimplementedError",
+    "UnknownError",
     "copy",
     "exists",
     "get_registered_schemes",
@@ -26,5 +42,4 @@ __all__ = [  # noqa: F405
     "rmtree",
     "stat",
     "walk",
-    *(kind.__name__ for kind in errors.OpError.__subclasses__()),
 ]

@@ -22,6 +22,9 @@ class OpError(OSError):
     error_code = 2
     node_def = op = None
 
+    def __init_subclass__(cls, code: int | None = None) -> None:
+        cls.error_code = code or cls.error_code
+
     def __init__(self, node_def: object, op: object, message: str) -> None:
         OSError.__init__(self, message)
 
@@ -41,42 +44,92 @@ class OpError(OSError):
         return type(self), (None, None, self.message)
 
 
-_BY_ERRNO: dict[int | None, type[OpError]] = {}
+class CancelledError(OpError, code=1):
+    """The operation was cancelled."""
 
 
-def _named(name: str, code: int, errnos: str = "", kind: type = OSError) -> type[OpError]:
-    """Make the class that has TensorFlow's name and code, and stands for these errnos."""
-    made = type(name, (OpError, kind), {"error_code": code})
-    _BY_ERRNO.update({getattr(errno, each): made for each in errnos.split()})
-    return made
+class UnknownError(OpError, code=2):
+    """A failure that has no other name."""
 
 
-CancelledError = _named("CancelledError", 1)
-UnknownError = _named("UnknownError", 2)
-InvalidArgumentError = _named("InvalidArgumentError", 3, "EINVAL ENAMETOOLONG EILSEQ ESPIPE")
-DeadlineExceededError = _named("DeadlineExceededError", 4, "ETIMEDOUT")
-NotFoundError = _named("NotFoundError", 5, "ENOENT ENODEV ENXIO", FileNotFoundError)
-AlreadyExistsError = _named("AlreadyExistsError", 6, "EEXIST", FileExistsError)
-PermissionDeniedError = _named("PermissionDeniedError", 7, "EACCES EPERM EROFS", PermissionError)
-ResourceExhaustedError = _named("ResourceExhaustedError", 8, "ENOSPC EDQUOT EMFILE ENFILE ENOMEM")
-FailedPreconditionError = _named(
-    "FailedPreconditionError", 9, "ENOTEMPTY EISDIR ENOTDIR EBADF EBUSY EPIPE"
-)
-AbortedError = _named("AbortedError", 10, "ESTALE")
-OutOfRangeError = _named("OutOfRangeError", 11, "ERANGE EFBIG EOVERFLOW")
-UnimplementedError = _named("UnimplementedError", 12, "ENOTSUP ENOSYS EXDEV")
-InternalError = _named("InternalError", 13)
-UnavailableError = _named(
-    "UnavailableError", 14, "EAGAIN ECONNREFUSED ECONNRESET ECONNABORTED EHOSTUNREACH ENETUNREACH"
-)
-DataLossError = _named("DataLossError", 15)
-UnauthenticatedError = _named("UnauthenticatedError", 16)
+class InvalidArgumentError(OpError, code=3):
+    """An argument makes no sense."""
+
+
+class DeadlineExceededError(OpError, code=4):
+    """The server took too long."""
+
+
+class NotFoundError(OpError, FileNotFoundError, code=5):
+    """The file or directory is not there."""
+
+
+class AlreadyExistsError(OpError, FileExistsError, code=6):
+    """The name is taken."""
+
+
+class PermissionDeniedError(OpError, PermissionError, code=7):
+    """Access was refused, or the file was not opened for that."""
+
+
+class ResourceExhaustedError(OpError, code=8):
+    """Space, memory or descriptors have run out."""
+
+
+class FailedPreconditionError(OpError, code=9):
+    """A file stands where a directory is needed, or the like."""
+
+
+class AbortedError(OpError, code=10):
+    """The file changed meanwhile."""
+
+
+class OutOfRangeError(OpError, code=11):
+    """A position lies past the end of the file."""
+
+
+class UnimplementedError(OpError, code=12):
+    """No filesystem serves the scheme, or it cannot do that."""
+
+
+class InternalError(OpError, code=13):
+    """Something broke inside a filesystem."""
+
+
+class UnavailableError(OpError, code=14):
+    """The server cannot be reached for now."""
+
+
+class DataLossError(OpError, code=15):
+    """Data is corrupt."""
+
+
+class UnauthenticatedError(OpError, code=16):
+    """The credentials are not valid."""
+
+
+_ERRNOS: dict[type[OpError], str] = {
+    InvalidArgumentError: "EINVAL ENAMETOOLONG EILSEQ ESPIPE",
+    DeadlineExceededError: "ETIMEDOUT",
+    NotFoundError: "ENOENT ENODEV ENXIO",
+    AlreadyExistsError: "EEXIST",
+    PermissionDeniedError: "EACCES EPERM EROFS",
+    ResourceExhaustedError: "ENOSPC EDQUOT EMFILE ENFILE ENOMEM",
+    FailedPreconditionError: "ENOTEMPTY EISDIR ENOTDIR EBADF EBUSY EPIPE",
+    AbortedError: "ESTALE",
+    OutOfRangeError: "ERANGE EFBIG EOVERFLOW",
+    UnimplementedError: "ENOTSUP ENOSYS EXDEV",
+    UnavailableError: "EAGAIN ECONNREFUSED ECONNRESET ECONNABORTED EHOSTUNREACH ENETUNREACH",
+}
+_BY_ERRNO = {getattr(errno, code): name for name in _ERRNOS for code in _ERRNOS[name].split()}
 
 
 @functools.cache
 def _combined(name: type, kind: type, theirs: type | None) -> type[OpError]:
     bases = [name, *([] if issubclass(name, kind) else [kind]), *([theirs] if theirs else [])]
-    return type(name.__name__, tuple(bases), {}) if len(bases) > 1 else name
+    if len(bases) == 1:
+        return name
+    return type(name.__name__, tuple(bases), {"__module__": __name__, "__doc__": name.__doc__})
 
 
 def _rebuild(

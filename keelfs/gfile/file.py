@@ -32,14 +32,11 @@ class GFile:
     what was written, and an exception inside `with` discards all but an append.
     """
 
-    name: Name = ""
-    mode = "r"
-    closed = False
     _watch: Watch | None = None  # of a file that can be written
     _reader: Any = None
 
     def __init__(self, name: Name, mode: str = "r") -> None:
-        self.name, self.mode = name, mode
+        self._name, self._mode = name, mode
         self._kind, self._binary = mode.replace("b", ""), "b" in mode
         if self._kind not in _MODES:
             reason = f"Invalid mode {mode!r}: use r, w or a, with an optional + and b"
@@ -50,20 +47,35 @@ class GFile:
         self._output: Output | None = None
         # In `w+` and `r+`, a copy of what was written: nobody can read the file itself yet.
         self._written: Any = None
-        self._in_block = self._used = False
+        self._closed = self._in_block = self._used = False
         self._guard = Guard()
         if self._kind != "r":
             self._watch = Watch()
 
+    @property
+    def name(self) -> Name:
+        """The name as it was given."""
+        return self._name
+
+    @property
+    def mode(self) -> str:
+        """The mode as it was given."""
+        return self._mode
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close` has been called."""
+        return self._closed
+
     def _refusal(self, code: int, reason: str) -> OSError:
-        return failure(code, text_of(self.name), reason)
+        return failure(code, text_of(self._name), reason)
 
     def _open_reader(self) -> Any:
         if self._kind in ("w", "a"):
             raise self._refusal(errno.EACCES, "File isn't open for reading")
         if self._output is not None:
             self.flush()
-        self._reader = keelfs.open(url_of(self.name), "rb")
+        self._reader = keelfs.open(url_of(self._name), "rb")
         self._size_at_opening = self._reader.info.size
         if self._resume_at:
             self._reader.seek(self._resume_at)
@@ -81,7 +93,7 @@ class GFile:
         """Read `n` bytes, or all that are left. In text mode a character is never cut."""
         try:
             if n == -1 and self._reader is None and self._kind == "r":
-                self._reader, data = open_and_read(default_client(), url_of(self.name))
+                self._reader, data = open_and_read(default_client(), url_of(self._name))
                 self._size_at_opening = self._reader.info.size
                 return data if self._binary else data.decode()
             reader = self._reader or self._open_reader()
@@ -180,15 +192,15 @@ class GFile:
         """Return the file's size, counting all that this object has written."""
         if self._output is not None:
             return self._output.tell()
-        return keelfs.stat(url_of(self.name)).size
+        return keelfs.stat(url_of(self._name)).size
 
     def _open_output(self) -> Output:
         if self._kind == "r":
             raise self._refusal(errno.EACCES, "File isn't open for writing")
-        if self.closed and "a" not in self._kind:
+        if self._closed and "a" not in self._kind:
             raise self._refusal(errno.EBADF, "The file is closed: writing would empty it")
         self._used = True
-        url = url_of(self.name)
+        url = url_of(self._name)
         if self._kind == "r+":
             self._check_nothing_is_lost(url)
         self._output = Output(url, append="a" in self._kind, in_block=self._in_block)
@@ -228,10 +240,10 @@ class GFile:
 
     @translating
     def _finish(self, keep: bool) -> None:
-        if keep and not self.closed and self._output is None and self._kind[0] != "r":
+        if keep and not self._closed and self._output is None and self._kind[0] != "r":
             self._open_output()  # to make an empty file
         self._close_reader()
-        output, self._output, self.closed = self._output, None, True
+        output, self._output, self._closed = self._output, None, True
         self._resume_at = self._read_without_gap = self._last_seek = 0
         self._written = None
         if output is not None:
@@ -244,7 +256,7 @@ class GFile:
             replacing = self._output is not None and "a" not in self._kind
             self._guard.run(self._finish, cause is None)
             if cause and replacing:
-                warn_discarded(text_of(self.name))
+                warn_discarded(text_of(self._name))
 
     def __enter__(self) -> Self:
         self._in_block = True
@@ -260,6 +272,6 @@ class GFile:
         if self._reader is not None:  # `GFile(name).read()` is usual, and deserves no warning
             self._reader.close()
         # After a write, the finaliser of the client's writer decides whether to publish.
-        if self._watch and self._kind[0] == "w" and not self._used and not self.closed:
+        if self._watch and self._kind[0] == "w" and not self._used and not self._closed:
             outcome = "was discarded: it was never written to or closed"
-            unclosed.report(text_of(self.name), outcome, "Call close() to make an empty file")
+            unclosed.report(text_of(self._name), outcome, "Call close() to make an empty file")

@@ -239,12 +239,13 @@ async def test_tasks_that_share_a_reader_each_get_their_own_part(tmp_path):
 
 
 @in_loop
-async def test_a_pipe_is_not_read_ahead():
+async def test_a_pipe_is_not_read_ahead_and_has_a_position():
     source, sink = os.pipe()
     async with aio.open(f"/dev/fd/{source}", "rb") as file:
-        for _ in range(3):
+        for count in range(1, 4):
             os.write(sink, b"ping\n")
             assert await file.readline() == b"ping\n"
+            assert await file.tell() == 5 * count
     os.close(source), os.close(sink)
 
 

@@ -1,6 +1,8 @@
 """What `gfile` promises beyond TensorFlow: flushing, errors, and each documented departure."""
 
+import ast
 import contextlib
+import inspect
 import io
 import os
 import pickle
@@ -204,6 +206,23 @@ def test_errors_have_both_names(here, call, name, kind):
     assert isinstance(copy, name) and isinstance(copy, kind) and isinstance(error, kind)
     assert error.filename and error.filename in error.message == copy.message
     assert keelfs.read_bytes("f") == b"data"
+
+
+def test_errors_are_classes_that_type_checkers_and_help_can_see(here):
+    body = ast.parse(inspect.getsource(gfile.errors)).body
+    classes = {node.name: ast.get_docstring(node) for node in body if type(node) is ast.ClassDef}
+    exported = ast.literal_eval(ast.parse(inspect.getsource(gfile)).body[-1].value)
+    assert len(classes) == 17 and all(classes.values()) and classes.keys() <= set(exported)
+    with pytest.raises(IsADirectoryError) as caught:
+        gfile.remove("d")
+    assert caught.value.__doc__ == classes["FailedPreconditionError"]
+
+
+@pytest.mark.parametrize(("name", "value"), [("name", "d/x"), ("mode", "a"), ("closed", True)])
+def test_the_attributes_of_a_file_are_read_only(here, name, value):
+    with gfile.GFile("f", "w") as file, pytest.raises(AttributeError):
+        setattr(file, name, value)
+    assert keelfs.read_many(["f", "d/x"]) == [b"", b"x"]
 
 
 def test_rmtree_never_follows_a_link(here):

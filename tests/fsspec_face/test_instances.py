@@ -36,6 +36,7 @@ def run(script, server=None):
             {"client_kwargs": {"region_name": "eu-west-1", "verify": "/ca.pem"}},
             {"region": "eu-west-1", "ca_bundle": "/ca.pem"},
         ),
+        ({"client_kwargs": [("region_name", "eu-west-1")]}, {"region": "eu-west-1"}),
         (
             {"use_ssl": False, "client_kwargs": {"endpoint_url": "http://h:1", "verify": False}},
             {"endpoint_url": "http://h:1", "verify": False},

@@ -143,9 +143,10 @@ class Draft:
         return self.guard.run(self._write, data)
 
     def _write_and_decide(self, data: Buffer) -> int:
-        """Compressors and archives never close the file below them, so their writes must tell."""
+        """Write, and note whether the file may be published if it is dropped now."""
         count = self.guard.run(self._write, data)
-        # Those write their end even in a failing block. A tar file writes it only on success.
+        # Compressors and archives never close the file below them, so their writes must tell.
+        # They write their end even in a failing block, but a tar file writes it only on success.
         if sys.exception() is not None and self.watch.cause() is callers.Cause.FAILURE:
             self.expect_close()
         else:

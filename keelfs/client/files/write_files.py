@@ -63,6 +63,7 @@ class _Writer(Generic[Data]):
         return self.draft.info
 
     def writelines(self: Any, lines: Iterable[Data]) -> None:
+        """Write each item. No line ends are added."""
         try:
             self.draft.write(b"")  # no lines are a write too
             for line in lines:
