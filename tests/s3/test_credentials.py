@@ -4,6 +4,7 @@ import json
 import os
 import sys
 
+import boto3
 import pytest
 
 import keelfs
@@ -62,13 +63,17 @@ def test_the_order_of_keys_and_regions(moto_wire, aws_files, monkeypatch):
     assert signer(moto_wire, **given) == ("given", "sa-east-1")
 
 
-def test_a_profile_assumes_its_role(moto_wire, moto_place, aws_files, monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", moto_place.server.endpoint)
-    role = (
-        "role_arn = arn:aws:iam::123456789012:role/train\nsource_profile = base\nregion = us-east-1"
-    )
+@pytest.mark.parametrize("region", [None, "eu-west-2"])
+@pytest.mark.parametrize("own_session", [False, True])
+def test_a_role_is_assumed_in_the_clients_region(
+    moto_wire, aws_files, monkeypatch, region, own_session
+):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_STS", moto_wire.relay.server.endpoint)
+    role = "role_arn = arn:aws:iam::123456789012:role/train\nsource_profile = base"
     aws_files(credentials=profile("base", "base"), config=f"[profile role]\n{role}")
-    assert signer(moto_wire, profile="role")[0].startswith("ASIA")
+    given = {"session": boto3.Session(profile_name="role")} if own_session else {"profile": "role"}
+    assert signer(moto_wire, region=region, **given)[0].startswith("ASIA")
+    assert f"/{region or 'us-east-1'}/sts/" in moto_wire.relay.calls[0].headers["authorization"]
 
 
 def test_the_endpoint_for_s3_wins_over_the_general_one(moto_wire, monkeypatch):

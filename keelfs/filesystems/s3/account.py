@@ -85,7 +85,7 @@ class Account:
         with setup_lock, tasks.logs_deferred():
             try:
                 self.session = self._open_session()
-                self.region = self._default_region()
+                self.region = self._default_region(self.session)
                 self._config = self.session.get_default_client_config()
                 self.options = self._s3_options()
                 self.endpoint_url = self._endpoint_url(self.region)
@@ -98,10 +98,13 @@ class Account:
 
     def _open_session(self) -> Any:
         given = self._settings.session
-        return _Session(self._settings.profile) if given is None else given._session
+        session = _Session(self._settings.profile) if given is None else given._session
+        # botocore assumes a role in the region of its latest client, and keelfs makes none.
+        session._last_client_region_used = self._default_region(session)
+        return session
 
-    def _default_region(self) -> str:
-        configured = self.session.get_config_variable("region")
+    def _default_region(self, session: Any) -> str:
+        configured = session.get_config_variable("region")
         given = self._settings.region or (self._settings.session and configured)
         return str(given or os.environ.get("AWS_REGION") or configured or "us-east-1")
 
