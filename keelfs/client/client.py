@@ -177,6 +177,13 @@ def _configured(by_prefix: dict[str, dict[str, Any]]) -> Client:
     return _sharing((*pair, at) for at, values in by_prefix.items() for pair in values.items())
 
 
+def _reopen(client: Client, url: str, version: str | None, position: int, text: Any) -> Any:
+    """Pickles of open files that users have stored name this function."""
+    file = client.open(url, "rb" if text is None else "r", if_version=version, **(text or {}))
+    file.seek(position)
+    return file
+
+
 def joint_client(first: Client, url: str, second: Client, other: str) -> Client:
     """Return a client that has, for two URLs of different schemes, the settings of their own."""
     scheme = urls.split_scheme(comparable(other))[0]

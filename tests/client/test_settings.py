@@ -262,9 +262,21 @@ def test_a_pickle_takes_settings_and_handles_to_another_process(tmp_path, monkey
     assert output.decode().strip() == ascii((9.0, True, True, "two é"))
 
 
-def test_a_pickle_of_the_first_release_opens():
-    stored = b"ckeelfs.client.client\n_configured\n((dV\n(dVregion\nVeu-west-1\nsstR."
-    assert pickle.loads(stored).settings("s3://bucket").region == "eu-west-1"
+@pytest.mark.parametrize(
+    "client",
+    [
+        b"ckeelfs.client.client\n_configured\n((dV\n(dVregion\nVeu-west-1\nsstR",
+        b"ckeelfs.client.client\n_sharing\n((l(Vregion\nVeu-west-1\nVs3://bucket/\nV\ntatR",
+    ],
+)
+def test_stored_pickles_open(client, tmp_path, monkeypatch):
+    assert pickle.loads(client + b".").settings("s3://bucket").region == "eu-west-1"
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file").write_bytes(b"one two")
+    for text, rest in ((b"N", b"two"), (b"(dVencoding\nVascii\ns", "two")):
+        stored = b"ckeelfs.client.client\n_reopen\n(%bVfile\nNI4\n%btR." % (client, text)
+        with pickle.loads(stored) as file:
+            assert file.read() == rest
 
 
 def test_what_cannot_be_pickled_says_so(memory_place):
