@@ -115,6 +115,9 @@ def _inherit_claims(claims: list[tuple[Registration, bytes | None]]) -> None:
         factory = workers.unpack(packed, claim.factory)
         # Importing the main module again may have made the same claim.
         own = table.registered.get(claim.scheme)
-        is_made = own and own.origin.replace("__mp_main__", "__main__") == claim.origin
+        is_made = own and claim.origin in (
+            own.origin,
+            own.origin.replace("__mp_main__", "__main__"),
+        )
         if factory is not claim.factory or not is_made:
             _add([claim._replace(factory=factory, replaces=True, inherited=True)])

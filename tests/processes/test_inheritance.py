@@ -52,6 +52,25 @@ def test_a_session_that_the_main_module_makes_again_serves_the_worker(moto_place
 
 
 @pytest.mark.heavy
+def test_a_factory_that_the_main_module_registers_again_serves_a_workers_worker(tmp_path):
+    (program := tmp_path / "main.py").write_text("""if True:
+        import multiprocessing, keelfs
+        from keelfs.filesystems.memory import MemoryFileSystem
+        keelfs.register("toy", lambda settings: MemoryFileSystem(settings))
+
+        def descend(levels):
+            print(keelfs.exists("toy://a"), flush=True)
+            if levels:
+                context = multiprocessing.get_context("spawn")
+                context.Process(target=descend, args=(levels - 1,)).start()
+
+        if __name__ == "__main__":
+            descend(2)
+    """)
+    assert run_python(program) == ("False\n" * 3, "")
+
+
+@pytest.mark.heavy
 def test_a_spawned_data_loader(minio_place, tmp_path):
     minio_place.client.write_many({minio_place / str(n): b"x" * n for n in range(4)})
     (program := tmp_path / "main.py").write_text(f"""if True:
