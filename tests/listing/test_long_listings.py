@@ -2,6 +2,8 @@
 
 import bisect
 import random
+import re
+import threading
 import uuid
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, quote_plus, urlsplit
@@ -10,6 +12,7 @@ import boto3
 import pytest
 
 import keelfs
+from keelfs.filesystems.object_store.listing import Listing
 
 choose = random.Random(0)
 WORDS = ["".join(choose.choices("etaoinshrdlu é+%", k=choose.randint(2, 9))) for _ in range(4000)]
@@ -127,3 +130,34 @@ def test_the_faster_of_guesses_and_tokens_is_kept(guess_takes, token_takes, by_t
     server = Server(names, guess_takes=guess_takes, token_takes=token_takes)
     assert server.found() == server.keys
     assert server.client.stats()["requests"] - server.guesses - 1 in by_token
+
+
+class DeletingServer(Server):
+    """Its tokens are positions, which deleting shifts."""
+
+    def __init__(self, names, **options):
+        super().__init__(names, **options)
+        self.has_deleted, self.lock = threading.Event(), threading.Lock()
+
+    def answer(self, request, **_):
+        if request.method == "GET":
+            return super().answer(request)
+        gone = set(re.findall("<Key>(.*?)</Key>", request.body.read().decode() if request.body else ""))
+        with self.lock:
+            self.keys = [key for key in self.keys if key not in gone]
+        self.has_deleted.set()
+        return SimpleNamespace(status_code=200, headers={}, content=b"<DeleteResult/>")
+
+
+@pytest.mark.parametrize("start_after", ["ignored", "refused"])
+def test_deleting_before_the_order_is_known_leaves_no_key(start_after, monkeypatch):
+    server = DeletingServer(NAMES["counter"][:3000], start_after=start_after)
+    in_order = Listing._in_order
+
+    def once_deleting_has_begun(listing, page):
+        assert server.has_deleted.wait(5)
+        return in_order(listing, page)
+
+    monkeypatch.setattr(Listing, "_in_order", once_deleting_has_begun)
+    server.client.rmtree("s3://bucket/d")
+    assert server.keys == []

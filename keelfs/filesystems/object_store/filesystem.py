@@ -283,7 +283,10 @@ class ObjectStore(HttpFileSystem):
 
     def delete_leftovers(self, address: Address) -> None:
         """Called when a directory is still listed after all that it showed has been deleted."""
-        self._delete_hollow(address)
+        if not self._delete_hollow(address):  # some servers skip keys when deleting shifts a page
+            skipped = Listing(self.objects, address, deep=True)
+            self.remove_many(itertools.filterfalse(self.is_hidden, skipped))
+            self._delete_hollow(address)
 
     def _delete_hollow(self, address: Address) -> bool:
         """Delete the subdirectories that some servers list after their last key has gone.
