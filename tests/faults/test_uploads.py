@@ -6,6 +6,7 @@ import logging
 import pytest
 
 import keelfs
+from keelfs.filesystems.s3.conditions import ConditionalUpload
 from keelfs.filesystems.s3.probe import SCRATCH
 from tests.support import fault_kinds as faults
 from tests.support.fault_fixtures import MIB, content
@@ -149,6 +150,27 @@ def test_a_failed_upload_keeps_the_old_file_and_no_parts(wire, operation, fault,
         wire.new_client(max_attempts=3).write_bytes(url, LARGE)
     assert error.value.filename == url and not isinstance(error.value, FileNotFoundError)
     assert (wire.get("a"), wire.uploads()) == (b"old", [])
+
+
+@pytest.mark.parametrize("data", [b"new", LARGE], ids=["small", "in parts"])
+def test_a_close_that_the_exit_overtakes_publishes_nothing(moto_wire, monkeypatch, data):
+    file = moto_wire.client.open(moto_wire.put("a", b"old"), "wb")
+    file.write(data)
+    file.flush()
+    with monkeypatch.context() as patch:
+        # The exit does this to a daemon thread's file, at whatever line that thread is.
+        patch.setattr("keelfs.tasks.check_cancelled", file.draft.abandon)
+        with pytest.raises(OSError, match="canceled"):
+            file.close()
+    assert (moto_wire.get("a"), moto_wire.uploads()) == (b"old", [])
+
+
+def test_no_part_overtakes_one_that_was_held_back(moto_wire, monkeypatch):
+    monkeypatch.setattr("keelfs.filesystems.object_store.writing.part_size", lambda total: 1000)
+    monkeypatch.setattr(ConditionalUpload, "may_use_parts", lambda self, size: size > 1000)
+    with moto_wire.client.open(moto_wire / "a", "xb") as file:
+        file.write(data := content(2500))
+    assert moto_wire.get("a") == data
 
 
 def test_a_refusal_that_comes_before_the_body_is_read_keeps_its_reason(moto_wire):

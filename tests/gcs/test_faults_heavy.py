@@ -144,6 +144,7 @@ def test_a_part_that_vanishes_is_no_missing_file(wire, small_parts, target):
     wire.relay.inject(vanish, COMPOSE, where=lambda call: call.key.startswith(target))
     with pytest.raises(OSError, match="part of the upload was deleted") as error:
         wire.client.write_bytes(wire.put("a", b"old"), content(40_000))
+    assert error.value.filename == wire / "a"
     assert (error.value.errno, wire.get("a")) == (errno.EIO, b"old")
     wire.client.clean(wire.url, older_than=0)  # a compose that was cancelled may still land
     assert wire.keys() == ["a"]

@@ -96,7 +96,7 @@ class Composition(Multipart):
             reply = await self._objects.requester.send(call, (404,))
             # An attempt whose reply was lost has used the sources up.
             if not reply.ok and not await self._objects.head(target):
-                raise reply.transfer.blame(os_error(errno.EIO, target.url, PART_LOST))
+                raise reply.transfer.blame(os_error(errno.EIO, self.upload.address.url, PART_LOST))
 
         await tasks.each(join, joined, _AT_ONCE)
         return joined

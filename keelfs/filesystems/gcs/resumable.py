@@ -47,7 +47,7 @@ class Resumable(Multipart):
         return call
 
     async def send(self, number: int, data: memoryview) -> None:
-        """Called in the order of the parts."""
+        """Called as each part is added, so `size` ends with this one."""
         self._crc32c = crc(data, self._crc32c)
         if len(data) % _UNIT:  # only the last is like this, and it must say that it is
             self._tail = data

@@ -51,6 +51,7 @@ class StreamWriter(Writer):
 
     _buffers: http.PartBuffers | None = None
     _held_back: IO[bytes] | None = None
+    _ended = False
 
     def __init__(self, upload: Upload, size_hint: int) -> None:
         self._upload = upload
@@ -83,7 +84,9 @@ class StreamWriter(Writer):
     def _send_part(self, buffers: http.PartBuffers) -> None:
         upload, part = self._upload, self._part
         held = self._held_back.tell() if self._held_back else 0
-        if upload.parts or upload.may_use_parts(held + len(part)):
+        allowed = upload.parts or upload.may_use_parts(held + len(part))
+        self._check_open()
+        if allowed and not held:
             buffers.send(part, parts := upload.parts or upload.open_parts())
             self._part = buffers.take(stream_part_size(self._first_size, parts.count))
         else:
@@ -100,15 +103,22 @@ class StreamWriter(Writer):
             reason = f"Cannot keep the data in a temporary file: {error.strerror}"
             raise os_error(error.errno or errno.EIO, self._upload.address.url, reason) from None
 
+    def _check_open(self) -> None:
+        """The exit aborts a writer that a daemon thread is inside. What is left is not the file."""
+        if self._ended:
+            raise os_error(errno.ECANCELED, self._upload.address.url)
+
     def commit(self) -> FileInfo:
-        upload, rest = self._upload, self._part[: self._filled] or memoryview(self._small)
+        upload, parts = self._upload, self._upload.parts
+        rest = self._part[: self._filled] or memoryview(self._small)
+        self._check_open()
         if self._held_back:
             upload.may_use_parts(self._held_back.tell() + len(rest))  # or it has grown too large
             self._hold_back(rest)
             rest = memoryview(mmap.mmap(self._held_back.fileno(), 0))
-        if upload.parts and upload.parts.size:
+        if parts and parts.size:
             if rest:
-                upload.parts.add(rest)
+                parts.add(rest)
             info = upload.complete()
         else:
             upload.abort()  # it may have been opened for a size that did not come
@@ -117,6 +127,7 @@ class StreamWriter(Writer):
         return info
 
     def abort(self) -> None:
+        self._ended = True
         self._upload.abort()
         self._part, self._small, self._buffers = memoryview(b""), bytearray(), None
         if self._held_back:
