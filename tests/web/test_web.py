@@ -22,7 +22,7 @@ def client():
     return keelfs.Client(max_attempts=3)
 
 
-@pytest.mark.parametrize("style", ["ranges", "capped", "whole", "unsized", "gzip"])
+@pytest.mark.parametrize("style", ["ranges", "capped", "whole", "unsized", "gzip", "always 200"])
 @pytest.mark.parametrize("validator", ["ETag", None])
 def test_every_kind_of_server_gives_the_right_bytes(web, client, tmp_path, style, validator):
     data = DATA[:1_500_000] if style == "gzip" else DATA
@@ -38,6 +38,12 @@ def test_every_kind_of_server_gives_the_right_bytes(web, client, tmp_path, style
     assert (tmp_path / "a").read_bytes() == data
     assert client.read_bytes(web.url + "/empty") == b""
     assert client.stat(web.url + "/empty", fresh=True).size == 0
+
+
+def test_a_read_past_the_end_does_not_fetch_the_file(web, client):
+    web.style, web.files["/a"] = "streamed", DATA
+    assert client.read_bytes(web.url + "/a", len(DATA)) == b""
+    assert client.stats()["bytes_read"] == 0
 
 
 def test_a_server_without_ranges_sends_a_file_once(web, client):

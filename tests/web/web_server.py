@@ -37,7 +37,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         for name, value in dict(headers).items():
             self.send_header(name, value)
-        if self.server.style == "unsized":
+        if self.server.style == "unsized" or (self.server.style == "streamed" and status == 200):
             self.send_header("Connection", "close")
         else:
             self.send_header("Content-Length", str(len(body)))
@@ -79,7 +79,9 @@ class Handler(BaseHTTPRequestHandler):
         if site.style == "capped":
             end = min(end, start + 500_000)
         headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(data)}"
-        self.reply(206, data[start:end], headers, fault == "cut")
+        self.reply(
+            200 if site.style == "always 200" else 206, data[start:end], headers, fault == "cut"
+        )
 
 
 @contextlib.contextmanager

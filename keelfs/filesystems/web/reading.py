@@ -15,12 +15,23 @@ _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)").fullmatch
 _ANY_LENGTH = 1 << 62
 
 
+def _is_part(transfer: Transfer) -> bool:
+    """Some servers send a range with the status of a whole file."""
+    match = _CONTENT_RANGE(transfer.headers.get("content-range", ""))
+    shorter = match and transfer.headers.get("content-length", match[2]) != match[2]
+    return transfer.status == 206 or (transfer.status == 200 and bool(shorter))
+
+
+def _no_bytes() -> VersionedDownload:
+    return VersionedDownload(0, 0, lambda info: [], None)
+
+
 def _placement(transfer: Transfer) -> tuple[int, int] | None:
     """Where in the file a reply's body starts and how long the file is, if it says."""
     headers = transfer.headers
     if headers.get("content-encoding", "") not in ("", "identity"):
         return None
-    if transfer.status != 206:
+    if not _is_part(transfer):
         length = headers.get("content-length", "")
         sized = length.isdecimal() and "transfer-encoding" not in headers
         return (0, int(length)) if sized else None
@@ -59,8 +70,13 @@ class Read:
                 await tasks.follow(copy.arrived)
                 if not copy.arrived.error:  # or another read was fetching it, and failed
                     await tasks.in_thread(copy.serve, download)
-            elif ranged and transfer.status in (206, 416) and not self._usable:
+            elif ranged and not self._usable and (transfer.status == 416 or _is_part(transfer)):
                 ranged = False
+                if transfer.status == 416 and download.position > 0:
+                    # A reply with the whole file may not say how long that is until it ends.
+                    info = await Read(self._get, self._copies, _no_bytes(), self._known).run()
+                    if info and info.size <= download.position:
+                        download.expect(info)
             elif not download.complete:
                 if progressed := self._usable and download.progressed(transfer):
                     self._get.retry.progressed()
@@ -96,7 +112,7 @@ class Read:
         return FileInfo(self._get.url, size, mtime, False, version)
 
     def _choose_sink(self, transfer: Transfer) -> Sink | None:
-        download, partial = self._download, transfer.status == 206
+        download, partial = self._download, _is_part(transfer)
         if placement := _placement(transfer):
             offset, size = placement
             info = self._describe(transfer, size)
@@ -129,7 +145,7 @@ class Stat(Read):
     """The read of an empty range. A signed URL would not allow HEAD."""
 
     def __init__(self, get: Get, copies: Copies) -> None:
-        super().__init__(get, copies, VersionedDownload(0, 0, lambda info: [], None))
+        super().__init__(get, copies, _no_bytes())
 
     def _choose_sink(self, transfer: Transfer) -> Sink | None:
         is_html = transfer.headers.get("content-type", "").lower().startswith("text/html")
