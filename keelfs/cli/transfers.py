@@ -197,7 +197,9 @@ def cp(
     (first, url), bar = pairs[0], session.bar("copying")
     batch = Batch(session.client, options, dry_run, bar.part(), session.report if dry_run else None)
     with bar, batch.failures:
-        if recursive and version_id is None and (first.is_dir or url != target):
+        # For one file, `-r` matters only if there is a link to replace inside the target.
+        replaces_link = recursive and url != target and session.client.backend(url).is_link(url)
+        if recursive and version_id is None and (first.is_dir or pairs[1:] or replaces_link):
             by_name = not _is_one_tree(first, sources)
             copy_recursively(batch, pairs, target, include, exclude, by_name)
         else:

@@ -430,7 +430,7 @@ class FileSystem(ReadableFileSystem):
         return self.tree(url)
 
     def remove_listed(self, url: str, listed: Iterable[FileInfo]) -> None:
-        """Delete a directory, given what `tree` yields for it."""
+        """Delete a directory, given what `tree_to_delete` yields for it."""
         directories = [url]
 
         def files() -> Iterator[FileInfo]:

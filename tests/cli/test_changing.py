@@ -1,5 +1,6 @@
 """Buckets, signed URLs, and the options of `cp`, `mv` and `rm`."""
 
+import errno
 import io
 import os
 import sys
@@ -210,3 +211,38 @@ def test_a_link_by_which_another_source_is_reached_stays(run):
     os.symlink("../far", "out/link")
     assert "reached by this link" in run("cp", "-r", "link", "out/link/inner", "out").failure
     assert os.path.islink("out/link") and keelfs.read_bytes("out/inner") == b"1"
+
+
+def test_a_link_is_not_replaced_by_its_own_copy(run):
+    fill(".", {"far": b"1", "out/old": b""})
+    os.symlink("../far", "out/link")
+    assert "reached by this link" in run("cp", "-r", "out/link", "out").failure
+    assert os.path.islink("out/link")
+
+
+def test_a_link_stays_until_the_copy_of_a_file_can_replace_it(run, monkeypatch):
+    def fail(job, *_):
+        raise OSError(errno.EIO, "Input/output error", job.source.url)
+
+    fill(".", {"a/f": b"1", "b": b"2", "far": b"3", "out/a/old": b""})
+    os.symlink("../../far", "out/a/f")
+    monkeypatch.setattr("keelfs.client.transfer.batch.copy_file", fail)
+    assert run("cp", "-r", "a", "b", "out").status == 1
+    assert os.path.islink("out/a/f")
+
+
+def test_no_clobber_passes_over_a_file_that_an_earlier_source_has_brought(run):
+    fill(".", {"a/f": b"a", "f": b"f", "g": b"g"})
+    assert run("cp", "-rn", "a/.", "f", "g", "out/").lines == []
+    assert contents("out") == {"f": b"a", "g": b"g"}
+
+
+def test_a_recursive_copy_reads_a_device_that_is_its_only_source(run):
+    assert run("cp", "-r", os.devnull, "out/").lines == []
+    assert contents("out") == {"null": b""}
+
+
+def test_two_directories_of_one_name_are_not_mixed(run):
+    fill(".", {"a/d/f": b"a", "b/d/f": b"b", "b/d/g": b"b"})
+    assert "would be written here" in run("cp", "-r", "a/d", "b/d", "out/").failure
+    assert contents("out") == {"d/f": b"a"}

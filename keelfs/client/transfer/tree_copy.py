@@ -111,9 +111,10 @@ class TreeCopy:
             if trees.enclosing(urls.join(self._real_target, path), self._inside):
                 raise os_error(errno.EINVAL, target / path, "This would be written into the source")
         if on_link or not batch.dry_run:
-            sources = (trees.key_of(*source) for source in self._sources)
+            backend, sources = target.mount.backend, [trees.key_of(*s) for s in self._sources]
+            root = backend.key(target / "")
             # A local writer replaces a link in one step, which will do unless a source needs it.
-            files = target.mount.backend.capabilities.remote or len(self._sources) > 1
+            files = backend.capabilities.remote or any(key.startswith(root) for key in sources)
             onerror = on_link or self.failures.add
             clear = target.past_links(plan, sources, onerror, replace=not on_link, files_too=files)
             plan = plan if clear is plan else Spool(clear)
@@ -143,9 +144,14 @@ def copy_recursively(
     def selection(*roots: str) -> Selection:
         return Selection(batch.client, include, exclude, set(roots))
 
+    def is_taken(info: FileInfo, url: str) -> bool:
+        return not info.is_dir and batch.client.backend(url).find_entry(url) is not None
+
     # One after another, since those that are poured may hold the same paths.
-    for poured, group in itertools.groupby(pairs, lambda pair: urls.is_within(root, pair[1])):
-        found = [info for info, _ in group]
+    groups = itertools.groupby(pairs, lambda pair: urls.is_within(root, pair[1]))
+    for number, (poured, group) in enumerate(groups):
+        may_be_taken = number > 0 and not batch.options.overwrite
+        found = [info for info, url in group if not (may_be_taken and is_taken(info, url))]
         if poured:
             for info in found:
                 with batch.failures.attempt():
