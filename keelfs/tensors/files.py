@@ -40,6 +40,7 @@ class File:
     ) -> None:
         self.client = client
         self.url = url
+        self._version_id = version_id
         backend = client.backend(url)
         # The working directory may change before the file is opened again.
         self._location = url if urls.split_scheme(url)[0] else backend.key(url)
@@ -76,7 +77,9 @@ class File:
             raise ValueError("I/O operation on closed file")
         if self._handle is not None:
             return nullcontext(self._handle)
-        handle = self.client.open(self._location, "rb", if_version=self.version)
+        handle = self.client.open(
+            self._location, "rb", if_version=self.version, version_id=self._version_id
+        )
         return nullcontext(handle) if self._keep(handle) else closing(handle)
 
     @property

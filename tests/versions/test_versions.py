@@ -180,6 +180,7 @@ def test_tensors_are_loaded_at_a_version(store):
         assert tensors.load(store / name, version_id=old, client=client)["w"].sum() == 3
         with tensors.open(store / name, version_id=old, client=client) as file:
             assert file["w"][1] == 1
+            assert pickle.loads(pickle.dumps(file["w"]))[1] == 1
     with pytest.raises(OSError, match="has several"):
         tensors.load(store / "m.safetensors.index.json", version_id=old, client=client)
 
