@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -17,6 +18,8 @@ from torch.distributed.checkpoint.api import CheckpointException
 import keelfs
 from keelfs.tensors import FormatError
 from keelfs.tensors.dcp import StorageReader, StorageWriter
+from keelfs.tensors.models import publishing
+from tests.support.fault_relay import Hangup
 from tests.tensors.support import Faults, few_descriptors, refuse_conditions, traffic
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
@@ -168,6 +171,36 @@ def test_a_save_replaces_one_that_finished_during_its_upload(place):
             save(place, 1)
             super().finish(metadata, results)
 
+    dcp.save(state(2), storage_writer=Slow(place.url, client=place.client))
+    assert load(place) == 2 and len(place.client.listdir(place.url)) == 2
+
+
+def test_a_save_that_was_overtaken_unawares_does_not_publish_again(moto_wire, no_backoff):
+    """The rival has removed its data."""
+
+    def overtaken_and_lost(call):
+        call.forward()
+        dcp.save(state(2), storage_writer=StorageWriter(url, client=moto_wire.new_client()))
+        raise Hangup
+
+    url = moto_wire / "step"
+    moto_wire.relay.inject(
+        overtaken_and_lost, "PutObject", where=lambda call: call.key.endswith("/.metadata")
+    )
+    with contextlib.suppress(CheckpointException):
+        dcp.save(state(1), storage_writer=StorageWriter(url, client=moto_wire.client))
+    assert loaded_value(StorageReader(url, client=moto_wire.new_client())) == 2
+
+
+def test_without_versions_a_save_during_the_upload_leaves_no_data(memory_place, monkeypatch):
+    class Slow(StorageWriter):
+        def finish(self, metadata, results):
+            save(place, 1)
+            super().finish(metadata, results)
+
+    place, find = memory_place, publishing.find
+    monkeypatch.setattr(publishing, "find", lambda *given: find(*given)._replace(version=None))
+    save(place, 0)
     dcp.save(state(2), storage_writer=Slow(place.url, client=place.client))
     assert load(place) == 2 and len(place.client.listdir(place.url)) == 2
 

@@ -6,6 +6,7 @@ import json
 import multiprocessing
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 
 import keelfs
 from keelfs import tensors
+from keelfs.tasks import sleep
 from keelfs.tensors.models import publishing
 from tests.support.places import bucket_place
 from tests.tensors.support import refuse_conditions, same
@@ -53,7 +55,6 @@ def test_a_rival_that_starts_at_any_step(memory_place, monkeypatch, sizes, condi
     if not conditions:
         refuse_conditions(monkeypatch, memory_place)
     first, rivals, stuck = threading.current_thread(), [], threading.Event()
-    sleep = publishing.sleep
     monkeypatch.setattr(publishing, "sleep", lambda _: stuck.set() or sleep(0.001))
     steps = iter(())
 
@@ -144,6 +145,18 @@ def test_without_conditions_shards_get_the_usual_names(place, monkeypatch):
     usual = [f"model-0000{number}-of-00003.safetensors" for number in (1, 2, 3)]
     assert place.client.listdir(place.url) == [*usual, INDEX]
     assert attempt(place.url, place.client, 2, SHARDED) == whole_value(place.url, place.client)
+
+
+def test_a_saves_shards_do_not_compete_for_the_lock(memory_place, monkeypatch):
+    client, names_in, waits = memory_place.client, publishing.names_in, []
+    refuse_conditions(monkeypatch, memory_place)
+    monkeypatch.setattr(type(client.backend(memory_place.url)), "parallelism", 3)
+    monkeypatch.setattr(publishing, "names_in", lambda *given: time.sleep(0.01) or names_in(*given))
+    monkeypatch.setattr(
+        publishing, "sleep", lambda seconds: waits.append(seconds) or sleep(seconds)
+    )
+    assert attempt(memory_place.url, client, 1, SHARDED) == 1
+    assert not waits
 
 
 def test_a_shards_name_that_a_rival_takes_first_is_left_to_it(memory_place, monkeypatch):

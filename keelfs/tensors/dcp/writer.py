@@ -124,9 +124,10 @@ class StorageWriter(Directory, storage.StorageWriter):
     def _switch(self, url: str, data: bytes, own: set[str]) -> set[str]:
         """Write the metadata and return the earlier one's data files, or else remove `own`."""
         earlier, self._earlier = self._earlier, None
-        if earlier and self._overwrite:
+        # Without a version, nothing would show that another save has replaced it since.
+        if earlier and self._overwrite and (earlier.version or not earlier.exists):
             with contextlib.suppress(FileChangedError):  # another save has finished since
-                publishing.replace(self._client, url, data, earlier)
+                publishing.replace(self._client, url, data, earlier, will_retry=True)
                 return earlier.content
         try:
             earlier = self._data_files(url)

@@ -17,6 +17,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from keelfs import urls
 from keelfs.client import Client, WriteFile
 from keelfs.errors import FileChangedError, FormatError, file_changed, is_absence
+from keelfs.filesystems.types import WriteOptions
 from keelfs.tasks import sleep
 from keelfs.tensors.files import File
 
@@ -58,22 +59,37 @@ def find(client: Client, url: str, read: Callable[[File], T], empty: T) -> Found
 
 
 def replace(
-    client: Client, url: str, data: bytes, earlier: Found[Any], *, has_lock: bool = False
+    client: Client,
+    url: str,
+    data: bytes,
+    earlier: Found[Any],
+    *,
+    lock: contextlib.AbstractContextManager[None] | None = None,
+    will_retry: bool = False,
 ) -> None:
-    """Write a file in place of `earlier`, or raise `FileChangedError` if another save did."""
+    """Write a file in place of `earlier`, or raise `FileChangedError` if another save did.
+
+    Without conditional writes it enters `lock`, by default `locked`. For a caller that
+    `will_retry`, the error also means that the file was never there for another save to replace.
+    """
     lost = file_changed(url, "Another save has finished at the same moment, and this one is lost")
     _, exists, version = earlier
     if (version or not exists) and not client.backend(url).is_link(url):
         try:
-            # An empty file only reserves a name, and need not be durable.
-            client.write_bytes(url, data, overwrite=exists, if_version=version, durable=bool(data))
+            if will_retry and not exists:  # after a lost reply, `write_bytes` blames the rival
+                options = WriteOptions(overwrite=False, caller_retries=True)
+                mount, options = client._prepare_write(url, options, durable=True)
+                mount.put(url, memoryview(data), options)
+            else:
+                durable = bool(data)  # an empty file only reserves a name
+                client.write_bytes(url, data, overwrite=exists, if_version=version, durable=durable)
             return
         except (FileExistsError, FileChangedError):
             raise lost from None
         except OSError as error:
             if error.errno != errno.ENOTSUP:
                 raise
-    with contextlib.nullcontext() if has_lock else locked(client, urls.parent(url)):
+    with lock or locked(client, urls.parent(url)):
         if find(client, url, lambda _: None, None) != (None, exists, version):
             raise lost
         with create(client, url, len(data)) as stream:

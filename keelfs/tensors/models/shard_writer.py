@@ -6,8 +6,9 @@ single file or the index, or removing the single file that hides the new index.
 
 import contextlib
 import os
+import threading
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from keelfs import urls
 from keelfs.client import Client
@@ -23,6 +24,7 @@ from keelfs.tensors.models.file_names import is_shard
 from keelfs.tensors.models.shards import Index
 
 _ATTEMPTS = 20
+_HELD = contextlib.nullcontext()  # in place of the lock, for one who has it
 
 _SHARD_MEMORY = 64 << 20  # a few parts in flight, and a tensor's piece on its way from a device
 
@@ -38,6 +40,7 @@ class ModelWriter:
         self._directory = urls.parent(url)
         self._save_id = os.urandom(8).hex()
         self._shard_names: dict[int, str] = {}  # those that this save has taken, by number
+        self._turn = threading.Lock()
 
     def save(
         self, tensors: Iterable[Outgoing], metadata: Mapping[str, str] | None, limit: int | None
@@ -96,9 +99,10 @@ class ModelWriter:
             # Looked up now, not at the start, in case another save has finished meanwhile.
             earlier = self._current_index()
             switching, retired = True, bool(earlier.content.retired)
+            lock = _HELD if retired else None
             # The save that has retired an index holds the lock until it has removed it.
             with self._locked() if retired else contextlib.nullcontext():
-                publishing.replace(self._client, self._index_url, index, earlier, has_lock=retired)
+                publishing.replace(self._client, self._index_url, index, earlier, lock=lock)
         except BaseException as error:
             with contextlib.suppress(OSError):
                 if not switching or not self._may_have_switched(error):
@@ -124,7 +128,9 @@ class ModelWriter:
         if usual not in taken:
             with contextlib.suppress(FileChangedError):
                 url = urls.join(self._directory, usual)
-                publishing.replace(self._client, url, b"", publishing.Found(None))
+                publishing.replace(
+                    self._client, url, b"", publishing.Found(None), lock=self._locked()
+                )
                 name = usual
         self._shard_names[number] = name
         return urls.join(self._directory, name)
@@ -159,9 +165,7 @@ class ModelWriter:
                         return
                     # No removal is conditional, so mark the index: other saves wait for the lock.
                     marked = earlier.content._replace(retired=True).encode(0)
-                    publishing.replace(
-                        self._client, self._index_url, marked, earlier, has_lock=True
-                    )
+                    publishing.replace(self._client, self._index_url, marked, earlier, lock=_HELD)
                     break
                 except FileChangedError:  # a sharded save got in between
                     if attempt == _ATTEMPTS:
@@ -186,5 +190,8 @@ class ModelWriter:
     def _current_index(self) -> publishing.Found[Index]:
         return publishing.find(self._client, self._index_url, Index.read, Index({}))
 
-    def _locked(self) -> contextlib.AbstractContextManager[None]:
-        return publishing.locked(self._client, self._directory)
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        """This save's threads take turns: as rivals for the lock they would all back off."""
+        with self._turn, publishing.locked(self._client, self._directory):
+            yield
