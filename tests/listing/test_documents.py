@@ -39,6 +39,10 @@ def described(key):
         (f"<Contents><Key>é</Key>{FIELDS}</Contents>", "é"),
         (f"<Contents><Key>a</Key>{FIELDS}</Contents><!--{GHOST}-->", "a"),
         (f"<Contents><Key>a</Key>{FIELDS}</Contents><?note {GHOST}?>", "a"),
+        (f"<Contents><Key>a</Key>{FIELDS}</Contents><More>{GHOST}</More>", "a"),
+        (f"<Contents><Key>a</Key>{FIELDS}<Size>9</Size></Contents>", "a"),
+        (f"<Contents><Key>a</Key>{FIELDS}<ETag>e-2</ETag></Contents>", "a"),
+        (f"<Contents><Key>a</Key>{FIELDS}{TIME.replace('2001', '2002')}</Contents>", "a"),
         (f"<Contents><Key><![CDATA[{GHOST}]]></Key>{FIELDS}</Contents>", GHOST),
     ],
 )

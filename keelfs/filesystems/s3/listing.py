@@ -21,9 +21,10 @@ _PAGED = {
 }
 _PLAIN_OBJECT = re.compile(
     r"""<Contents> \s* <Key>([ -%'-;=-~]++)</Key>  # ASCII with no markup
-    (?: <LastModified>([-:T\d]{19})[^<]*+</LastModified>
-      | <ETag>(?:&quot;|&\#34;|"|)([-\w]++)(?:&quot;|&\#34;|"|)</ETag>
-      | <Size>(\d+)</Size>
+    # Fields in any order. `(?(n)(?!))` fails if group n has matched already.
+    (?: <LastModified> (?(2)(?!)) ([-:T\d]{19})[^<]*+ </LastModified>
+      | <ETag> (?(3)(?!)) (?:&quot;|&\#34;|"|)([-\w]++)(?:&quot;|&\#34;|"|) </ETag>
+      | <Size> (?(4)(?!)) (\d+) </Size>
       | <(?!LastModified|ETag|Size)\w+>[^<]*+</\w+>
       | <Owner>(?:<\w+>[^<]*+</\w+>)+</Owner>
       | \s
@@ -64,13 +65,8 @@ class ListRequest(Request):
         for key, second, etag, size in rows:
             url = root + (decode(key) if "%" in key or "+" in key else key)
             is_dir = url[-1] == "/"
-            fields = (
-                url,
-                int(size or 0),
-                iso_time_ns(second),
-                is_dir,
-                None if is_dir else etag or None,
-            )
+            version = None if is_dir else etag or None
+            fields = (url, int(size or 0), iso_time_ns(second), is_dir, version)
             entries.append(tuple.__new__(FileInfo, fields))  # half the time of `FileInfo(...)`
         in_order = entries == sorted(entries)
         for item in xml.iterfind("CommonPrefixes"):
@@ -95,9 +91,11 @@ def _parse(reply: Reply) -> Iterable[_Row]:
     written plainly, they are cut out first, and the parser gets what is left.
     """
     pieces = _PLAIN_OBJECT.split(reply.transfer.content.decode("latin-1"))
-    if not _NEEDS_PARSER.search(rest := "".join(pieces[::5])):
+    left = list(filter(None, pieces[::5]))
+    if not _NEEDS_PARSER.search(rest := "<Cut/>".join(left)):
         reply.read(bytearray(rest, "latin-1"))
-        return zip(pieces[1::5], pieces[2::5], pieces[3::5], pieces[4::5], strict=True)
+        if len(reply.xml.findall("Cut")) == len(left) - 1:  # none lay inside another element
+            return zip(pieces[1::5], pieces[2::5], pieces[3::5], pieces[4::5], strict=True)
     reply.read(reply.transfer.content)
     return map(_row, reply.xml.iterfind("Contents"))
 
@@ -136,8 +134,9 @@ def list_versions(requester: Requester, address: Address) -> Iterator[Version]:
             raise os_error(errno.ENOTSUP, address.url, "This server keeps no versions")
         page = []
         for item in (*xml.iterfind("Version"), *xml.iterfind("DeleteMarker")):
-            (key, second, etag, size), text = _row(item), item.findtext
-            url, etag = address.root + decode(key), etag if item.tag == "Version" else None
-            info = FileInfo(url, int(size or 0), iso_time_ns(second), False, etag)
+            key, second, etag, size = _row(item)
+            url, text = address.root + decode(key), item.findtext
+            version = etag if item.tag == "Version" else None
+            info = FileInfo(url, int(size or 0), iso_time_ns(second), False, version)
             page.append(Version.of(info, text("VersionId") or "null", text("IsLatest") == "true"))
         yield from sorted(page, key=lambda version: version.url)
