@@ -107,9 +107,18 @@ class Client:
         """As `keelfs.Client.open`. Await the result, or enter it with `async with`."""
         return Opening(functools.partial(self.blocking.open, url, mode, **options))
 
-    def find(self, url: URL, *, directories: bool = False) -> AsyncGenerator[FileInfo, None]:
+    def find(
+        self,
+        url: URL,
+        *,
+        directories: bool = False,
+        maxdepth: int | None = None,
+        onerror: Callable[[OSError], object] | None = None,
+    ) -> AsyncGenerator[FileInfo, None]:
         """As `keelfs.Client.find`, for `async for`."""
-        return stream(lambda: self.blocking.find(url, directories=directories), _BATCH_ITEMS)
+        find = functools.partial(self.blocking.find, directories=directories, maxdepth=maxdepth)
+        relay = onerror and on_loop(onerror)
+        return stream(lambda: find(url, onerror=relay), _BATCH_ITEMS)
 
     def walk(
         self,

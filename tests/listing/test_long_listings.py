@@ -142,7 +142,8 @@ class DeletingServer(Server):
     def answer(self, request, **_):
         if request.method == "GET":
             return super().answer(request)
-        gone = set(re.findall("<Key>(.*?)</Key>", request.body.read().decode() if request.body else ""))
+        body = request.body.read().decode() if request.body else ""
+        gone = set(re.findall("<Key>(.*?)</Key>", body))
         with self.lock:
             self.keys = [key for key in self.keys if key not in gone]
         self.has_deleted.set()
