@@ -62,13 +62,8 @@ def test_steps_of_one_size_replace_each_other(place, tmp_path):
 @pytest.mark.parametrize("etags", ["as they are", "no MD5"])
 def test_no_body_moves_again_in_either_direction(place, tmp_path, reads, monkeypatch, etags):
     if etags == "no MD5":
-        version_of, parse = replies.version_of, listing._parse
-
-        def garbled(reply):
-            return [(key, when, etag[::-1], size) for key, when, etag, size in parse(reply)]
-
-        monkeypatch.setattr(listing, "_parse", garbled)
-        for module in (replies, upload):
+        version_of = replies.version_of
+        for module in (replies, listing, upload):
             monkeypatch.setattr(module, "version_of", lambda etag: version_of(etag)[::-1])
     client, up, down = place.client, tmp_path / "up", tmp_path / "down"
     large = {"parts": content(8 * MIB + 1)} if etags == "as they are" else {}

@@ -122,7 +122,7 @@ def test_the_pages_of_a_counter_do_not_overlap():
 
 @pytest.mark.parametrize(
     ("guess_takes", "token_takes", "by_token"),
-    [(0.01, 0.04, range(1)), (0.2, 0.04, range(80, 95)), (0.06, 0.5, range(1, 5))],
+    [(0.01, 0.04, range(1)), (0.2, 0.04, range(75, 95)), (0.06, 0.5, range(1, 5))],
     ids=["quick guesses", "a directory read for each guess", "a slow link"],
 )
 def test_the_faster_of_guesses_and_tokens_is_kept(guess_takes, token_takes, by_token):

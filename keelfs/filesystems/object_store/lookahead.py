@@ -9,7 +9,7 @@ from keelfs import tasks
 from keelfs.filesystems.object_store.key_ranges import KeySpace
 from keelfs.filesystems.object_store.objects import Page
 
-_FEWEST_AHEAD, _MOST_AHEAD = 8, 16
+_FEWEST_AHEAD, _MOST_AHEAD = 12, 16
 _TOKEN_SECONDS = 0.035  # for a page from a server nearby
 _TRIAL_AFTER_SECONDS = 1.5
 _TRIAL_PAGES = 3

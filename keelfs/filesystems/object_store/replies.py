@@ -4,7 +4,7 @@ import datetime
 import errno
 import functools
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, ClassVar
 from xml.etree import ElementTree
 
@@ -24,8 +24,12 @@ _ERRNO_BY_STATUS = {
     507: errno.ENOSPC,
 }
 _SPOILT = "InvalidReply"
+_PIECE_BYTES = 8 << 10
 _PLAIN_SENTENCE = re.compile(rb"[ -;=?-~]{1,1000}").fullmatch
 _NAMESPACE = re.compile(rb' xmlns="[^"]*"')
+
+Sift = Callable[[list[ElementTree.Element]], list[ElementTree.Element]]
+"""Sees the root's children as they are parsed, and returns those that are to stay in it."""
 
 
 class Reply:
@@ -54,9 +58,12 @@ class Reply:
 
     def read(self, content: bytearray) -> None:
         """Parse a document, or set an error's `code` and `message`."""
+        self.read_xml(content, list)
+
+    def read_xml(self, content: bytearray, sift: Sift) -> None:
         try:
             # Without the namespace, which some servers leave out, tags are plain names.
-            self.xml = ElementTree.fromstring(_NAMESPACE.sub(b"", content.lstrip(), 1))
+            self.xml = _parse(_NAMESPACE.sub(b"", content.lstrip(), 1), sift)
         except (ElementTree.ParseError, LookupError, ValueError):
             if self.ok:
                 self.spoil("the reply is not XML")
@@ -117,6 +124,21 @@ class Reply:
         else:
             error = os_error(self.errno_of(self.status, self.code), url, self.reason)
         return self.transfer.blame(error)
+
+
+def _parse(content: bytes, sift: Sift) -> ElementTree.Element:
+    """Go piece by piece: all the elements of a listing at once keep the collector busy."""
+    parser = ElementTree.XMLParser(target=(builder := ElementTree.TreeBuilder()))
+    above_root, kept = builder.start("", {}), []
+    for start in range(0, len(content), _PIECE_BYTES):
+        parser.feed(content[start : start + _PIECE_BYTES])
+        for root in above_root:  # its last child may be unfinished
+            kept += sift(root[:-1])
+            del root[:-1]
+    parser.close()
+    (root,) = above_root
+    root[:] = kept + sift(root[:])
+    return root
 
 
 def version_of(etag: str | None) -> str | None:

@@ -1,8 +1,7 @@
 """Listings of objects, of their versions and of uploads."""
 
 import errno
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from urllib.parse import unquote_plus
 from xml.etree.ElementTree import Element
 
@@ -19,20 +18,6 @@ _PAGED = {
     "uploads": ("ListMultipartUploads", "upload-id-marker", "NextUploadIdMarker"),
     "versions": ("ListObjectVersions", "version-id-marker", "NextVersionIdMarker"),
 }
-_PLAIN_OBJECT = re.compile(
-    r"""<Contents> \s* <Key>([ -%'-;=-~]++)</Key>  # ASCII with no markup
-    # Fields in any order. `(?(n)(?!))` fails if group n has matched already.
-    (?: <LastModified> (?(2)(?!)) ([-:T\d]{19})[^<]*+ </LastModified>
-      | <ETag> (?(3)(?!)) (?:&quot;|&\#34;|"|)([-\w]++)(?:&quot;|&\#34;|"|) </ETag>
-      | <Size> (?(4)(?!)) (\d+) </Size>
-      | <(?!LastModified|ETag|Size)\w+>[^<]*+</\w+>
-      | <Owner>(?:<\w+>[^<]*+</\w+>)+</Owner>
-      | \s
-    )* </Contents>""",
-    re.VERBOSE | re.ASCII,
-)
-# An object that is not plain, UTF-16, or a comment or the like, in which an object is only text.
-_NEEDS_PARSER = re.compile(r"<Contents|\0|<!|<\?(?!xml\s)")
 
 _Row = tuple[str, str, str | None, str | None]
 """An object's key, time to the second, version and size."""
@@ -55,7 +40,14 @@ class ListRequest(Request):
         super().__init__("ListObjectsV2", "GET", bucket, sent)
 
     def check(self, reply: Reply) -> None:
-        rows = _parse(reply) if reply.ok else ()
+        rows: list[_Row] = []
+
+        def take_objects(children: list[Element]) -> list[Element]:
+            rows.extend([_row(item) for item in children if item.tag == "Contents"])
+            return [item for item in children if item.tag != "Contents"]
+
+        if reply.ok:
+            reply.read_xml(reply.transfer.content, take_objects)
         if not reply.ok:
             return
         xml, root = reply.xml, self.address.root
@@ -82,22 +74,6 @@ class ListRequest(Request):
             reply.spoil("the listing is cut short and does not say where it goes on")
         self.page = Page(entries, token, in_order, reply.transfer.blame)
         reply.transfer.content.clear()  # the page keeps the transfer
-
-
-def _parse(reply: Reply) -> Iterable[_Row]:
-    """Read a reply's document, and return its objects.
-
-    The XML parser takes three times as long over them as a pattern does. So if all of them are
-    written plainly, they are cut out first, and the parser gets what is left.
-    """
-    pieces = _PLAIN_OBJECT.split(reply.transfer.content.decode("latin-1"))
-    left = list(filter(None, pieces[::5]))
-    if not _NEEDS_PARSER.search(rest := "<Cut/>".join(left)):
-        reply.read(bytearray(rest, "latin-1"))
-        if len(reply.xml.findall("Cut")) == len(left) - 1:  # none lay inside another element
-            return zip(pieces[1::5], pieces[2::5], pieces[3::5], pieces[4::5], strict=True)
-    reply.read(reply.transfer.content)
-    return map(_row, reply.xml.iterfind("Contents"))
 
 
 def _row(item: Element) -> _Row:
