@@ -20,6 +20,7 @@ _PROBE_BYTES = 4 << 20
 _SMALLEST_PIECE = 2 << 20
 _LARGEST_PIECE = 64 << 20
 _WORTH_A_REQUEST = 1 << 20
+_MOST_WAITING = 0.25
 # Bytes between two spans are fetched and thrown away when that is cheaper than a request.
 _SMALL_GAP = 16 << 10
 LARGE_GAP = 1 << 20
@@ -91,6 +92,13 @@ def split(runs: Sequence[Span], targets: Sequence[Span], width: int) -> list[Spa
         cuts = [start + (end - start) * index // count for index in range(count + 1)]
         pieces += itertools.pairwise(cuts)
     return pieces
+
+
+def connections(pieces: Sequence[Span], width: int) -> int:
+    """How many keep `width` of them receiving, while the others wait for a reply to begin."""
+    total = sum(end - start for start, end in pieces)
+    waiting = len(pieces) * _SMALLEST_PIECE / total  # that piece takes about a round trip
+    return round(width * (1 + min(waiting, _MOST_WAITING)))
 
 
 def _stretches(runs: Sequence[Span], targets: Sequence[Span]) -> Iterator[tuple[int, int, bool]]:

@@ -274,7 +274,9 @@ class Read:
         # The longest go first, so that none is left for last. Those of a size stay in order.
         pieces.sort(key=lambda piece: (piece[0] - piece[1] + 1) >> 20)
         small = total < _SMALL_PIECE * len(pieces)
-        limit = mount.backend.parallelism if small else width
+        limit = mount.backend.parallelism
+        if not small:
+            limit = min(ranges.connections(pieces, width), limit)
 
         def download(piece: Span) -> Awaitable[None]:
             fetch = partial(mount.fetch, url, *piece, lambda _: layout.buffers(*piece), info, None)

@@ -132,3 +132,8 @@ def test_pieces_cover_the_runs_once(runs, targets, unit, width):
 )
 def test_what_is_asked_for_before_the_size_is_known(wanted, probes):
     assert ranges.probes(wanted, limit=2) == probes
+
+
+@pytest.mark.parametrize(("piece_mib", "connections"), [(256, 16), (16, 18), (2, 20)])
+def test_more_connections_make_up_for_those_that_wait_for_a_reply(piece_mib, connections):
+    assert ranges.connections(spaced([0] * 50, piece_mib * MIB), 16) == connections
