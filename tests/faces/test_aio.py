@@ -112,6 +112,7 @@ async def test_calls(place):
     )
     assert seen == {threading.get_ident()}
     assert [info.name async for info in client.find(place / "copy")] == ["a", "b"]
+    assert [info.name async for info in client.find(place / "copy", maxdepth=1)] == ["a"]
     for topdown in (True, False):
         expected = list(place.client.walk(place.url, topdown))
         assert [level async for level in client.walk(place.url, topdown)] == expected
@@ -143,6 +144,9 @@ async def test_a_long_listing_gives_what_came_before_its_failure(gated):
         async for info in client.find(url):
             found.append(info)
     assert len(found) == 2500
+    refusals = []
+    assert [info async for info in client.find(url, onerror=refusals.append)] == found
+    assert [type(error) for error in refusals] == [PermissionError]
     async with contextlib.aclosing(client.find(url)) as entries:
         assert await anext(entries) == found[0]
 
