@@ -6,7 +6,6 @@ A large one runs on a worker thread, inside libcurl from its first bytes to its 
 
 import contextlib
 import os
-import select
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from functools import partial
 import cachetools
 
 from keelfs import tasks
-from keelfs.http.libcurl import Connection, Multi, Waker
+from keelfs.http.libcurl import Connection, Multi
 from keelfs.http.limits import LARGE, Limits
 from keelfs.http.resolver import Host
 from keelfs.http.transfer import Failure, Route, Transfer
@@ -30,8 +29,7 @@ _IDLE_SECONDS = 60
 _MAX_IDLE_CONNECTIONS = 256
 _MAX_AGE_SECONDS = 600  # then its successor follows what DNS says now
 _SLOWEST_BYTES_PER_SECOND = 512
-_DRAIN_SECONDS = 0.003
-_EVENTS = {1: select.POLLIN, 2: select.POLLOUT, 3: select.POLLIN | select.POLLOUT}
+_LONGEST_TURN_SECONDS = 0.1  # `fork` waits for a turn to end
 
 
 class _Queue:
@@ -71,12 +69,8 @@ class _Run:
 class Engine:
     def __init__(self) -> None:
         self._inbox: deque[Callable[[], object]] = deque()
-        self._waker = Waker()
         self._asleep = False
-        # With epoll, each request would take four system calls to say what it waits for.
-        self._poll = select.poll()
-        self._poll.register(self._waker.descriptor, select.POLLIN)
-        self._multi = Multi(self._watch_socket)
+        self._multi = Multi()
         self._queues: dict[Limits, _Queue] = {}
         self._runs: dict[Transfer, _Run] = {}
         self._idle: defaultdict[Route, list[Connection]] = defaultdict(list)
@@ -95,7 +89,7 @@ class Engine:
     def _post(self, action: Callable[[], object]) -> None:
         self._inbox.append(action)
         if self._asleep:
-            self._waker.wake()
+            self._multi.wake()
 
     def finish_handshakes(self) -> None:
         """Wait until no worker thread can hold a lock of OpenSSL's."""
@@ -111,51 +105,36 @@ class Engine:
 
     # The loop.
 
-    def _watch_socket(self, socket: int, events: int) -> None:
-        if events in _EVENTS:
-            self._poll.register(socket, _EVENTS[events])
-        else:
-            with contextlib.suppress(KeyError):
-                self._poll.unregister(socket)
-
     def _run(self) -> None:
         this_thread.drives_io = True
         seconds = 0.0
         while True:
             self._asleep = True
-            ready = self._poll.poll(0 if self._inbox else min(seconds, 3600) * 1000)
+            self._multi.wait(0 if self._inbox else min(seconds, 3600))
             self._asleep = False
             try:
                 with forking.engine_lock:
-                    seconds = self._turn(ready)
+                    seconds = self._turn()
             except Exception:  # every request of the process depends on this thread
                 log.exception("Unexpected error on the I/O thread")
                 seconds = _WATCH_SECONDS  # the turn may have left work undone
 
-    def _turn(self, ready: list[tuple[int, int]]) -> float:
+    def _turn(self) -> float:
         """Do all that can be done now, and return how long the thread may sleep."""
-        multi, until = self._multi, time.monotonic() + _DRAIN_SECONDS
-        for socket, _ in ready:
-            if socket == self._waker.descriptor:
-                self._waker.clear()
-            else:
-                multi.act(socket)
+        until = time.monotonic() + _LONGEST_TURN_SECONDS
         while True:
-            for connection, code in multi.finished():
-                self._finish(connection, code)
             while self._inbox:
                 self._inbox.popleft()()
             self._start_waiting()
-            if (seconds := multi.timeout()) > 0:
-                break
-            multi.act()
-            if time.monotonic() > until:  # the sockets' turn again
-                break
-        now = time.monotonic()
-        if now >= self._next_watch:
-            self._watch(now)
-            seconds = 0
-        return max(min(seconds, self._next_watch - now, self._next_start - now), 0)
+            for connection, code in self._multi.step():
+                self._finish(connection, code)
+                self._start_waiting()
+            if (now := time.monotonic()) >= self._next_watch:
+                self._watch(now)  # after the step, which takes in what came while we had no GIL
+                self._start_waiting()
+            # Even a sleep of no time gives up the GIL, so it is for when nothing can be done.
+            if now > until or not (self._inbox or self._multi.is_due()):
+                return max(min(self._next_watch, self._next_start) - now, 0)
 
     # Starting.
 

@@ -6,13 +6,15 @@ Getting the GIL back costs the same 5 ms, so only calls that block give it up.
 """
 
 import ctypes
+import errno
 import functools
 import importlib.machinery
 import importlib.util
+import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_int, c_long, c_size_t, c_void_p
 from typing import Any
 
@@ -67,10 +69,11 @@ _share_cleanup = _declare("curl_share_cleanup", c_int, _P)
 _slist_append = _declare("curl_slist_append", _P, _P, c_char_p)
 _slist_free = _declare("curl_slist_free_all", None, _P)
 _multi_init = _declare("curl_multi_init", _P)
-_multi_setopt = _declare("curl_multi_setopt", c_int, _P, c_int)
 _multi_add = _declare("curl_multi_add_handle", c_int, _P, _P)
 _multi_remove = _declare("curl_multi_remove_handle", c_int, _P, _P)
-_multi_action = _declare("curl_multi_socket_action", c_int, _P, c_int, c_int, _P)
+_multi_perform = _declare("curl_multi_perform", c_int, _P, _P)
+_multi_poll = _declare("curl_multi_poll", c_int, _P, _P, c_int, c_int, _P, library=_blocking)
+_multi_wakeup = _declare("curl_multi_wakeup", c_int, _P)
 _multi_timeout = _declare("curl_multi_timeout", c_int, _P, _P)
 _multi_info = _declare("curl_multi_info_read", ctypes.POINTER(_Message), _P, _P)
 _store_new = _declare("X509_STORE_new", _P)
@@ -85,8 +88,6 @@ _fwrite = _declare("fwrite", c_size_t, _P, c_size_t, c_size_t, _P)
 _fseek = _declare("fseek", c_int, _P, c_long, c_int)
 _ftell = _declare("ftell", c_long, _P)
 _fclose = _declare("fclose", c_int, _P)
-_read = _declare("read", c_long, c_int, _P, c_size_t)
-_write = _declare("write", c_long, c_int, _P, c_size_t)
 _python = ctypes.pythonapi
 _get_buffer = _declare("PyObject_GetBuffer", c_int, ctypes.py_object, _P, c_int, library=_python)
 _release_buffer = _declare("PyBuffer_Release", None, _P, library=_python)
@@ -97,7 +98,6 @@ _FWRITE, _FREAD, _STRLEN = (ctypes.cast(_quick[name], _P) for name in ("fwrite",
 _STOP = ctypes.create_string_buffer(b"!")
 _OnBody = ctypes.CFUNCTYPE(c_size_t, _P, c_size_t, c_size_t, _P)
 _OnContext = ctypes.CFUNCTYPE(c_int, _P, _P, _P)
-_OnSocket = ctypes.CFUNCTYPE(c_int, _P, c_int, c_int, _P, _P)
 _PyBuffer = _P * 10  # a `Py_buffer`, whose first field is the address
 
 _declare("curl_global_init", c_int, c_long)(3)
@@ -345,20 +345,14 @@ class Connection:
 
 
 class Multi:
-    """Runs many transfers on the calling thread, a step at a time, and never blocks."""
+    """Runs many transfers on one thread, a step at a time. Any thread may call `wake`."""
 
-    def __init__(self, watch: Callable[[int, int], object]) -> None:
-        """`watch(socket, events)` is told what to wait for: 1 to read, 2 to write, 4 no more."""
-
-        def on_socket(handle: int, socket: int, events: int, *unused: int) -> int:
-            watch(socket, events)
-            return 0
-
-        self._on_socket = _OnSocket(on_socket)
+    def __init__(self) -> None:
         self._handle = _multi_init()
+        if _multi_wakeup(self._handle):  # libcurl got no descriptors to be woken through
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         self._connections: dict[int, Connection] = {}
         self._count, self._milliseconds = byref(c_int()), c_long()
-        _multi_setopt(self._handle, 20001, self._on_socket)
 
     def add(self, connection: Connection) -> None:
         self._connections[connection.handle] = connection
@@ -368,33 +362,22 @@ class Multi:
         del self._connections[connection.handle]
         _multi_remove(self._handle, connection.handle)
 
-    def act(self, socket: int = -1) -> None:
-        """Serve a socket that is ready or, with none, whatever `timeout` was about."""
-        _multi_action(self._handle, socket, 0, self._count)
+    def wait(self, seconds: float) -> None:
+        """Sleep until a transfer can go on, or `wake` is called."""
+        _multi_poll(self._handle, None, 0, math.ceil(seconds * 1000), None)
 
-    def timeout(self) -> float:
-        """Seconds until `act` is due."""
+    def wake(self) -> None:
+        _multi_wakeup(self._handle)
+
+    def is_due(self) -> bool:
+        """Whether a transfer can go on without waiting for its socket, as a new one can."""
         _multi_timeout(self._handle, byref(self._milliseconds))
-        return self._milliseconds.value / 1000 if self._milliseconds.value >= 0 else float("inf")
+        return self._milliseconds.value == 0
 
-    def finished(self) -> Iterator[tuple[Connection, int]]:
-        """Take out the transfers that have ended, each with its code."""
+    def step(self) -> Iterator[tuple[Connection, int]]:
+        """Take every transfer as far as it can go now, and take out those that have ended."""
+        _multi_perform(self._handle, self._count)
         while message := _multi_info(self._handle, self._count):
             connection, code = self._connections[message[0].handle], message[0].code
             self.remove(connection)
             yield connection, code
-
-
-class Waker:
-    """A pipe that ends a `poll`. Unlike `os.read` and `os.write`, this keeps the GIL."""
-
-    def __init__(self) -> None:
-        self.descriptor, self._writer = os.pipe()
-        os.set_blocking(self._writer, False)
-        self._room = ctypes.create_string_buffer(4096)
-
-    def wake(self) -> None:
-        _write(self._writer, self._room, 1)
-
-    def clear(self) -> None:
-        _read(self.descriptor, self._room, len(self._room))

@@ -1,5 +1,6 @@
 """What the engine promises about buffers, threads, connections and the interpreter."""
 
+import signal
 import socket
 import threading
 import time
@@ -12,7 +13,7 @@ from keelfs.http import Transfer, engine, limits, resolver
 from keelfs.http.sinks import BufferSink
 from keelfs.reading import ranges
 from tests.support import fault_kinds as faults
-from tests.support.fault_fixtures import MIB, content, run_python
+from tests.support.fault_fixtures import MIB, content, python, run_python
 from tests.support.fault_relay import Answer, Hangup
 
 DATA = content(6 * MIB)
@@ -219,3 +220,36 @@ def test_exit_in_mid_transfer_is_clean(moto_wire):
         lambda call: Answer(200, {"etag": '"v"'}, DATA)  # all of it, whatever the range
     )
     assert run_python(program, moto_wire / "a", server=moto_wire.relay.server) == ("", "")
+
+
+def test_a_reply_that_came_while_the_process_stood_still_is_no_stall(moto_wire):
+    program = """
+        import sys, keelfs
+        keelfs.configure(timeout=2, max_attempts=1)
+        input()
+        print(keelfs.read_bytes(sys.argv[1]))
+    """
+    with python(program, moto_wire.put("a", b"data"), server=moto_wire.relay.server) as process:
+        resume = threading.Timer(2.5, process.send_signal, [signal.SIGCONT])
+
+        def answer_while_stopped(call):
+            process.send_signal(signal.SIGSTOP)
+            resume.start()
+            return Answer(200, {"etag": '"v"'}, b"data")
+
+        moto_wire.relay.always(answer_while_stopped)
+        assert process.communicate("\n", timeout=60) == ("b'data'\n", "")
+
+
+def test_an_engine_with_no_descriptor_left_fails_and_does_not_hang():
+    program = """
+        import errno, resource
+        from keelfs.http.engine import engine
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+        try:
+            engine()
+        except OSError as error:
+            print(errno.errorcode[error.errno])
+    """
+    assert run_python(program) == ("EMFILE\n", "")

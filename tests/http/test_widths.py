@@ -76,7 +76,7 @@ def test_shards_are_saved_side_by_side(moto_wire):
 
 
 @pytest.mark.parametrize(
-    ("count", "round_trip", "width"), [(10, 0.03, 32), (300, 0.03, 47), (300, 0.3, 128)]
+    ("count", "round_trip", "width"), [(10, 0.03, 32), (300, 0.03, 67), (300, 0.3, 128)]
 )
 def test_a_batch_opens_the_connections_that_pay(count, round_trip, width):
     own = limits.Limits(128)

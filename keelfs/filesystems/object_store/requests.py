@@ -126,10 +126,11 @@ class Requester(abc.ABC):
             finally:
                 session.counters.bytes_read += request.newly_received()
             request.check(reply := self.reply_type(transfer, request.expects_document))
-            if 0 < transfer.status < 500 or reply.code:
-                session.answered(transfer.route.origin, well=reply.ok or reply.trouble is None)
             if reply.ok:
+                session.answered(transfer.route.origin, well=True)
                 return reply
+            if 0 < transfer.status < 500 or reply.code:
+                session.answered(transfer.route.origin, well=reply.trouble is None)
             if await self.redirected(request, reply):
                 continue
             if request.progressed:

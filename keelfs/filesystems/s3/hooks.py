@@ -23,7 +23,11 @@ class BeforeSend:
             for event, handler, *_ in builtins[self._builtins_seen :]:
                 self._session.register(event, handler)
             self._builtins_seen = len(builtins)
-        return bool(self._events._emitter._handlers.prefix_search(f"before-send.s3.{operation}"))
+        emitter, event = self._events._emitter, f"before-send.s3.{operation}"
+        known = emitter._lookup_cache  # botocore starts a new one when a handler comes or goes
+        if event not in known:
+            known[event] = emitter._handlers.prefix_search(event)
+        return bool(known[event])
 
     def offer(self, operation: str, transfer: Transfer, headers: dict[str, str]) -> None:
         """Let the handlers see the request, and end the transfer if one answers it."""
