@@ -9,6 +9,7 @@ from keelfs.client.placing import distinct
 from keelfs.client.selecting import look_at, patterns_among
 from keelfs.client.transfer.batch import SyncResult
 from keelfs.client.transfer.failures import Failures
+from keelfs.client.writing import write_new
 
 BinaryReadFile = DirectReadFile | ReadFile
 
@@ -28,4 +29,5 @@ __all__ = [
     "patterns_among",
     "shared_client",
     "stat_or_none",
+    "write_new",
 ]

@@ -41,6 +41,16 @@ def _keeps_versions(mount: Mount, bucket: str) -> bool:
     return False
 
 
+def write_new(client: Routing, url: str, data: bytes) -> FileInfo:
+    """Create a durable file. `FileExistsError` means that this write never landed.
+
+    After a lost reply, `write_bytes` also raises it if a rival has replaced the file since.
+    """
+    options = WriteOptions(overwrite=False, caller_retries=True)
+    mount, options = client._prepare_write(url, options, durable=True)
+    return mount.put(url, memoryview(data), options)
+
+
 class Writing(Routing):
     """The part of `Client` that changes files and directories."""
 

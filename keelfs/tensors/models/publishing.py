@@ -15,9 +15,8 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from keelfs import urls
-from keelfs.client import Client, WriteFile
+from keelfs.client import Client, WriteFile, write_new
 from keelfs.errors import FileChangedError, FormatError, file_changed, is_absence
-from keelfs.filesystems.types import WriteOptions
 from keelfs.tasks import sleep
 from keelfs.tensors.files import File
 
@@ -76,10 +75,8 @@ def replace(
     _, exists, version = earlier
     if (version or not exists) and not client.backend(url).is_link(url):
         try:
-            if will_retry and not exists:  # after a lost reply, `write_bytes` blames the rival
-                options = WriteOptions(overwrite=False, caller_retries=True)
-                mount, options = client._prepare_write(url, options, durable=True)
-                mount.put(url, memoryview(data), options)
+            if will_retry and not exists:
+                write_new(client, url, data)
             else:
                 durable = bool(data)  # an empty file only reserves a name
                 client.write_bytes(url, data, overwrite=exists, if_version=version, durable=durable)
