@@ -189,6 +189,15 @@ def test_text_without_newlines_is_not_read_whole(memory_place, monkeypatch):
     assert sizes == [9999] * 1000
 
 
+def test_a_whole_file_is_not_decompressed_past_the_limit(monkeypatch):
+    monkeypatch.setattr("keelfs.data.shards._MAX_DECOMPRESSED_SAMPLE", 2**21)
+    assert until_fault("a.bin.gz", gzip.compress(bytes(2**21), 1)) == ([bytes(2**21)], None)
+    packed = gzip.compress(bytes(2**25), 1)
+    with allocating_under(2**23):
+        samples, fault = until_fault("a.bin.gz", packed)
+    assert not samples and "more than the limit" in fault
+
+
 def test_a_cut_compressed_text_gives_its_whole_lines():
     lines = [b"%09d" % number for number in range(1000)]
     samples, fault = until_fault("a.txt.gz", gzip.compress(b"\n".join(lines), 0)[: 15 + 5005])

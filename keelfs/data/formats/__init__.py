@@ -1,5 +1,6 @@
 """What a sample is, in each kind of file."""
 
+import io
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -44,8 +45,17 @@ def _tfrecord_compression(url: str, head: bytes) -> str | None:
 
 
 def _whole_file(shard: Shard, number: int) -> Iterator[tuple[list[bytes], int]]:
-    data = shard.stream.read()
+    data = _decompressed(shard) if shard.compression else shard.stream.read()
     yield [data], len(data)
+
+
+def _decompressed(shard: Shard) -> bytes:
+    """In steps, since a small file can decompress to any size."""
+    content = io.BytesIO()
+    while content.write(shard.stream.read(2**20)):
+        if content.tell() > shard.longest:
+            raise shard.error(f"it decompresses to more than the limit of {shard.longest} bytes")
+    return content.getvalue()
 
 
 FORMATS = {
