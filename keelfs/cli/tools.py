@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import click
 
 from keelfs.cli.session import (
+    AGE,
     CACHE_DIR_OPTION,
     CONNECTION_OPTIONS,
-    SECONDS,
     Session,
     json_option,
     subcommand,
@@ -127,7 +127,7 @@ for _action in (show, clear, warm):
     metavar="AGE",
     default="1d",
     show_default=True,
-    type=SECONDS,
+    type=AGE,
     help="Spare younger ones, whose writers may be alive.",
 )
 def clean(session: Session, url: str, older_than: float) -> None:

@@ -262,6 +262,7 @@ def test_clean(run, moto_place):
         (["--profile", "absent", "ls", "s3://bucket"], "absent"),
         (["cat", "two\nlines\x1b[2J"], "two\\nlines\\x1b[2J"),
         (["clean", ".", "--older-than=soon"], "a time such as"),
+        (["clean", ".", "--older-than=7"], "a unit"),
     ],
 )
 def test_a_failure_is_one_line(run, arguments, reason):
