@@ -54,6 +54,16 @@ def _sources(session: Session, operands: tuple[str, ...], *, links: bool) -> lis
     return sources
 
 
+def _past_markers(session: Session, sources: list[Pair]) -> list[Pair]:
+    """Some tools mark a directory with an empty key of its name, which would hide it."""
+    client = session.client
+    empty = [info.url for info, _ in sources if not (info.size or info.is_dir)]
+    prefixes = [url + "/" for url in empty if client.backend(url).capabilities.flat]
+    found = client.stat_many(prefixes, fresh=True, return_exceptions=True)
+    marked = {info.url[:-1] for info in found if not isinstance(info, OSError) and info.is_dir}
+    return [(i._replace(is_dir=True) if i.url in marked else i, name) for i, name in sources]
+
+
 def _is_one_tree(info: FileInfo, operands: tuple[str, ...]) -> bool:
     """Whether a source is a directory and the only operand, and not what a pattern has matched."""
     if not info.is_dir or len(operands) > 1:
@@ -76,6 +86,7 @@ def _pairs(
     target: str,
     no_clobber: bool,
     *,
+    recursive: bool = True,
     links: bool = False,
     version_id: str | None = None,
 ) -> list[Pair]:
@@ -87,6 +98,8 @@ def _pairs(
         sources = [(info := session.client.stat(operands[0], version_id=version_id), info.name)]
     elif not (sources := _sources(session, operands, links=links)):
         return []
+    elif recursive:
+        sources = _past_markers(session, sources)
     first, several = sources[0][0], len(sources) > 1 or len(operands) > 1
     may_be_new = not several and _is_one_tree(first, operands)  # `cp -r dir new/` makes `new`
     into = takes_entries(session.client, urls.without_slash(target) if may_be_new else target)
@@ -128,7 +141,8 @@ def _copy_files(
     """Copy as with no `-r`, which reads pipes and writes through links."""
     from keelfs.client.transfer.patterns import Selection
 
-    selection = Selection(session.client, include, exclude, {urls.parent(i.url) for i, _ in pairs})
+    roots = {urls.parent(name) for info, url in pairs for name in (info.url, url)}
+    selection = Selection(session.client, include, exclude, roots)
     taken, jobs = [(info, url) for info, url in pairs if selection.admits(info)], []
     selection.check_understood()
     for info, url in taken:
@@ -191,7 +205,9 @@ def cp(
             return _copy_stream(session, sys.stdin.buffer, target, options)
     target = urls.to_url(target)
     with session.bar("looking"):
-        pairs = _pairs(session, sources, target, no_clobber, version_id=version_id)
+        pairs = _pairs(
+            session, sources, target, no_clobber, recursive=recursive, version_id=version_id
+        )
     if not pairs:
         return
     (first, url), bar = pairs[0], session.bar("copying")

@@ -246,3 +246,21 @@ def test_two_directories_of_one_name_are_not_mixed(run):
     fill(".", {"a/d/f": b"a", "b/d/f": b"b", "b/d/g": b"b"})
     assert "would be written here" in run("cp", "-r", "a/d", "b/d", "out/").failure
     assert contents("out") == {"d/f": b"a"}
+
+
+@pytest.mark.parametrize("words", ["cp -r src/*", "cp src/a.json src/b.tmp"])
+def test_a_pattern_may_be_a_path_in_the_target_of_several_sources(run, tmp_path, words):
+    fill("src", TREE), fill("out", {"a.json": b"kept", "logs/c.json": b"kept"})
+    options = [f"--exclude={tmp_path}/out/{name}" for name in ("a.json", "logs")]
+    assert run(*words.split(), "out", *options).lines == []
+    found = contents("out")
+    assert (found["a.json"], found["logs/c.json"], found["b.tmp"]) == (b"kept", b"kept", b"1")
+
+
+@pytest.mark.parametrize("command", ["cp -r", "mv"])
+def test_an_empty_key_that_marks_a_directory_stands_for_it(run, moto_place, command):
+    keys = {"a": b"", "a/f": b"1", "t/d": b"", "t/d/f": b"2", "t/empty": b""}
+    moto_place.client.write_many({moto_place / key: data for key, data in keys.items()})
+    assert run(*command.split(), moto_place / "a", "one").lines == []
+    assert run(*command.split(), moto_place / "t/*", "all/").lines == []
+    assert contents(".") == {"all/d/f": b"2", "all/empty": b"", "one/f": b"1"}

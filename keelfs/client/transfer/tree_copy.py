@@ -158,5 +158,6 @@ def copy_recursively(
                     copy, skip_existing = TreeCopy(batch, root), not batch.options.overwrite
                     copy.add_contents(info.url, selection(info.url, root), skip_existing)
         else:
-            roots = [urls.parent(i.url) for i in found] if by_name else [found[0].url, pairs[0][1]]
-            TreeCopy(batch, root).add_named(found, selection(*roots), by_name)
+            roots = [urls.parent(info.url) if by_name else info.url for info in found]
+            chosen = selection(*roots, root if by_name else pairs[0][1])
+            TreeCopy(batch, root).add_named(found, chosen, by_name)
