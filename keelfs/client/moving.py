@@ -204,7 +204,8 @@ def _delete_moved(source: Tree, copied: Iterable[Entry]) -> None:
     def moved() -> Iterator[FileInfo]:
         nonlocal newer
         yield FileInfo(source.url, 0, 0, True, None)
-        for _, info, old in pair_up(source.entries(follow_links=False), copied):
+        left = source.entries(follow_links=False, missing_ok=True)  # other sources may overlap it
+        for _, info, old in pair_up(left, copied):
             if info and old and (info.is_dir or same_content(info, old)):
                 yield info
             elif info:

@@ -242,6 +242,15 @@ def test_nothing_is_moved_into_a_directory_that_is_moved_too(place):
     assert contents(place.url, place.client) == GOOD
 
 
+@pytest.mark.parametrize(("inner", "moved"), [("d/x", "f/b"), ("d/x/b", "f")])
+def test_a_source_may_lie_in_another(moto_place, inner, moved):
+    fill(moto_place.url, {"d/x/b": b"2"}, client := moto_place.client)
+    client.rename_many(
+        [(moto_place / "d", moto_place / "e"), (moto_place / inner, moto_place / "f")]
+    )
+    assert contents(moto_place.url, client) == {"e/x/b": b"2", moved: b"2"}
+
+
 @pytest.mark.parametrize("data", [b"", b"data"])
 def test_a_move_that_merges_loses_no_marker(moto_place, data):
     s3, bucket = moto_place.server.boto3(), moto_place.url[5:]
