@@ -111,6 +111,12 @@ def test_an_append_by_composing_lands_once(wire, fault):
     assert (wire.get("log"), wire.uploads()) == (old + b"new", [])
 
 
+def test_an_append_leaves_no_part_when_the_reply_to_a_delete_is_lost(wire, small_parts):
+    wire.relay.inject(faults.fail_after_acting, "DeleteObject", after=1)  # the first is a trial
+    append(wire.client, wire.put("log", old := content(MIB)), new := content(3000))
+    assert (wire.get("log"), wire.uploads()) == (old + new, [])
+
+
 def test_an_append_by_composing_goes_after_a_rival(wire):
     def rival_first(call):
         wire.put("log", wire.get("log") + b"rival ")

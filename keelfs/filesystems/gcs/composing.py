@@ -109,10 +109,8 @@ class Composition(Multipart):
             numbers = await self._join_groups(numbers)
         call = self._compose(upload.address, numbers, resource, query | self._condition)
         info = await upload.publish(call)
-        # An append leaves its parts, and an emulator may leave all.
-        with contextlib.suppress(OSError):
-            was_left = await self._objects.delete(self._temporary(numbers.start))
-            if not was_left or self.count == 1:
+        with contextlib.suppress(OSError):  # an append leaves its parts, and an emulator may too
+            if not (self._old or await self._objects.delete(self._temporary(numbers.start))):
                 return info
         await self.clean_up()
         return info
