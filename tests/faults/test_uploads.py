@@ -95,6 +95,16 @@ def test_a_write_that_runs_out_of_attempts_says_that_it_may_have_landed(moto_wir
     assert client.stat(url).size == 5
 
 
+def test_an_exclusive_write_that_may_not_look_blames_no_rival_for_its_own_file(moto_wire):
+    client, url, relay = moto_wire.client, moto_wire / "lock", moto_wire.relay
+    relay.always(faults.denied, where=lambda call: call.method in ("GET", "HEAD"))
+    relay.inject(faults.lose_reply, "PutObject", where=not_a_probe)
+    with pytest.raises(PermissionError, match="cannot tell whether the write landed"):
+        client.write_bytes(url, b"mine", overwrite=False)
+    with pytest.raises(FileExistsError):
+        client.write_bytes(url, b"", overwrite=False)
+
+
 def test_a_conflict_on_a_put_is_retried(moto_wire):
     moto_wire.relay.inject(faults.conflict, "PutObject", where=not_a_probe)
     moto_wire.client.write_bytes(moto_wire / "a", b"1", overwrite=False)

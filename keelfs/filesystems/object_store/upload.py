@@ -128,7 +128,7 @@ class Upload(abc.ABC):
                 return self.describe(reply)
             # An earlier attempt may be what this one ran into. When a reused connection dies,
             # libcurl repeats a request that has no body without telling anyone.
-            if (request.unsure or not request.body) and (info := await self._own_result()):
+            if (request.unsure or not request.body) and (info := await self._own_result(request)):
                 if self.parts:  # some servers keep the parts of an upload that they refused
                     await self.parts.clean_up()
                 return info
@@ -149,14 +149,16 @@ class Upload(abc.ABC):
             raise reply.transfer.blame(os_error(errno.EIO, url, PART_LOST))
         raise error
 
-    async def _own_result(self) -> FileInfo | None:
+    async def _own_result(self, request: Request) -> FileInfo | None:
         """Describe the object, if this very write made it."""
         name = self.objects.write_id_header
-        with contextlib.suppress(PermissionError):  # a bucket may allow writing alone
+        try:
             found = await self.objects.head(self.address)
-            if found and found[1].get(name, "") == self.headers.get(name):
-                return found[0]
-        return None
+        except PermissionError:  # a bucket may allow writing alone
+            if request.unsure:
+                raise
+            return None
+        return found[0] if found and found[1].get(name, "") == self.headers.get(name) else None
 
     async def check_condition(self) -> None:
         """Raise if the write's condition is false now."""
