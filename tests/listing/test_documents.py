@@ -37,6 +37,7 @@ def described(key):
         (f'<Contents xmlns="" id="1"><Key >a</Key >{FIELDS}</Contents >', "a"),
         (f"<Contents><Key>a&amp;&#13;</Key>{FIELDS}</Contents>", "a&\r"),
         (f"<Contents><Key>é</Key>{FIELDS}</Contents>", "é"),
+        (f'<Contents><Key>a xmlns="b"</Key>{FIELDS}</Contents>', 'a xmlns="b"'),
         (f"<Contents><Key>a</Key>{FIELDS}</Contents><!--{GHOST}-->", "a"),
         (f"<Contents><Key>a</Key>{FIELDS}</Contents><?note {GHOST}?>", "a"),
         (f"<Contents><Key>a</Key>{FIELDS}</Contents><More>{GHOST}</More>", "a"),

@@ -26,7 +26,8 @@ _ERRNO_BY_STATUS = {
 _SPOILT = "InvalidReply"
 _PIECE_BYTES = 8 << 10
 _PLAIN_SENTENCE = re.compile(rb"[ -;=?-~]{1,1000}").fullmatch
-_NAMESPACE = re.compile(rb' xmlns="[^"]*"')
+# In the root's tag alone: further on, the same text may be a part of a name.
+_NAMESPACE = re.compile(rb'\A([^<]*(?:<[?!][^>]*>\s*)*<[^>]*?) xmlns="[^"]*"')
 
 Sift = Callable[[list[ElementTree.Element]], list[ElementTree.Element]]
 """Sees the root's children as they are parsed, and returns those that are to stay in it."""
@@ -63,7 +64,7 @@ class Reply:
     def read_xml(self, content: bytearray, sift: Sift) -> None:
         try:
             # Without the namespace, which some servers leave out, tags are plain names.
-            self.xml = _parse(_NAMESPACE.sub(b"", content.lstrip(), 1), sift)
+            self.xml = _parse(_NAMESPACE.sub(rb"\1", content.lstrip(), 1), sift)
         except (ElementTree.ParseError, LookupError, ValueError):
             if self.ok:
                 self.spoil("the reply is not XML")
