@@ -13,6 +13,7 @@ import pytest
 
 import keelfs
 from keelfs.filesystems.object_store.listing import Listing
+from tests.support.fault_fixtures import run_python
 
 choose = random.Random(0)
 WORDS = ["".join(choose.choices("etaoinshrdlu é+%", k=choose.randint(2, 9))) for _ in range(4000)]
@@ -108,10 +109,64 @@ def test_a_server_with_an_order_of_its_own_loses_no_key():
     assert server.found() == sorted(server.keys)
 
 
+def test_names_that_end_in_another_script_show_the_order_too():
+    names = [f"{first}{n:04}é" for first in "ab" for n in range(1000)]
+    server = Server(names, order=lambda key: (key[2] == "a", key), start_after="ignored")
+    assert server.found() == sorted(server.keys)
+
+
+def test_a_guessed_page_that_leaves_a_directory_early_is_not_used():
+    class SkippingServer(Server):
+        def answer(self, request, **_):
+            reply = super().answer(request)
+            if "start-after" in request.url:
+                reply.content = reply.content.replace(b"<Key>d%2F1%2F999<", b"<Key>d%2F2<")
+            return reply
+
+    server = SkippingServer([f"{n // 1000}/{n % 1000:03}" for n in range(2000)] + ["2", "3"])
+    assert server.found() == server.keys
+
+
 def test_a_directory_that_ends_with_a_page_hides_no_other():
     names = [f"a/{n:04}" for n in range(2000)] + ["a-x/1", "a-x/2"]
     server = Server(names, order=parts, start_after="by directory")
     assert server.found() == sorted(server.keys)
+
+
+@pytest.mark.heavy
+def test_a_directory_that_starts_like_another_does_not_end_minios_listing(minio_place):
+    directories = sorted([f"{n:02}/" for n in range(31)] + ["19.old/"])
+    urls = [minio_place / f"{directory}{n:02}" for directory in directories for n in range(100)]
+    minio_place.client.write_many(dict.fromkeys(urls, b""))
+    assert [info.url for info in minio_place.client.find(minio_place.url)] == urls
+
+
+@pytest.mark.parametrize("page_size", [1000, 10], ids=["guesses", "tokens"])
+def test_a_forked_child_goes_on_without_its_parents_requests(page_size):
+    program = """
+        import os, signal, sys, keelfs
+        from keelfs import tasks
+        from keelfs.filesystems.object_store.listing import Listing
+        from keelfs.filesystems.object_store.objects import Page
+
+        parent, size = os.getpid(), int(sys.argv[1])
+        files = [keelfs.FileInfo(f"s3://b/{n:04}", 0, 0, False, "v") for n in range(size + 1)]
+
+        async def page(listing, token=None, after=None):
+            if not (token or after):
+                return Page(files[:-1], "token", True, listing.blame)
+            if os.getpid() == parent:
+                await tasks.Future()
+            return Page(files[-1:], None, True, listing.blame)
+
+        Listing.page, Listing._in_order = page, lambda *_: True
+        next(found := keelfs.Client().backend("s3://b").tree("s3://b"))
+        if not os.fork():
+            signal.alarm(20)
+            os._exit(list(found) != files[1:])
+        sys.exit(os.wait()[1] != 0)
+    """
+    run_python(program, page_size)
 
 
 def test_the_pages_of_a_counter_do_not_overlap():

@@ -74,6 +74,7 @@ def test_listings_of_several_pages_are_whole_and_in_order(other, tmp_path):
     )
     inner = sorted({name.split("/")[1] for name in names if name.startswith("a/")})
     assert client.listdir(other / "d/a") == inner
+    assert client.glob(other / "d/a/0*") == [other / f"d/a/{name}" for name in inner[:-1]]
     assert client.sync(other / "d", tmp_path).copied == len(names)
     keelfs.Client(**other.settings).rmtree(other / "d")  # a client that has yet to test the order
     assert list(client.find(other.url)) == []

@@ -62,7 +62,7 @@ class Listing:
         """If `to_delete`, order does not matter, so the first page need not wait for its test."""
         doubted = not self._objects.lists_in_order
         pace = Pace(self._objects.requester.session.clock)
-        page = tasks.run(self.page())
+        page, reached = tasks.run(self.page()), ""
         if page.token and doubted and self._loses_files(page):
             yield from sorted_once(self._one_level_of_all())
             return
@@ -75,8 +75,14 @@ class Listing:
                 page = page._replace(entries=[page.entries[0], page.entries[-1]])
             while page.token and (not doubted or self._in_order(page)):
                 yield from page.entries
-                page = ahead.advance(page)
-        yield from sorted_once(self._by_tokens(page)) if page.token else page.entries
+                reached, page = page.entries[-1].url, ahead.advance(page)
+        directory = self._prefix[: self._prefix.rfind("/") + 1]
+        if page.token and directory != self._prefix:  # here SeaweedFS's tokens skip names
+            start = self._root + self._prefix
+            every = Listing(self._objects, self._bucket, directory, deep=self._deep)
+            yield from (info for info in every if info.url.startswith(start) and info.url > reached)
+        else:
+            yield from sorted_once(self._by_tokens(page)) if page.token else page.entries
 
     def _by_tokens(self, page: Page) -> Iterator[FileInfo]:
         yield from page.entries
@@ -106,9 +112,9 @@ class Listing:
     async def _finds(self, stem: str) -> bool:
         """Whether the server, asked for what follows a name just before `stem`, answers with it."""
         if (kind := (self._bucket.bucket, stem[-1] == "/")) not in self._objects.orders:
-            if not "!" <= stem[-1] <= "~":
+            if not (earlier := chr(max(ord(stem[-1]) - 1, 0))).isprintable():
                 return True  # no such name is at hand; a later page may have one
-            before = stem[len(self._root) : -1] + chr(ord(stem[-1]) - 1) + "~~~~"
+            before = stem[len(self._root) : -1] + earlier + "~~~~"
             try:
                 found = (await self.page(after=before, limit=1)).entries
             except OSError as error:

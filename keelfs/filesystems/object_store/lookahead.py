@@ -81,7 +81,8 @@ class Lookahead:
         self._ask = ask
         self._root = root
         self._pace = pace
-        self._space = KeySpace(root + prefix)
+        self._base = root + prefix
+        self._space = KeySpace(self._base)
         self._guesses: deque[_Guess] = deque()
         self._by_token: tasks.Future[Page] | None = None
         self._missed = 0
@@ -119,19 +120,30 @@ class Lookahead:
         """The page that follows `start`, and a little more if it falls short of `end`."""
         skip = len(self._root)
         page = await self._ask(after=start[skip:])
-        if page.token and page.in_order and end and (last := page.entries[-1].url) < end:
+        goes_on = page.token and page.in_order and self._is_whole(start, page)
+        if goes_on and end and (last := page.entries[-1].url) < end:
             more = _after(await self._ask(0, after=last[skip:], limit=_TOP_UP), last)
-            if more.in_order and (more.entries or not more.token):
+            if more.in_order and (more.entries or not more.token) and self._is_whole(last, more):
                 return more._replace(entries=page.entries + more.entries)
         return page
+
+    def _is_whole(self, start: str, page: Page) -> bool:
+        """Whether a page surely lacks no key. If it may, the previous page's token is used.
+
+        Asked to start inside `a/`, MinIO counts the keys of `a-b/` against the page's limit. At
+        the limit it adds up to one file from each directory above, and reports no further page.
+        """
+        depths = [info.url.count("/", 0, -1) for info in page.entries[-2:]]
+        return "/" not in start[len(self._base) :] or bool(page.token and depths == sorted(depths))
 
     def advance(self, page: Page) -> Page:
         """Return the entries that follow `page`."""
         began, reached = self._pace.clock(), page.entries[-1].url
         following = guessed = self._guessed_after(reached)
         if following is None:
-            asked = self._by_token or tasks.spawn(self._ask(token=page.token))
-            following, self._by_token = asked.result(), None
+            if self._by_token is None or self._by_token.orphaned:
+                self._by_token = tasks.spawn(self._ask(token=page.token))
+            following, self._by_token = self._by_token.result(), None
             if following.entries and following.entries[0].url <= reached:
                 self._trusted = False
         if following.token:
@@ -141,11 +153,13 @@ class Lookahead:
 
     def _guessed_after(self, reached: str) -> Page | None:
         while self._trusted and self._guesses and self._guesses[0].start <= reached:
-            tasks.follow(self._guesses[0].page).result()
-            future = self._guesses.popleft().page
+            start, _, future = self._guesses.popleft()
+            if not future.orphaned:
+                tasks.follow(future).result()
             # The server may refuse a name that no key has; the token will tell.
-            self._trusted = future.error is None and (page := future.result()).in_order
-            if self._trusted and (not page.token or page.entries[-1].url > reached):
+            self._trusted = future.done and not future.error and (page := future.result()).in_order
+            usable = self._trusted and self._is_whole(start, page)
+            if usable and (not page.token or page.entries[-1].url > reached):
                 return page
             self._missed += 1
         return None
