@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import keelfs
-from keelfs.cache.disk import DiskCache
+from keelfs.cache.disk import DiskCache, locks, tier
 from keelfs.reading.plan import Layout
 
 MIB = 1 << 20
@@ -150,6 +150,20 @@ def test_a_killed_process_blocks_nobody(new_client, url, cache_dir, moto_place):
     assert downloaded(new_client(), url) == 0  # so the ledger's lock was to be had
     new_client().disk_cache().clear()
     assert entries(cache_dir) == []
+
+
+def test_ctrl_c_as_a_read_starts_leaves_no_entry_locked(new_client, url, cache_dir, monkeypatch):
+    def interrupted(function, size):
+        late.append(function)
+        raise KeyboardInterrupt
+
+    late = []
+    monkeypatch.setattr(tier, "on_disk", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        new_client().read_bytes(url)
+    late[0]()  # the job may run after the read has ended, and a notebook keeps the traceback
+    held = [path for (path, _), lock in locks._thread_locks.items() if lock.locked()]
+    assert not [path for path in held if path.startswith(str(cache_dir))]
 
 
 def test_a_full_disk_only_stops_caching(new_client, url, cache_dir, monkeypatch, caplog):

@@ -206,14 +206,18 @@ class DiskTier:
         """
 
         def attempt(patience: float = 0) -> bool | None:
+            nonlocal name
             locked = None
-            while (name := read()) and name != locked:
+            while name and name != locked:
                 lock.close()
                 if lock.enter_context(self.cache.lock(name, patience)) is None and not patience:
                     return None
-                locked = name
+                locked, name = name, read()
             return name is not None
 
+        # The first job locks nothing: Ctrl-C on the caller's thread may leave it with no owner.
+        if not (name := await on_disk(read, size)):
+            return False
         lacks = await on_disk(attempt, size)
         return bool(await tasks.in_thread(attempt, _PATIENCE) if lacks is None else lacks)
 
