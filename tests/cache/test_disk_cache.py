@@ -176,6 +176,18 @@ def test_a_full_disk_only_stops_caching(new_client, url, cache_dir, monkeypatch,
     assert "No space left" in caplog.text
 
 
+def test_a_disk_that_turns_read_only_fails_no_call(new_client, url, monkeypatch):
+    def read_only(path):
+        raise OSError(errno.EROFS, "Read-only file system")  # even if there is no such file
+
+    downloaded(client := new_client(), url)
+    monkeypatch.setattr(os, "unlink", read_only)
+    client.write_bytes(url, b"new")
+    assert client.stat(url).size == 3
+    with pytest.raises(FileNotFoundError):
+        client.read_bytes(url + ".missing")
+
+
 def test_it_recovers_from_being_deleted(new_client, url, cache_dir):
     downloaded(client := new_client(), url)
     keelfs.rmtree(cache_dir)

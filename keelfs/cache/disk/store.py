@@ -248,7 +248,7 @@ class DiskCache:
         return used + self.limit // _PORTIONS * _MOST_CREDITORS
 
     def discard(self, name: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):
             os.unlink(f"{self.directory}/{name}")
 
     def usage(self) -> Usage:
