@@ -204,6 +204,9 @@ class DiskTier:
 
         That entry's lock is then in `lock`, so that others wait instead of fetching it too.
         """
+        # The first job locks nothing: Ctrl-C on the caller's thread may leave it with no owner.
+        if not (name := await on_disk(read, size)):
+            return False
 
         def attempt(patience: float = 0) -> bool | None:
             nonlocal name
@@ -215,9 +218,6 @@ class DiskTier:
                 locked, name = name, read()
             return name is not None
 
-        # The first job locks nothing: Ctrl-C on the caller's thread may leave it with no owner.
-        if not (name := await on_disk(read, size)):
-            return False
         lacks = await on_disk(attempt, size)
         return bool(await tasks.in_thread(attempt, _PATIENCE) if lacks is None else lacks)
 
