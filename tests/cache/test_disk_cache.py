@@ -152,6 +152,24 @@ def test_a_killed_process_blocks_nobody(new_client, url, cache_dir, moto_place):
     assert entries(cache_dir) == []
 
 
+def test_a_stopped_holder_of_the_ledger_is_waited_for_once(cache_dir, monkeypatch):
+    def hold(path, number, patience):
+        if number == 0 and patience:
+            waits.append(patience)
+        return real(path, number, 0)
+
+    cache, real, waits = DiskCache(str(cache_dir), 32 * MIB), locks.hold, []
+    with cache.reserving(0):
+        monkeypatch.setattr(locks, "hold", hold)
+        for digit in "012":
+            cache.store(digit * 40, memoryview(b"x"))
+    assert len(waits) == 1
+    for digit in "34":
+        cache.store(digit * 40, memoryview(DATA))
+    assert cache.usage().blocks == 2
+    assert len(waits) == 2  # patience is back once the ledger has been had
+
+
 def test_ctrl_c_as_a_read_starts_leaves_no_entry_locked(new_client, url, cache_dir, monkeypatch):
     def interrupted(function, size):
         late.append(function)

@@ -96,6 +96,7 @@ class DiskCache:
         self._ledger = os.path.join(self.directory, "ledger")
         self.copies = Copies(self.directory)
         self._warned = False
+        self._patience = _LEDGER_PATIENCE
         self._credit = tasks.PerProcess(_Credit)
         try:
             self._make_directory()
@@ -198,9 +199,9 @@ class DiskCache:
         return True
 
     @contextlib.contextmanager
-    def reserving(self, charge: int, patience: float = _LEDGER_PATIENCE) -> Iterator[None]:
+    def reserving(self, charge: int, patience: float | None = None) -> Iterator[None]:
         """Make room for so many bytes and add them to the ledger, which stays locked."""
-        with self._locked_ledger(patience) as ledger:
+        with self._locked_ledger(patience or self._patience) as ledger:
             noted = os.pread(ledger, 32, 0).strip()
             room = self.limit - DISK_BLOCK - charge
             # The ledger only ever overstates; eviction counts afresh.
@@ -214,6 +215,8 @@ class DiskCache:
         if not os.path.exists(self._ledger):
             self._make_directory()
         with locks.hold(self._ledger, _LEDGER_LOCK, patience) as ledger:
+            # Or a holder that has been stopped would hold up every block.
+            self._patience = 0 if ledger is None else _LEDGER_PATIENCE
             if ledger is None:
                 raise os_error(errno.EBUSY, self._ledger, "The disk cache cannot be locked")
             yield ledger
