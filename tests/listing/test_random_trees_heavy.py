@@ -54,3 +54,26 @@ def test_no_key_is_lost(request, small_pages, kind):
         client().rmtree(root)
         left = place.server.boto3().list_objects_v2(Bucket=place.url.removeprefix("s3://"))
         assert "Contents" not in left
+
+
+@pytest.mark.parametrize("kind", ["minio", "seaweedfs", "garage"])
+def test_no_key_is_lost_behind_a_marker(request, small_pages, kind):
+    place = bucket_place(kind, request.getfixturevalue(f"{kind}_server"))
+    client = keelfs.Client(**place.settings)
+
+    def mark(key):
+        place.server.boto3().put_object(Bucket=place.url.removeprefix("s3://"), Key=key)
+
+    for pages in (1, 2):  # the marker is the last key of a page
+        root = place / str(pages)
+        urls = [*(f"{root}/{n:02}" for n in range(pages * PAGE - 1)), f"{root}/z/a"]
+        mark(f"{pages}/z/")
+        client.write_many(dict.fromkeys(urls, b""))
+        assert [info.url for info in client.find(root)] == urls
+        client.rmtree(root)
+        assert not keelfs.Client(**place.settings).exists(urls[-1])
+
+    urls = [place / f"runs/{name}/a" for name in ("1", "11", "12")]
+    mark("runs/11/")
+    client.write_many(dict.fromkeys(urls, b""))
+    assert client.glob(place / "runs/1*/a") == urls

@@ -66,6 +66,11 @@ class Listing:
         if page.token and doubted and self._loses_files(page):
             yield from sorted_once(self._one_level_of_all())
             return
+        by_name = self._prefix[-1:] not in ("", "/")
+        may_hide = by_name and page.hides_directories
+        if may_hide and (page.token or any(info.is_dir for info in page.entries)):
+            yield from self._picked_from_directory("")
+            return
         with contextlib.closing(Lookahead(self.page, self._root, self._prefix, pace)) as ahead:
             if page.token:
                 ahead.extend(page)
@@ -76,13 +81,16 @@ class Listing:
             while page.token and (not doubted or self._in_order(page)):
                 yield from page.entries
                 reached, page = page.entries[-1].url, ahead.advance(page)
-        directory = self._prefix[: self._prefix.rfind("/") + 1]
-        if page.token and directory != self._prefix:  # here SeaweedFS's tokens skip names
-            start = self._root + self._prefix
-            every = Listing(self._objects, self._bucket, directory, deep=self._deep)
-            yield from (info for info in every if info.url.startswith(start) and info.url > reached)
+        if page.token and by_name:  # here SeaweedFS's tokens skip names
+            yield from self._picked_from_directory(reached)
         else:
             yield from sorted_once(self._by_tokens(page)) if page.token else page.entries
+
+    def _picked_from_directory(self, after: str) -> Iterator[FileInfo]:
+        """The same entries, without asking the server for the start of a name."""
+        directory, start = self._prefix[: self._prefix.rfind("/") + 1], self._root + self._prefix
+        every = Listing(self._objects, self._bucket, directory, deep=self._deep)
+        return (info for info in every if info.url.startswith(start) and info.url > after)
 
     def _by_tokens(self, page: Page) -> Iterator[FileInfo]:
         yield from page.entries

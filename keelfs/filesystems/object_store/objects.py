@@ -33,6 +33,8 @@ class Page(NamedTuple):
     in_order: bool
     """Whether the server sent them so. Only then can a key say where a listing goes on."""
     blame: Blame
+    hides_directories: bool = False
+    """Whether the server, asked for the names that start with `1`, may omit `11/` after `1/`."""
 
 
 class Query(NamedTuple):

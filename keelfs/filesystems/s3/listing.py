@@ -60,7 +60,7 @@ class ListRequest(Request):
             version = None if is_dir else etag or None
             fields = (url, int(size or 0), iso_time_ns(second), is_dir, version)
             entries.append(tuple.__new__(FileInfo, fields))  # half the time of `FileInfo(...)`
-        in_order = entries == sorted(entries)
+        in_order, last_sent = entries == sorted(entries), entries[-1] if entries else None
         for item in xml.iterfind("CommonPrefixes"):
             entries.append(FileInfo(root + decode(item.findtext("Prefix", "")), 0, 0, True, None))
         entries.sort()
@@ -72,7 +72,12 @@ class ListRequest(Request):
             token = _MARKER + entries[-1].url[len(root) :]
         elif not token:
             reply.spoil("the listing is cut short and does not say where it goes on")
-        self.page = Page(entries, token, in_order, reply.transfer.blame)
+        if is_seaweedfs := reply.headers.get("server", "").startswith("SeaweedFS"):
+            # It calls a full page the last one if all that is left lies behind its last marker.
+            is_full = str(len(rows)) == xml.findtext("MaxKeys")
+            if is_full and not token and last_sent and last_sent.is_dir:
+                token = _MARKER + last_sent.url[len(root) :]
+        self.page = Page(entries, token, in_order, reply.transfer.blame, is_seaweedfs)
         reply.transfer.content.clear()  # the page keeps the transfer
 
 
