@@ -1,5 +1,6 @@
 """A chart of keelfs's speed-up over each peer that has a target."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ def draw(results: dict[str, Any], path: Path) -> None:
         verdicts = [each for each in row["verdicts"] if each["factor"]]
         if not verdicts:
             continue
-        labels[position + (len(verdicts) - 1) / 2] = row["title"]
+        labels[position + (len(verdicts) - 1) / 2] = textwrap.fill(row["title"], 64)
         for verdict in verdicts:
             found = ratio(row["runs"], verdict["contender"], row["metric"])
             axes.barh(position, found - 1, left=1, height=0.8, color=COLOURS[verdict["met"]])
@@ -38,7 +39,7 @@ def draw(results: dict[str, Any], path: Path) -> None:
         position += 0.5
 
     axes.set_xscale("log")
-    low, high = min(extremes) / 1.3, max(extremes) * 4
+    low, high = min(extremes) / 1.3, max(extremes) * 8
     ticks = [
         tick for tick in (0.01, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 100, 1000) if low < tick < high
     ]
